@@ -1,0 +1,47 @@
+"""Distributed locks on Redis. `redlock_py.asyncio` has the same names, awaited."""
+
+from __future__ import annotations
+
+from redlock_py.core.client import ReadWriteLock
+from redlock_py.core.hold import innermost
+from redlock_py.errors import (
+    ClientClosed,
+    DeadlockError,
+    LockError,
+    LockLost,
+    LockTimeout,
+    NotOwner,
+    Unavailable,
+    UnsafeServer,
+)
+from redlock_py.info import HolderInfo, LockInfo, WaiterInfo
+from redlock_py.sync.client import Client, Redlock
+from redlock_py.sync.hold import Hold, Pipeline
+from redlock_py.sync.lock import Lock
+
+__all__ = [
+    "Client",
+    "ClientClosed",
+    "DeadlockError",
+    "Hold",
+    "HolderInfo",
+    "Lock",
+    "LockError",
+    "LockInfo",
+    "LockLost",
+    "LockTimeout",
+    "NotOwner",
+    "Pipeline",
+    "ReadWriteLock",
+    "Redlock",
+    "Unavailable",
+    "UnsafeServer",
+    "WaiterInfo",
+    "current_hold",
+]
+
+
+def current_hold() -> Hold | None:
+    """The hold of the innermost running `synchronized` function, or `None` outside any."""
+    hold: Hold | None = innermost.get()
+    return hold

@@ -1,0 +1,131 @@
+"""The clients."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+from collections.abc import AsyncGenerator, Callable, Iterable
+from typing import Any, Self, Unpack
+
+import redis.asyncio
+
+from redlock_py.asyncio.decorator import F, synchronize
+from redlock_py.asyncio.hold import Hold, at_home
+from redlock_py.asyncio.lock import Lock
+from redlock_py.core import admin, process
+from redlock_py.core.arguments import LockOptions
+from redlock_py.core.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
+from redlock_py.core.engine import Engine
+from redlock_py.core.naming import Name
+from redlock_py.core.owner import caller
+from redlock_py.info import LockInfo
+from redlock_py.runtime import Job
+from redlock_py.runtime.loop import LoopRuntime
+from redlock_py.runtime.threads import drive
+
+Loop = asyncio.AbstractEventLoop
+
+
+class LoopEngine(Engine):
+    """An engine that closes when its loop ends."""
+
+    def close_with_loop(self, registry: dict[Loop, LoopEngine]) -> None:
+        # asyncio.run closes async generators last of all, when every task has unwound.
+        self._until_loop_ends = self._wait_for_end(registry)
+        drive(self._until_loop_ends.asend(None))
+
+    async def _wait_for_end(self, registry: dict[Loop, LoopEngine]) -> AsyncGenerator[None, None]:
+        loop = asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            registry.pop(loop, None)
+            await self.close(None)
+
+
+class AsyncClient(BaseClient[Lock]):
+    _library = redis.asyncio
+    _cancels = True
+    _handle = Lock
+
+    async def start(self) -> None:
+        """Check the server and register the scripts now, instead of at first use."""
+        await self._engine().start()
+
+    def close(self) -> Job[None]:
+        """End waits, stop tasks and close this client's own connections.
+
+        Releases the holds of the caller and of owners that have ended. A hold whose owner is still
+        running is marked lost and left to expire.
+        """
+        closer = caller()
+
+        async def close() -> None:
+            self._closed = True
+            for loop, engine in list(self._by_loop.items()):
+                if loop.is_running():
+                    await at_home(engine, engine.close(closer))
+
+        return close()
+
+    def synchronized(
+        self, name: Name, *, fair: bool = False, **options: Unpack[LockOptions]
+    ) -> Callable[[F], F]:
+        """Run an `async def` under the lock named from its arguments, as in `"order:{id}"`."""
+        handle = self._decorator_handles(fair, options)
+        return lambda function: synchronize(function, name, handle)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    def _reset(self) -> None:
+        self._by_loop: dict[Loop, LoopEngine] = {}
+
+    def _engines(self) -> Iterable[Engine]:
+        return tuple(self._by_loop.values())
+
+    def _engine(self, name: str | None = None) -> Engine:
+        self._check_open(name)
+        loop = asyncio.get_running_loop()
+        engine = self._by_loop.get(loop)
+        if engine is None:
+            for ended in filter(lambda each: each.is_closed(), list(self._by_loop)):
+                self._by_loop.pop(ended, None)
+            engine = self._by_loop[loop] = LoopEngine(LoopRuntime(loop), self._make_stores, Hold)
+            engine.close_with_loop(self._by_loop)
+            process.engines.add(engine)
+        return engine
+
+
+class Client(AsyncClient, BaseServerClient[Lock]):
+    """Locks on one Redis deployment. Takes what `redlock_py.Client` takes, with `redis.asyncio`
+    clients.
+
+    It may be used from one event loop after another, or from several at once. Holds end with the
+    loop that took them.
+    """
+
+    @classmethod
+    def embedded(cls, **keywords: Any) -> Self:
+        """A client of a private in-process server that runs the same Lua, for demos and tests."""
+        return cls(embedded_server("FakeAsyncRedis"), **keywords)
+
+    async def inspect(self, name: str) -> LockInfo | None:
+        """Who holds the name and who waits, or `None` if nobody does."""
+        return await admin.inspect(self._engine(name), name)
+
+    async def list(self, pattern: str = "*") -> builtins.list[LockInfo]:
+        """Every name that is held or waited for and matches a shell-style pattern, sorted."""
+        return await admin.list_locks(self._engine(), pattern)
+
+    async def force_release(self, name: str) -> bool:
+        """End every hold of the name, and say whether there was one. Holders learn of the loss."""
+        return await admin.force_release(self._engine(name), name)
+
+
+class Redlock(AsyncClient, BaseRedlock[Lock]):
+    """Locks on a majority of independent servers. Takes what `redlock_py.Redlock` takes."""

@@ -1,0 +1,57 @@
+"""A hold, and its fenced pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Generator
+from typing import Any, Self, cast
+
+from redlock_py.core.arguments import Duration
+from redlock_py.core.engine import Engine
+from redlock_py.core.hold import BaseHold, release_once
+from redlock_py.core.pipeline import BasePipeline
+from redlock_py.runtime import Job, T
+from redlock_py.runtime.loop import LoopRuntime
+
+
+def at_home(engine: Engine, job: Job[T]) -> Awaitable[T]:
+    """A hold's requests run on the loop that took it, whichever loop asks."""
+    return cast(LoopRuntime, engine.runtime).run(job)
+
+
+class Pipeline(BasePipeline):
+    """Redis commands that are applied, in one atomic step, only if the hold still stands."""
+
+    async def execute(self, raise_on_error: bool = True) -> list[Any]:
+        """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""
+        return await at_home(self._hold._held.engine, self._execute(raise_on_error))
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """As in redis-py, awaiting a queued command is allowed, and does nothing."""
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.reset()
+
+
+class Hold(BaseHold):
+    """One owner's possession of a lock, from its first acquire to its last release.
+
+    `on_lost` callbacks run on the event loop, and may be `async def`.
+    """
+
+    __slots__ = ()
+
+    async def extend(self, ttl: Duration | None = None) -> None:
+        """Make the remaining lease at least `ttl`, by default the lock's. Never shortens it."""
+        await at_home(self._held.engine, self._extend(ttl))
+
+    async def release(self) -> None:
+        """Undo one acquire, from any task."""
+        await at_home(self._held.engine, release_once(self._held))
+
+    def pipeline(self) -> Pipeline:
+        """Queue Redis writes that the server applies only while this hold stands."""
+        return Pipeline(self)

@@ -1,0 +1,120 @@
+"""The handle that every primitive returns."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from redlock_py.asyncio.guard import Guard
+from redlock_py.asyncio.hold import Hold, at_home
+from redlock_py.core.arguments import Default, Duration, acquire_time
+from redlock_py.core.handle import BaseLock, Block
+from redlock_py.core.hold import release_once
+from redlock_py.core.owner import Owner, current_owner
+from redlock_py.errors import LockLost
+from redlock_py.protocols.store import Busy
+from redlock_py.runtime import Job
+
+if TYPE_CHECKING:
+    from redlock_py.asyncio.client import AsyncClient
+
+
+class Lock(BaseLock[Hold]):
+    """Cheap to make, and safe to share. The owner is the calling task.
+
+    `acquire`, `release` and `owned` bind their owner when they are called, not when they are
+    awaited, so they may be passed to `wait_for` or `shield`.
+    """
+
+    __slots__ = ()
+    _client: AsyncClient
+
+    def acquire(
+        self, blocking: bool = True, timeout: Duration | Default | None = Default.DEFAULT
+    ) -> Job[bool]:
+        """As `threading.RLock.acquire`. `False` means that somebody else has it."""
+        wait = acquire_time(blocking, timeout, self._target.options.timeout)
+        return self._acquire(current_owner(), wait)
+
+    def release(self) -> Job[None]:
+        """Undo one acquire by this owner. Raises `NotOwner`, or `LockLost` if it was lost."""
+        return self._release(current_owner())
+
+    async def locked(self) -> bool:
+        """Whether anyone holds it. Asks the server."""
+        return await self._target.locked(self._client._engine(self.name))
+
+    def owned(self) -> Job[bool]:
+        """Whether this owner holds it, and has not lost it."""
+        owner = current_owner()
+
+        async def owned() -> bool:
+            return self._owned(owner)
+
+        return owned()
+
+    @contextlib.asynccontextmanager
+    async def attempt(self) -> AsyncIterator[Hold | None]:
+        """Try once, without waiting. Gives the `Hold`, or `None` if the lock is busy."""
+        block = await self._open(0)
+        if isinstance(block, Busy):
+            yield None
+            return
+        self._guard(block)
+        try:
+            yield block.hold
+        except BaseException as error:
+            await self._close(block, error)
+            raise
+        await self._close(block, None)
+
+    async def __aenter__(self) -> Hold:
+        block = await self._enter()
+        self._guard(block)
+        self._blocks.append(block)
+        hold: Hold = block.hold
+        return hold
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._close(self._take_block(current_owner()), error)
+
+    async def _acquire(self, owner: Owner, timeout: float) -> bool:
+        outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)
+        return not isinstance(outcome, Busy)
+
+    async def _release(self, owner: Owner) -> None:
+        held = self._to_release(owner)
+        await at_home(held.engine, release_once(held))
+
+    async def _open(self, timeout: float) -> Block | Busy:
+        owner = current_owner()
+        outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)
+        return outcome if isinstance(outcome, Busy) else Block(outcome, owner)
+
+    async def _enter(self) -> Block:
+        block = await self._open(self._target.options.timeout)
+        if isinstance(block, Busy):
+            raise self._timeout_error(block)
+        return block
+
+    def _guard(self, block: Block) -> None:
+        if self._target.options.cancel_on_loss:
+            block.guard = Guard(block.held)
+
+    async def _close(self, block: Block, leaving: BaseException | None) -> None:
+        guard: Guard | None = block.guard
+        ours = guard is not None and guard.disarm(leaving)
+        try:
+            await at_home(block.held.engine, self._leave(block, None if ours else leaving))
+        except LockLost as loss:
+            loss.interrupted = guard is not None and guard.fired
+            raise
+        if isinstance(leaving, LockLost) and guard is not None and guard.fired:
+            leaving.interrupted = True

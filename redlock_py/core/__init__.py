@@ -1,0 +1,1 @@
+"""Owners, leases, waiting and renewal: written once for both faces, with no sockets."""

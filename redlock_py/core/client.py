@@ -1,0 +1,157 @@
+"""The part of the clients that both faces share: their settings, and making handles."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar, Generic, TypeVar, Unpack
+
+from redlock_py.core import arguments, process
+from redlock_py.core.arguments import Duration, LockOptions, Options
+from redlock_py.core.engine import Engine
+from redlock_py.core.multi import Multi
+from redlock_py.core.target import Single
+from redlock_py.errors import ClientClosed, public
+from redlock_py.protocols.deployments import StoreMaker, one_deployment, quorum_of
+from redlock_py.protocols.store import FAIR, LOCK, PERMIT, READ, WRITE
+from redlock_py.transport.settings import settings_for
+
+L = TypeVar("L")
+
+DEFAULT_TTL = 30.0
+
+
+@dataclass(frozen=True)
+class ReadWriteLock(Generic[L]):
+    """Many may hold `read` at once, or one may hold `write`."""
+
+    read: L
+    write: L
+
+
+class BaseClient(ABC, Generic[L]):
+    _library: ClassVar[ModuleType]  # `redis` or `redis.asyncio`.
+    _cancels: bool | None  # The default of cancel_on_loss.
+    _handle: Callable[[Any, Single | Multi], L]
+
+    def _set_up(self, make_stores: StoreMaker, ttl: float, max_ttl: float) -> None:
+        self._make_stores = make_stores
+        self._defaults = Options(ttl, max_ttl, cancel_on_loss=self._cancels)
+        self._closed = False
+        self._reset()
+        process.clients.add(self)
+
+    def lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """A reentrant mutex. Order is not promised, but no waiter starves."""
+        return self._handle(self, Single(name, LOCK, self._options(options)))
+
+    @abstractmethod
+    def _reset(self) -> None:
+        """Start with nothing held and nothing open: when made, and again in a forked child."""
+
+    @abstractmethod
+    def _engines(self) -> Iterable[Engine]: ...
+
+    def _options(self, given: LockOptions) -> Options:
+        return self._defaults.updated(given) if given else self._defaults
+
+    def _check_open(self, name: str | None = None) -> None:
+        if self._closed:
+            raise public(ClientClosed("the client is closed"), name)
+
+    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[str], L]:
+        kind = FAIR if arguments.flag(fair, "fair") else LOCK
+        options = self._options(given)
+        return lambda name: self._handle(self, Single(name, kind, options))
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a client cannot be pickled: pass the URL, and make one in each process")
+
+
+class BaseRedlock(BaseClient[L]):
+    def __init__(
+        self,
+        servers: Sequence[object],
+        *,
+        max_ttl: Duration = 60,
+        prefix: str = "redlock",
+        ttl: Duration | None = None,
+        allow_eviction: bool = False,
+    ) -> None:
+        if not isinstance(servers, list | tuple):
+            raise TypeError("servers must be a list of URLs or redis-py clients")
+        longest = arguments.lease(max_ttl, "max_ttl")
+        stores = quorum_of(
+            [settings_for(server, self._library) for server in servers],
+            arguments.key_prefix(prefix),
+            longest,
+            arguments.flag(allow_eviction, "allow_eviction"),
+        )
+        lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
+        self._set_up(stores, lease, longest)
+
+
+class BaseServerClient(BaseClient[L]):
+    def __init__(
+        self,
+        server: object,
+        *,
+        prefix: str = "redlock",
+        ttl: Duration = DEFAULT_TTL,
+        replicas: int | None = None,
+        allow_eviction: bool = False,
+    ) -> None:
+        self._server = server  # A FakeRedis keeps its data only for as long as it lives.
+        stores = one_deployment(
+            settings_for(server, self._library),
+            arguments.key_prefix(prefix),
+            None if replicas is None else arguments.count(replicas, "replicas", least=0),
+            arguments.flag(allow_eviction, "allow_eviction"),
+        )
+        self._set_up(stores, arguments.lease(ttl, "ttl"), arguments.LONGEST_LEASE)
+
+    def fair_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """A reentrant mutex that is granted in strict arrival order. Excludes `lock(name)`."""
+        return self._handle(self, Single(name, FAIR, self._options(options)))
+
+    def rw_lock(self, name: str, **options: Unpack[LockOptions]) -> ReadWriteLock[L]:
+        """Readers share and a writer excludes, in arrival order. `.write` excludes `lock(name)`."""
+        checked = self._options(options)
+        read, write = (self._handle(self, Single(name, kind, checked)) for kind in (READ, WRITE))
+        return ReadWriteLock(read, write)
+
+    def semaphore(
+        self, name: str, limit: int, *, permits: int = 1, **options: Unpack[LockOptions]
+    ) -> L:
+        """At most `limit` permits out, in arrival order. Each acquire takes `permits` more."""
+        if arguments.count(permits, "permits") > arguments.count(limit, "limit"):
+            raise ValueError(f"permits ({permits}) must not be more than limit ({limit})")
+        target = Single(name, PERMIT, self._options(options), permits=permits, limit=limit)
+        return self._handle(self, target)
+
+    def multi_lock(self, *names: str, **options: Unpack[LockOptions]) -> L:
+        """All of the names or none, with no deadlock whatever order callers list them in."""
+        return self._handle(self, Multi(names, self._options(options)))
+
+    def simple_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant."""
+        return self._handle(self, Single(name, LOCK, self._options(options), "simple"))
+
+    def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """The same lock as Java's `redisson.getLock(name)`."""
+        return self._handle(self, Single(name, LOCK, self._options(options), "redisson"))
+
+
+def embedded_server(class_name: str) -> object:
+    """A client of a private fakeredis server."""
+    try:
+        import fakeredis
+        import lupa  # type: ignore[import-untyped]  # noqa: F401  It runs the Lua.
+    except ImportError as error:
+        raise ImportError(
+            "the embedded server needs the 'embedded' extra of redlock-toolkit: "
+            "pip install 'fakeredis[lua]'"
+        ) from error
+    return getattr(fakeredis, class_name)(server=fakeredis.FakeServer())

@@ -1,0 +1,119 @@
+"""The running part of a client: its stores, leases, waiters and watchdog.
+
+A sync client has one per process, and an asyncio client one per event loop.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import secrets
+import threading
+from typing import TYPE_CHECKING
+
+from redlock_py.core.lease import Lease
+from redlock_py.core.owner import Owner
+from redlock_py.core.schedule import Schedule
+from redlock_py.core.waiting import Waiting
+from redlock_py.core.watchdog import Watchdog, by_store
+from redlock_py.errors import ClientClosed, LockError, public
+from redlock_py.protocols.deployments import StoreMaker
+from redlock_py.protocols.store import Store
+from redlock_py.runtime import Job, Runtime, T, clock
+
+if TYPE_CHECKING:
+    from redlock_py.core.hold import BaseHold
+
+CLOSE_TIME = 0.5
+RELEASES_PER_TRIP = 1000
+
+
+class Engine:
+    def __init__(
+        self, runtime: Runtime, make_stores: StoreMaker, hold_class: type[BaseHold]
+    ) -> None:
+        self.runtime = runtime
+        self.hold_class = hold_class
+        # Reentrant, as the garbage collector may close a generator, and so exit a `with`, anywhere.
+        self.mutex = threading.RLock()
+        self.closed = False
+        self.leases: dict[tuple[Store, bytes], list[Lease]] = {}  # Those that are not lost.
+        self.waiting = Waiting()
+        self.watchdog = Watchdog(runtime)
+        self.alarms = Schedule(runtime, "redlock-alarm", self._ring)
+        self._id = secrets.token_hex(8).encode()
+        self._numbers = itertools.count(1)
+        self.stores = make_stores(runtime, self.waiting, self._id)
+
+    def next_id(self) -> bytes:
+        return b"%b:%d" % (self._id, next(self._numbers))
+
+    def check_open(self, name: str | None = None) -> None:
+        if self.closed:
+            raise public(ClientClosed("the client is closed"), name)
+
+    async def ask(self, job: Job[T], name: str | None = None) -> T:
+        """Run a request that needs no hold."""
+        if self.closed:
+            job.close()
+            self.check_open(name)
+        try:
+            return await job
+        except LockError as error:
+            raise public(error, name) from None
+
+    async def start(self) -> None:
+        await self.ask(self.stores["native"].start())
+
+    async def close(self, closer: Owner | None) -> None:
+        """Release what no running code depends on, and mark the rest lost."""
+        with self.mutex:
+            if self.closed:
+                return
+            self.closed = True
+            finished = list(self.watchdog.owed)
+            for lease in self._live_leases():
+                owner = lease.owner
+                if (owner is closer and not owner.lent) or (owner.ended and not lease.blocks):
+                    lease.callbacks = lease.callbacks if lease.blocks else None
+                    lease.lose("the client was closed, and released it", logging.INFO)
+                    finished.append(lease)
+                else:
+                    lease.lose("the client was closed while its owner was running")
+        for waiter in list(self.waiting.waiters.values()):
+            waiter.wake()
+        try:
+            await self._release_in_haste(finished)
+        finally:
+            await self.runtime.shielded(self._shut_down())
+
+    def disown(self) -> None:
+        """In a forked child: the holds are the parent's, and no thread here serves them."""
+        self.mutex = threading.RLock()
+        self.closed = True
+        for lease in self._live_leases():
+            lease.reason = "it belongs to the process that this one was forked from"
+            lease.callbacks = lease.rota = None
+        self.leases = {}
+
+    def _live_leases(self) -> list[Lease]:
+        return [lease for leases in self.leases.values() for lease in leases]
+
+    async def _release_in_haste(self, finished: list[Lease]) -> None:
+        for store, leases in by_store(finished):
+            for start in range(0, len(leases), RELEASES_PER_TRIP):
+                batch = leases[start : start + RELEASES_PER_TRIP]
+                began = clock()
+                outcomes = await store.release(batch, CLOSE_TIME)
+                if clock() - began >= CLOSE_TIME and isinstance(outcomes[-1], LockError):
+                    return  # The server is gone, and the leases will run out.
+
+    async def _shut_down(self) -> None:
+        await self.stores["native"].close()
+        await self.runtime.stop()
+
+    async def _ring(self, leases: list[Lease]) -> None:
+        for lease in leases:
+            with self.mutex:
+                if not lease.lost and lease.depth:  # Looking is what signals a loss.
+                    self.alarms.add(lease, lease.deadline)

@@ -1,0 +1,83 @@
+"""Names a lock from a function's arguments, for `synchronized`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Name = str | Callable[..., str]
+
+
+class _StableFormatter(string.Formatter):
+    """Refuses values whose text differs between processes: each would lock a name of its own."""
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        converted = super().convert_field(value, conversion)
+        unordered = isinstance(value, set | frozenset)
+        if unordered or (
+            not isinstance(value, str) and re.search(r" at 0x\w+>", format(converted))
+        ):
+            raise TypeError(
+                f"name cannot be made from a {type(value).__name__}, whose text differs from one "
+                "process to the next: use a field of it, as in {order.id}"
+            )
+        return converted
+
+
+_formatter = _StableFormatter()
+
+
+def _fields(template: str) -> Iterator[str]:
+    for _, field, spec, _ in _formatter.parse(template):
+        if field is not None:
+            yield re.split(r"[.\[]", field)[0]
+            yield from _fields(spec or "")
+
+
+def namer(name: Name, function: Callable[..., Any]) -> Callable[..., str]:
+    """Returns what takes the function's arguments and gives the lock's name."""
+    if not callable(function) or isinstance(function, staticmethod | type):
+        raise TypeError(
+            f"synchronized decorates a function, not {function!r}: write @synchronized('name'), "
+            "below any @classmethod or @staticmethod"
+        )
+    _refuse_hidden_body(function)
+    if callable(name):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a str or a callable, not {type(name).__name__}")
+    if not name:
+        raise ValueError("name must not be empty")
+    signature = inspect.signature(function)
+    for field in _fields(name):
+        if field not in signature.parameters:
+            known = ", ".join(signature.parameters) or "none"
+            raise ValueError(f"name has the field {{{field}}}, but the parameters are: {known}")
+
+    def from_arguments(*args: Any, **kwargs: Any) -> str:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return _formatter.vformat(name, (), bound.arguments)
+
+    return from_arguments
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    tests = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    return any(test(each) for test in tests for each in (function, type(function).__call__))
+
+
+def _refuse_hidden_body(function: Callable[..., Any]) -> None:
+    """A plain wrapper, such as @contextmanager, returns before the body under it has run."""
+
+    def is_lazy(each: Callable[..., Any]) -> bool:
+        return is_async(each) or inspect.isgeneratorfunction(each)
+
+    if not is_lazy(function) and is_lazy(inspect.unwrap(function)):
+        raise TypeError(
+            "synchronized would release the lock before this generator or async def had run: "
+            "put it directly above the def, below the other decorators"
+        )

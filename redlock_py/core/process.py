@@ -1,0 +1,39 @@
+"""What a fork and the interpreter's exit do to clients."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import weakref
+from typing import Any
+
+from redlock_py.core import owner
+from redlock_py.core.engine import Engine
+from redlock_py.runtime.threads import ThreadRuntime, drive
+from redlock_py.transport import link
+
+clients: weakref.WeakSet[Any] = weakref.WeakSet()
+engines: weakref.WeakSet[Engine] = weakref.WeakSet()  # One with holds outlives its client.
+_inherited: list[Engine] = []  # Never collected: their finalisers would act on the parent's loop.
+
+
+def _after_fork_in_child() -> None:
+    link.disown_all()
+    owner.forget_all()
+    for engine in engines:
+        engine.disown()
+        _inherited.append(engine)
+    engines.clear()
+    for client in clients:
+        client._reset()
+
+
+@atexit.register
+def _close_all() -> None:
+    for engine in list(engines):
+        if isinstance(engine.runtime, ThreadRuntime):  # The others end with their loops.
+            drive(engine.close(owner.caller()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

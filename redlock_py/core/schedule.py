@@ -1,0 +1,70 @@
+"""A timer for many items, which groups those that fall due at about the same time."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import threading
+from collections.abc import Callable
+from typing import Generic
+
+from redlock_py.runtime import Job, Runtime, T, clock
+
+BATCH = 1000  # Taken from each due bucket in turn, so that a large one holds up no other.
+
+
+class Schedule(Generic[T]):
+    """Hands each item to `work` at its time, or up to a quarter of its delay sooner.
+
+    Adding and removing take constant time, and wake no thread unless a new earliest bucket opens.
+    """
+
+    def __init__(self, runtime: Runtime, name: str, work: Callable[[list[T]], Job[None]]) -> None:
+        self._work = work
+        self._ticker = runtime.ticker(name, self._tick)
+        self._mutex = threading.RLock()
+        self._times: list[float] = []
+        self._buckets: dict[float, set[T]] = {}
+        self._places: dict[T, set[T]] = {}
+
+    def add(self, item: T, when: float) -> None:
+        """Replaces any earlier time for the item."""
+        delay = when - clock()
+        if delay > 0.004:
+            when -= when % math.ldexp(1, math.frexp(delay)[1] - 3)
+        with self._mutex:
+            bucket = self._buckets.get(when)
+            if bucket is None:
+                self._ticker.wake_by(when)
+                heapq.heappush(self._times, when)
+                bucket = self._buckets[when] = set()
+            self.remove(item)
+            self._places[item] = bucket
+            bucket.add(item)
+
+    def remove(self, item: T) -> None:
+        with self._mutex:
+            bucket = self._places.pop(item, None)
+            if bucket is not None:
+                bucket.discard(item)
+
+    async def _tick(self) -> None:
+        due: list[T] = []
+        with self._mutex:
+            now, unfinished = clock(), []
+            while self._times and self._times[0] <= now:
+                when = heapq.heappop(self._times)
+                bucket = self._buckets.get(when, set())
+                due += [bucket.pop() for _ in range(min(len(bucket), BATCH))]
+                if bucket:
+                    unfinished.append(when)
+                else:
+                    self._buckets.pop(when, None)
+            for item in due:
+                self._places.pop(item, None)
+            for when in unfinished:
+                heapq.heappush(self._times, when)
+            if self._times:
+                self._ticker.wake_by(self._times[0])
+        if due:
+            await self._work(due)

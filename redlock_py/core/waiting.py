@@ -1,0 +1,146 @@
+"""This client's waiters, and who among them has to wake.
+
+Those that wait for one name share a room. Its oldest waiter checks in for all of them. The rest
+sleep until an offer names them.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+import threading
+
+from redlock_py.core.lease import Lease
+from redlock_py.protocols.store import Store
+from redlock_py.runtime import Signal, clock
+
+
+class Waiter:
+    """One call of acquire. It is registered before it asks, as an offer can beat the reply."""
+
+    __slots__ = (
+        "ask_at",
+        "deadline",
+        "lease",
+        "offered",
+        "outage_since",
+        "room",
+        "signal",
+        "since",
+    )
+
+    def __init__(self, lease: Lease, timeout: float) -> None:
+        self.lease = lease
+        self.since = clock()
+        self.deadline = self.since + timeout
+        self.ask_at = math.inf  # When it has a reason of its own to ask again.
+        self.offered = False
+        self.outage_since = math.inf
+        self.room: Room | None = None
+        self.signal: Signal | None = None  # Made at its first sleep.
+
+    @property
+    def leads(self) -> bool:
+        return self.room is not None and self.room.waiters[0] is self
+
+    def wake(self) -> None:
+        if self.signal is not None:
+            self.signal.set()
+
+    def ask_by(self, when: float) -> None:
+        if when < self.ask_at:
+            self.ask_at = when
+            self.wake()
+
+
+class Room:
+    def __init__(self, channel: bytes) -> None:
+        self.channel = channel
+        self.waiters: list[Waiter] = []  # In ticket order.
+        self.due = math.inf  # When the first of them has to check in.
+
+
+def _ticket(waiter: Waiter) -> int:
+    return waiter.lease.ticket
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self.waiters: dict[bytes, Waiter] = {}
+        self._mutex = threading.RLock()
+        self._rooms: dict[tuple[Store, bytes], Room] = {}
+        self._by_channel: dict[bytes, set[Room]] = {}
+
+    def seat(self, waiter: Waiter, check_in_by: float) -> None:
+        """Put a waiter that was refused in its room, if it is not there yet."""
+        lease = waiter.lease
+        with self._mutex:
+            if waiter.room is None:
+                room = self._rooms.get((lease.store, lease.key))
+                if room is None:
+                    room = Room(lease.store.channel(lease.key))
+                    self._rooms[lease.store, lease.key] = room
+                    self._by_channel.setdefault(room.channel, set()).add(room)
+                bisect.insort(room.waiters, waiter, key=_ticket)
+                waiter.room = room
+            self._advance(waiter.room, check_in_by, waiter)
+
+    def leave(self, waiter: Waiter) -> None:
+        lease, room = waiter.lease, waiter.room
+        self.waiters.pop(lease.id, None)
+        if room is None:
+            return
+        with self._mutex:
+            led = waiter.leads
+            room.waiters.remove(waiter)
+            waiter.room = None
+            if not room.waiters:
+                del self._rooms[lease.store, lease.key]
+                self._by_channel[room.channel].remove(room)
+                if not self._by_channel[room.channel]:
+                    del self._by_channel[room.channel]
+            elif led:
+                room.waiters[0].wake()
+
+    def pass_on(self, waiter: Waiter) -> None:
+        """A check-in found what a message should have told. The next may have missed one too."""
+        with self._mutex:
+            if waiter.room is not None:
+                after = waiter.room.waiters.index(waiter) + 1
+                for neighbour in waiter.room.waiters[after : after + 1]:
+                    neighbour.ask_by(0)
+
+    def report_outage(self, waiter: Waiter) -> None:
+        """The sleepers share their leader's outage, or each would sit out one of its own."""
+        if waiter.room is not None and waiter.leads:
+            for other in list(waiter.room.waiters):
+                other.outage_since = waiter.outage_since
+                overdue = clock() - other.outage_since >= other.lease.ttl
+                if overdue and other.deadline == math.inf and other is not waiter:
+                    other.ask_by(0)
+
+    def stir(self, store: Store, key: bytes) -> None:
+        """Have the name's first waiter ask now."""
+        with self._mutex:
+            if room := self._rooms.get((store, key)):
+                self._advance(room, 0)
+
+    def on_message(self, channel: bytes, message: bytes) -> None:
+        """An offer is a claim's id. With a delay after it, it says when to look again."""
+        claim_id, _, delay = message.partition(b" ")
+        if waiter := self.waiters.get(claim_id):
+            waiter.offered = waiter.offered or not delay
+            waiter.ask_by(clock() + int(delay) / 1e6 if delay else 0)
+        elif b":" not in claim_id:  # Redisson's, which is for nobody in particular.
+            self.on_gap(channel)
+
+    def on_gap(self, channel: bytes) -> None:
+        with self._mutex:
+            for room in self._by_channel.get(channel, ()):
+                self._advance(room, 0)
+
+    def _advance(self, room: Room, due: float, awake: Waiter | None = None) -> None:
+        if due < room.due:
+            room.due = due
+            if room.waiters[0] is not awake:
+                room.waiters[0].wake()

@@ -1,0 +1,142 @@
+"""Renews leases every third of their ttl, and retries releases that did not get through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+
+from redlock_py.core.lease import FORGOTTEN, Lease
+from redlock_py.core.schedule import Schedule
+from redlock_py.errors import LockError, Unavailable, UnsafeServer
+from redlock_py.protocols.store import Store
+from redlock_py.runtime import Runtime, clock, log
+
+LONGEST_WAIT = 3.0
+RETRY_RELEASE = 0.25
+
+
+def by_store(leases: Iterable[Lease]) -> Iterable[tuple[Store, list[Lease]]]:
+    groups: dict[Store, list[Lease]] = {}
+    for lease in leases:
+        groups.setdefault(lease.store, []).append(lease)
+    return groups.items()
+
+
+def unreachable(outcome: object) -> bool:
+    """Whether an outcome says nothing about the hold, so that its lease still counts."""
+    return isinstance(outcome, Unavailable | UnsafeServer)
+
+
+def record_renewal(lease: Lease, outcome: bool | LockError, sent: float, ttl: float) -> None:
+    if outcome is True:
+        lease.prolong(sent, ttl)
+    elif not unreachable(outcome):
+        with lease.engine.mutex:
+            if lease.depth and not lease.lost:  # Else a release got there first.
+                lease.lose(str(outcome or FORGOTTEN))
+
+
+class Rota(Schedule[Lease]):
+    """The watchdog's work on one shard."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, "redlock-watchdog", self._attend)
+        self._shortest = (math.inf, 0.0)  # The shortest ttl here, and until when that matters.
+
+    def plan(self, lease: Lease, renewed_at: float) -> None:
+        if lease.ttl <= self._shortest[0] or renewed_at > self._shortest[1]:
+            self._shortest = (lease.ttl, lease.deadline)
+        renewing = renewed_at < lease.renew_until
+        self.add(lease, renewed_at + lease.ttl / 3 if renewing else lease.deadline)
+
+    async def _attend(self, due: list[Lease]) -> None:
+        now = clock()
+        owed = [lease for lease in due if lease.owed_until]
+        renewable = [lease for lease in due if lease.depth and self._still_wanted(lease, now)]
+        waiting = set(renewable)
+        # A request that hangs must leave the shortest lease time for another.
+        shortest, until = self._shortest
+        timeout = min(shortest / 4 if now < until else math.inf, LONGEST_WAIT)
+        try:
+            for store, leases in by_store(renewable):
+                waiting.difference_update(await self._renew(store, leases, timeout))
+            for store, leases in by_store(owed):
+                outcomes = await store.release(leases, timeout, background=True)
+                for lease, outcome in zip(leases, outcomes, strict=True):
+                    if not unreachable(outcome):
+                        lease.owed_until = 0.0
+        finally:  # Whatever went wrong, no lease may drop out of the schedule.
+            now = clock()
+            for lease in waiting:
+                if lease.depth and not lease.lost:
+                    self.add(lease, now + min(lease.ttl / 30, 1.0))
+            for lease in owed:
+                if now < lease.owed_until:
+                    self.add(lease, now + RETRY_RELEASE)
+                else:
+                    lease.engine.watchdog.settle(lease)
+
+    def _still_wanted(self, lease: Lease, now: float) -> bool:
+        if lease.lost:
+            return False
+        if now < lease.renew_until:
+            if not lease.abandoned:
+                return True
+            lease.renew_until, lease.excuse = 0.0, "its owner ended without releasing it"
+            log.warning(
+                "lock %r is no longer renewed: its owner %s ended without releasing it",
+                lease.name,
+                lease.owner.label,
+            )
+        elif lease.renew_until:
+            lease.excuse = f"renewal stopped at max_hold ({lease.options.max_hold:g} s)"
+        self.add(lease, lease.deadline)
+        return False
+
+    async def _renew(self, store: Store, leases: Sequence[Lease], timeout: float) -> list[Lease]:
+        """Returns those that need no retry."""
+        sent = clock()
+        outcomes = await store.renew([(each, each.ttl) for each in leases], timeout, True)
+        done = []
+        for lease, outcome in zip(leases, outcomes, strict=True):
+            if unreachable(outcome):
+                lease.excuse = f"renewal failed: {outcome}"
+                continue
+            with lease.engine.mutex:
+                record_renewal(lease, outcome, sent, lease.ttl)
+                if lease.depth and lease.reason is None:
+                    lease.engine.watchdog.plan(lease, sent)
+            done.append(lease)
+        return done
+
+
+class Watchdog:
+    """One `Rota`, or on Cluster one for each primary, so that a silent one delays no other."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._rotas: dict[Hashable, Rota] = {}
+        self.owed: set[Lease] = set()
+
+    def plan(self, lease: Lease, renewed_at: float) -> None:
+        self._rota(lease).plan(lease, renewed_at)
+
+    def owe(self, lease: Lease) -> None:
+        """Keep trying to release an ended lease, for as long as the server might have it."""
+        now = clock()
+        if not lease.owed_until:
+            lease.owed_until = max(lease.deadline if lease.since else 0, now + lease.ttl)
+        self.owed.add(lease)
+        self._rota(lease).add(lease, now + RETRY_RELEASE)
+
+    def settle(self, lease: Lease) -> None:
+        lease.owed_until = 0.0
+        self.owed.discard(lease)
+        if lease.rota is not None:
+            lease.rota.remove(lease)
+
+    def _rota(self, lease: Lease) -> Rota:
+        shard = lease.store.shard(lease.key)
+        rota = self._rotas.get(shard) or self._rotas.setdefault(shard, Rota(self._runtime))
+        lease.rota = rota
+        return rota

@@ -1,0 +1,58 @@
+"""Every error that the library raises, apart from `ValueError` and `TypeError` for arguments."""
+
+from __future__ import annotations
+
+
+class LockError(Exception):
+    """The base of all errors. `name` is the lock concerned, or `None` if there is none."""
+
+    def __init__(self, message: str, *, name: str | None = None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class LockTimeout(LockError, TimeoutError):
+    """Somebody else held the lock for the whole wait."""
+
+
+class LockLost(LockError):
+    """The lease ended before release.
+
+    `reason` says why. `interrupted` is true if an `async with` block was cancelled because of
+    it, and false if the block ran to its end.
+    """
+
+    def __init__(self, message: str, *, name: str | None = None, reason: str = "") -> None:
+        super().__init__(message, name=name)
+        self.reason = reason
+        self.interrupted = False
+
+
+class NotOwner(LockError, RuntimeError):
+    """Release by someone who holds nothing."""
+
+
+class DeadlockError(LockError, RuntimeError):
+    """The owner would wait for itself."""
+
+
+class Unavailable(LockError, ConnectionError):
+    """The server, its replicas or the quorum cannot be reached."""
+
+
+class UnsafeServer(LockError):
+    """The server's settings or permissions rule out safe locking."""
+
+
+class ClientClosed(LockError, RuntimeError):
+    """The client was used after `close()`."""
+
+
+class Outage(Unavailable):
+    """Internal: a failure that may pass, so the request is worth sending again."""
+
+
+def public(error: LockError, name: str | None = None) -> LockError:
+    """An error from the lower layers, which know no names, as a user should see it."""
+    kind = Unavailable if isinstance(error, Outage) else type(error)
+    return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)

@@ -1,0 +1,1 @@
+"""What is stored, and the requests that change it: one store for each format."""

@@ -1,0 +1,108 @@
+"""Asking all the nodes of a quorum at once, and waiting only for as many as it takes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.protocols.queue import QueueStore
+from redlock_py.runtime import Runtime, clock
+from redlock_py.transport.node import Node
+from redlock_py.transport.request import Request
+
+NODE_TIME = 0.5
+REST = 0.1  # How long a lane that failed waits before it tries again.
+ROUND_TIME = 4 * NODE_TIME  # A lane may be in mid-request, and each request has a second try.
+
+Reader = Callable[["Lane", Request | None, Any], Any]
+
+
+@dataclass(slots=True)
+class Errand:
+    build: Callable[[Lane], Request | None]  # Called just before sending. None skips it.
+    finish: Reader
+
+
+class Lane:
+    """One node's requests, sent in order, so that an undo never overtakes what it undoes."""
+
+    def __init__(self, runtime: Runtime, store: QueueStore, index: int) -> None:
+        self.store = store
+        self.index = index
+        self.down = False
+        self._backlog: deque[Errand] = deque()
+        self._ticker = runtime.ticker("redlock-quorum", self._work)
+        self._rest_until = 0.0
+
+    @property
+    def node(self) -> Node:
+        return self.store.server.topology.node_for(b"")
+
+    def post(self, errand: Errand) -> None:
+        self._backlog.append(errand)
+        self._ticker.wake_by(self._rest_until)
+
+    async def _work(self) -> None:
+        errands = [self._backlog.popleft() for _ in range(len(self._backlog))]
+        requests = [errand.build(self) for errand in errands]
+        sending = [request for request in requests if request]
+        replies: list[Any] = [Outage("the request was interrupted")] * len(sending)
+        try:
+            if sending:
+                await self.store.start()
+                if self.node.facts and self.node.facts.uptime is None:
+                    raise UnsafeServer(f"{self.node.address} hides its uptime: allow INFO")
+                replies = await self.store.server.call(sending, NODE_TIME)
+        except LockError as error:
+            replies = [error] * len(sending)
+        finally:
+            if sending:
+                self.down = all(isinstance(reply, Outage) for reply in replies)
+                self._rest_until = clock() + REST if self.down else 0.0
+            answers = iter(replies)
+            for errand, request in zip(errands, requests, strict=True):
+                errand.finish(self, request, request and next(answers))
+
+
+class Round:
+    """One question put to every lane, and the answers so far."""
+
+    def __init__(self, runtime: Runtime, lanes: Sequence[Lane]) -> None:
+        self.answers: dict[Lane, Any] = {}
+        self.over = False
+        self._lanes = lanes
+        self._signal = runtime.signal()
+
+    def ask(
+        self,
+        build: Callable[[Lane], Request | None],
+        read: Reader = lambda lane, request, reply: reply,
+    ) -> Round:
+        def finish(lane: Lane, request: Request | None, reply: Any) -> None:
+            self.answers[lane] = read(lane, request, reply)
+            self._signal.set()
+
+        for lane in self._lanes:
+            lane.post(Errand(build, finish))
+        return self
+
+    def heard_from_living(self, answers: dict[Lane, Any]) -> bool:
+        """Whether all lanes have answered, but for those that are known to be down."""
+        return all(lane.down or lane in answers for lane in self._lanes)
+
+    async def until(
+        self, decided: Callable[[dict[Lane, Any]], bool], timeout: float = ROUND_TIME
+    ) -> dict[Lane, Any]:
+        """The answers, once they decide the matter or no more will come."""
+        deadline = clock() + timeout
+        try:
+            while True:
+                answers = dict(self.answers)
+                if len(answers) == len(self._lanes) or decided(answers) or clock() >= deadline:
+                    return answers
+                await self._signal.wait(deadline - clock())
+        finally:
+            self.over = True

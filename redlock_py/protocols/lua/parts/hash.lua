@@ -1,0 +1,101 @@
+-- One name's hash: open() reads it, records change in memory, and save() writes them together,
+-- so a script that fails halfway has changed nothing.
+--#include parts/now
+--#include parts/records
+local LINGER = 55000000  -- the last token is kept at least this long after the last change
+local SLACK = 5000000    -- and at most this much longer, so most scripts need no PEXPIRE
+
+local key, stored, records, changed
+local state  -- the holders, in sum
+local queue  -- the two ends of the list of waiters
+local turn   -- see parts/turn
+
+local function open(name, id)
+  key = name
+  stored = call('HMGET', key, 'state', 'queue', 'turn', id)
+  records, changed = {[id] = stored[4] and decode(id, stored[4])}, {}
+  if stored[1] then
+    local floor, token, writers, readers, permits, due, tidy, expires, newest =
+      match(stored[1], '^1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)$')
+    if not floor then
+      error('LOCKFORMAT it is stored in format ' .. string.sub(match(stored[1], '%w*'), 1, 9)
+        .. ', and this release reads only format 1: upgrade redlock-toolkit')
+    end
+    state = {floor = floor, token = tonumber(token), writers = tonumber(writers),
+             readers = tonumber(readers), permits = tonumber(permits), due = tonumber(due),
+             tidy = tonumber(tidy), expires = tonumber(expires), newest = newest, needed = 0}
+  else
+    state = {floor = format('%d', now - 1), token = now - 1, writers = 0, readers = 0, permits = 0,
+             due = 0, tidy = now + LINGER, expires = 0, newest = NOBODY, needed = 0}
+  end
+  queue, turn = {length = 0, head = NOBODY, tail = NOBODY}, nil
+  if stored[2] then
+    local length, head, tail = match(stored[2], '(%d+) (%S+) (%S+)')
+    queue.length, queue.head, queue.tail = tonumber(length), head, tail
+  end
+  if stored[3] then
+    local ends, kept, client = match(stored[3], '(%d+) (%d) (%S+)')
+    turn = now < tonumber(ends) and {ends = tonumber(ends), kept = kept == '1', client = client}
+  end
+end
+
+local function get(id)
+  if records[id] == nil then
+    local text = call('HGET', key, id)
+    records[id] = text and decode(id, text)
+  end
+  return records[id]
+end
+
+local function put(record)
+  records[record.id], changed[record.id] = record, true
+end
+
+local function delete(id)
+  records[id], changed[id] = false, true
+end
+
+local function occupancy()
+  return state.writers + state.readers + state.permits
+end
+
+-- unpack() takes fewer than 8,000 values.
+local function call_in_pieces(command, words)
+  for first = 1, #words, 1000 do
+    call(command, key, unpack(words, first, math.min(first + 999, #words)))
+  end
+end
+
+-- A full server checks only a script's first write, and lets an HDEL through. So `urgent` saves,
+-- which keep or end a hold, begin with one.
+local function save(urgent)
+  if not next(changed) and not state.swept then return end
+  local expires = state.expires
+  local needed = math.max(state.needed, now + LINGER)
+  if needed > expires or (occupancy() == 0 and expires > needed + SLACK) then
+    expires = needed + SLACK
+  end
+
+  local set, unset = {'state', format('1 %s %d %d %d %d %d %d %d %s', state.floor, state.token,
+    state.writers, state.readers, state.permits, state.due, state.tidy, expires, state.newest)}, {}
+  local function write(field, text, old)
+    if text and text ~= old then
+      set[#set + 1] = field
+      set[#set + 1] = text
+    elseif not text and old ~= false then
+      unset[#unset + 1] = field
+    end
+  end
+  write('queue', queue.length > 0 and format('%d %s %s', queue.length, queue.head, queue.tail),
+        stored[2])
+  write('turn', turn and format('%d %d %s', turn.ends, turn.kept and 1 or 0, turn.client),
+        stored[3])
+  for id in pairs(changed) do write(id, records[id] and encode(records[id])) end
+
+  if urgent and #unset == 0 then unset[1] = NOBODY end
+  call_in_pieces('HDEL', unset)
+  call_in_pieces('HSET', set)
+  if expires ~= state.expires then
+    call('PEXPIRE', key, format('%d', (expires - now) / 1000 + 1))
+  end
+end

@@ -1,0 +1,72 @@
+-- Try for the lock, join its queue, check in, or take up an offer: whichever applies.
+-- Sending it again, with the same id, repeats the grant.
+--
+-- KEYS   the name's hash
+-- ARGV   id      the claim, as client:number
+--        terms   "kind permits limit pid host owner"
+--        ttl     the lease
+--        seq     the request's number within the claim
+--        ticket  the place that it had in the queue, or 0
+--        inbox   where to wake it (see check_in), or '' for a single try
+--        parent  the id of the same owner's write hold, or ''
+-- Reply  the token, if granted
+--        {ticket, time to the next chance, 1 if it had lost its place}, if queued
+--        {now, obstacle}, if a single try failed
+--        {}, if this is a late copy
+local id, terms, inbox, parent = ARGV[1], ARGV[2], ARGV[6], ARGV[7]
+local ttl, seq, ticket = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+--#include parts/queue
+--#include parts/turn
+
+local claim = open_current(KEYS[1], id)
+if claim and (claim.status == TOMBSTONE or seq < claim.seq) then return {} end
+
+local waits, returning = inbox ~= '', not claim and ticket > 0
+if waits and (claim or returning) then check_in(id, inbox) end
+if not claim then
+  local kind, permits, limit = match(terms, '(.) (%d+) (%d+)')
+  claim = {id = id, terms = terms, kind = kind, permits = tonumber(permits),
+           limit = tonumber(limit), ticket = ticket, status = false, ends = 0}
+end
+claim.seq = seq
+
+if returning then
+  local offer = sole_offer()
+  if offer and earlier(claim, offer) then withdraw(offer) end
+  if waits then
+    enqueue(claim)
+  elseif admissible(claim) then
+    claim.status = OFFER
+    enter(claim)
+  end
+end
+make_offers(id)
+
+if not claim.status then
+  local writer = parent ~= '' and get(parent)
+  if (queue.length == 0 and admissible(claim)) or (writer and writer.status == HOLDER)
+      or take_turn(claim, waits) then
+    enter(claim)
+  elseif waits then
+    check_in(id, inbox)
+    enqueue(claim)
+  else
+    settle(id)
+    return {now, obstacle()}
+  end
+elseif claim.status == OFFER then
+  start_turn(claim)
+end
+
+if claim.status == WAITER then
+  settle(id)
+  return {claim.ticket, next_chance(), returning and 1 or 0}
+end
+if claim.status ~= HOLDER then
+  state.token = math.max(state.token + 1, now)
+  claim.status, claim.token, claim.since, claim.depth = HOLDER, state.token, now, '1'
+  claim.ends = 0
+end
+set_lease(claim, math.max(claim.ends, now + ttl))
+settle(id)
+return claim.token

@@ -1,0 +1,10 @@
+-- Count who is inside.
+--
+-- KEYS   the name's hash
+-- Reply  {writers, readers, permits}
+--#include parts/queue
+
+open_current(KEYS[1], NOBODY)
+make_offers(NOBODY)
+settle(NOBODY, true)
+return {state.writers, state.readers, state.permits}

@@ -1,0 +1,108 @@
+"""The native format: one hash for each name, with its holders and its queue of waiters."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from redlock_py.errors import LockError, Outage
+from redlock_py.info import LockInfo
+from redlock_py.protocols.reports import read_info, read_obstacle
+from redlock_py.protocols.scripts import script
+from redlock_py.protocols.single import SingleStore, is_grant, microseconds
+from redlock_py.protocols.store import READ, WRITE, Busy, Claim, Ended
+from redlock_py.transport.inbox import Channel
+from redlock_py.transport.request import Request
+
+ACQUIRE = script("queue/acquire")
+RELEASE = script("queue/release")
+LOCKED = script("queue/locked")
+INSPECT = script("queue/inspect")
+FORCE = script("queue/force")
+
+INSPECTIONS_PER_TRIP = 200
+
+
+class QueueStore(SingleStore):
+    RENEW = script("queue/renew")
+    FENCE = script("fence", "parts/queue_held")
+
+    def key(self, name: bytes) -> bytes:
+        # Without braces of its own, the whole name is the hash tag that its channels share.
+        escaped = name.replace(b"%", b"%25").replace(b"{", b"%7B").replace(b"}", b"%7D")
+        return b"%b:{%b}" % (self._prefix, escaped)
+
+    def subscriptions(self, key: bytes) -> Sequence[Channel]:
+        if self.server.topology.sharded:
+            return (Channel(b"%b:%b" % (key, self._client_id), True),)
+        return (Channel(b"%b:inbox:%b" % (self._prefix, self._client_id)),)
+
+    def acquire_request(self, claim: Claim, waits: bool) -> Request:
+        inbox = b""
+        if waits:
+            (channel,) = self.subscriptions(claim.key)
+            claim.heard = self.server.inbox(claim.key).hears(channel)
+            how = b"s" if channel.sharded else b"p"
+            inbox = how + (b"y" if claim.heard else b"n") + channel.name
+        claim.seq += 1
+        numbers = (microseconds(claim.ttl), b"%d" % claim.seq, b"%d" % claim.ticket)
+        arguments = (claim.id, claim.terms, *numbers, inbox, claim.parent)
+        return Request(claim.key, ACQUIRE.pack((claim.key,), arguments), is_grant)
+
+    def read_busy(self, claim: Claim, reply: Any) -> Busy:
+        match reply:
+            case [ticket, delay, requeued]:
+                claim.ticket = ticket
+                return Busy(delay / 1e6, bool(requeued))
+            case [_, obstacle]:
+                return Busy(0, obstacle=read_obstacle(obstacle))
+        raise Outage("the server took the request for a late copy")
+
+    def release_request(self, claim: Claim) -> Request:
+        arguments = (claim.id, b"%d" % claim.token, b"%d" % claim.doubt)
+        return Request(claim.key, RELEASE.pack((claim.key,), arguments))
+
+    def read_release(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy:
+        if reply == 1 or (reply == 2 and request.unanswered):  # Then the first copy did it.
+            return Ended.RELEASED
+        return Ended(reply) if claim.token else Busy(0, obstacle=read_obstacle(reply))
+
+    def locked_request(self, key: bytes) -> Request:
+        return Request(key, LOCKED.pack((key,), ()))
+
+    async def locked(self, key: bytes, kind: bytes) -> bool:
+        writers, readers, permits = await self.server.ask(self.locked_request(key))
+        return bool({READ: readers, WRITE: writers}.get(kind, writers + readers + permits))
+
+    async def force_release(self, name: str) -> bool:
+        key = self.key(name.encode())
+        request = Request(key, FORCE.pack((key,), ()))
+        await self.locked(key, b"")  # Finds any stale connection first.
+        request.once = True  # A second copy would force out the next holder.
+        return bool(await self.server.ask(request))
+
+    async def inspect(self, names: Sequence[str]) -> list[LockInfo]:
+        """Those of the names that anyone holds or waits for."""
+        await self.server.start()
+        found = []
+        for start in range(0, len(names), INSPECTIONS_PER_TRIP):
+            batch = names[start : start + INSPECTIONS_PER_TRIP]
+            keys = [self.key(name.encode()) for name in batch]
+            requests = [Request(key, INSPECT.pack((key,), ())) for key in keys]
+            for name, reply in zip(batch, await self.server.call(requests), strict=True):
+                if isinstance(reply, LockError):
+                    raise reply
+                if any(reply):
+                    found.append(read_info(name, *reply))
+        return found
+
+    async def names(self, pattern: str) -> list[str]:
+        """The names that have a hash and match a shell-style pattern, sorted."""
+        literal = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix)
+        keys = await self.server.scan(literal + b":{*}")
+        escaped = (key[len(self._prefix) + 2 : -1] for key in keys)
+        names = {unquote_to_bytes(name).decode(errors="replace") for name in escaped}
+        return sorted(name for name in names if fnmatch.fnmatchcase(name, pattern))

@@ -1,0 +1,151 @@
+"""What the formats that keep a name on a single primary have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from redlock_py.errors import LockError, Outage, Unavailable
+from redlock_py.protocols.store import Busy, Claim, Ended, Store
+from redlock_py.transport.inbox import Channel
+from redlock_py.transport.request import Request, Script, pack
+from redlock_py.transport.server import Server
+
+RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+FENCE_TIME = 10.0
+
+
+def is_grant(reply: Any) -> bool:
+    return type(reply) is int
+
+
+def microseconds(seconds: float) -> bytes:
+    return b"%d" % (seconds * 1e6)
+
+
+class SingleStore(Store):
+    """Subclasses build requests and read replies. The sending is done here."""
+
+    RENEW: Script
+    FENCE: Script
+
+    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+        self.server = server
+        self._prefix = prefix
+        self._client_id = client_id
+        options = server.settings.address.options
+        self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))
+
+    @abstractmethod
+    def acquire_request(self, claim: Claim, waits: bool) -> Request: ...
+
+    @abstractmethod
+    def read_busy(self, claim: Claim, reply: Any) -> Busy: ...
+
+    @abstractmethod
+    def release_request(self, claim: Claim) -> Request: ...
+
+    @abstractmethod
+    def read_release(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy: ...
+
+    @abstractmethod
+    def subscriptions(self, key: bytes) -> Sequence[Channel]: ...
+
+    async def start(self) -> None:
+        await self.server.start()
+
+    async def close(self) -> None:
+        await self.server.close()
+
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> int | Busy:
+        server = self.server
+        if not server.started:
+            await server.start()
+        request = self.acquire_request(claim, waits)
+        request.expected = likely
+        try:
+            (reply,) = await server.call((request,), timeout)
+        finally:
+            claim.note(request)
+        if type(reply) is int:
+            return reply
+        if isinstance(reply, LockError):
+            raise reply
+        return self.read_busy(claim, reply)
+
+    async def release(
+        self, claims: Sequence[Claim], timeout: float, background: bool = False
+    ) -> Sequence[Ended | Busy | LockError]:
+        requests = [self.release_request(claim) for claim in claims]
+        for request in requests:
+            request.hurried = not background
+        replies = await self.server.call(requests, timeout, background)
+        for index, reply in enumerate(replies):
+            if not isinstance(reply, LockError):
+                replies[index] = self.read_release(claims[index], requests[index], reply)
+        return replies
+
+    def renew_request(self, leases: Sequence[tuple[Claim, float]]) -> Request:
+        entries = []
+        for claim, ttl in leases:
+            claim.seq += 1
+            entries.append(b"%b %d %d %d" % (claim.id, ttl * 1e6, claim.seq, claim.depth or 1))
+        keys = [claim.key for claim, _ in leases]
+        # With no time to add it only records a depth, which replicas need not confirm.
+        lengthens = any(ttl for _, ttl in leases)
+        request = Request(keys[0], self.RENEW.pack(keys, entries), any if lengthens else None)
+        request.hurried = not lengthens
+        return request
+
+    async def renew(
+        self, leases: Sequence[tuple[Claim, float]], timeout: float, background: bool = False
+    ) -> Sequence[bool | LockError]:
+        # On Cluster a script with several keys fails while their slot migrates.
+        size = 1 if self.server.topology.sharded else RENEWALS_PER_SCRIPT
+        batches = [leases[start : start + size] for start in range(0, len(leases), size)]
+        requests = [self.renew_request(batch) for batch in batches]
+        replies = await self.server.call(requests, timeout, background)
+        results: list[bool | LockError] = []
+        for batch, reply in zip(batches, replies, strict=True):
+            results += [reply] * len(batch) if isinstance(reply, LockError) else map(bool, reply)
+        return results
+
+    def channel(self, key: bytes) -> bytes:
+        channels = self.subscriptions(key)
+        return channels[0].name if channels else b""
+
+    async def listen(self, claim: Claim) -> bool:
+        channels = self.subscriptions(claim.key)
+        if self.hears(claim.key, channels):
+            return True
+        for channel in channels:
+            await self.server.inbox(claim.key).listen(channel)
+        return False
+
+    def hears(self, key: bytes, channels: Sequence[Channel]) -> bool:
+        return bool(channels) and all(map(self.server.inbox(key).hears, channels))
+
+    @property
+    def reached(self) -> bool:
+        return self.server.started
+
+    def shard(self, key: bytes) -> Hashable:
+        topology = self.server.topology
+        return topology.node_for(key) if topology.sharded else None
+
+    def fence_refusal(self) -> str | None:
+        return "on Cluster its keys may be on other nodes" if self.server.topology.sharded else None
+
+    async def fence(self, claims: Sequence[Claim], words: Sequence[bytes]) -> int | list[Any]:
+        keys = [claim.key for claim in claims]
+        # The request cannot be resent, so let a harmless one find any stale connection first.
+        await self.server.ask(Request(keys[0], pack(b"PING")))
+        request = Request(keys[0], self.FENCE.pack(keys, [*(c.id for c in claims), *words]))
+        request.once = True
+        try:
+            reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
+        except Outage as error:
+            outcome = "the outcome is unknown" if request.unanswered else "nothing was applied"
+            raise Unavailable(f"the pipeline got no reply, and {outcome}: {error}") from None
+        return reply

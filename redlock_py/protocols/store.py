@@ -1,0 +1,133 @@
+"""The interface between the core, which waits and renews, and a format, which stores."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from redlock_py.errors import LockError
+from redlock_py.transport.request import Request
+
+LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
+"""The kinds of claim. The first three are exclusive."""
+
+
+class Claim:
+    """One attempt to hold a name, from its first request to its release.
+
+    Its id is chosen before anything is sent, so that a resent request finds what the first made.
+    """
+
+    __slots__ = (
+        "depth",
+        "doubt",
+        "heard",
+        "id",
+        "key",
+        "parent",
+        "sent",
+        "seq",
+        "since",
+        "terms",
+        "ticket",
+        "token",
+        "ttl",
+        "votes",
+    )
+
+    def __init__(self, claim_id: bytes, key: bytes, terms: bytes, ttl: float) -> None:
+        self.id = claim_id
+        self.key = key
+        self.terms = terms  # "kind permits limit pid host owner"
+        self.ttl = ttl
+        self.parent = b""  # The same owner's write hold, which lets a reader in.
+        self.seq = 0
+        self.ticket = 0  # Its place among the waiters.
+        self.token = 0
+        self.depth = 0
+        self.since = 0.0  # When it was granted.
+        self.sent = False  # The server may know of it.
+        self.doubt = False  # A copy of its acquire may still be on the way.
+        self.heard = False  # Its last acquire was sent with the subscription in place.
+        self.votes: Sequence[Claim] = ()  # In a quorum, its counterpart on each node.
+
+    def note(self, acquire: Request) -> None:
+        self.sent |= acquire.sent
+        self.doubt |= acquire.unanswered > 0
+
+
+class Busy(NamedTuple):
+    retry_in: float  # When the lock may come free unannounced.
+    requeued: bool = False  # The waiter had been dropped, so its neighbours may have been too.
+    obstacle: str = "held by another client"
+
+
+class Ended(enum.Enum):
+    """What a release found."""
+
+    GONE = 0  # The server has forgotten the hold, or it was forced.
+    RELEASED = 1
+    ABSENT = 2  # Not there, with no sign of why.
+
+
+class Store(ABC):
+    """Methods that take many claims give an error in its claim's place. The others raise it."""
+
+    check_in = 1.0  # The longest that a waiting client goes without asking.
+    queued = True  # Whether the server keeps the waiters, and picks the one to wake.
+    encoding = ("utf-8", "strict")  # How the user's client writes text, for fenced writes.
+
+    @abstractmethod
+    async def start(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def key(self, name: bytes) -> bytes: ...
+
+    @abstractmethod
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> int | Busy:
+        """Ask once. A grant is its token, or 0 if the format has none. `likely` is a hint."""
+
+    @abstractmethod
+    async def release(
+        self, claims: Sequence[Claim], timeout: float, background: bool = False
+    ) -> Sequence[Ended | Busy | LockError]:
+        """End claims. One that was never granted may learn what was in its way."""
+
+    @abstractmethod
+    async def renew(
+        self, leases: Sequence[tuple[Claim, float]], timeout: float, background: bool = False
+    ) -> Sequence[bool | LockError]:
+        """Record each claim's depth and make it last at least the time given, if it stands."""
+
+    @abstractmethod
+    async def locked(self, key: bytes, kind: bytes) -> bool: ...
+
+    @abstractmethod
+    def channel(self, key: bytes) -> bytes:
+        """Where wake-ups for this key arrive."""
+
+    @abstractmethod
+    async def listen(self, claim: Claim) -> bool:
+        """Subscribe, without waiting for it. True if the subscription is in place."""
+
+    @property
+    @abstractmethod
+    def reached(self) -> bool:
+        """Whether the deployment has ever answered. Outages are ridden out only if so."""
+
+    def shard(self, key: bytes) -> Hashable:
+        """Keys of different shards fail independently, so they are renewed independently."""
+        return None
+
+    def fence_refusal(self) -> str | None:
+        """Why fenced writes cannot work here, if they cannot."""
+        return "a quorum has no one server to write to"
+
+    async def fence(self, claims: Sequence[Claim], words: Sequence[bytes]) -> int | list[Any]:
+        """Run `fence.lua`."""
+        raise NotImplementedError

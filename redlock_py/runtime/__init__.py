@@ -1,0 +1,83 @@
+"""How code waits. All logic above this layer is `async def` over the `Runtime` interface.
+
+`loop.LoopRuntime` implements it on asyncio. `threads.ThreadRuntime` implements it with calls that
+block and never suspend, so the same coroutines run to their end in a single `send(None)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, T]
+
+log = logging.getLogger("redlock_py")
+
+# CLOCK_BOOTTIME keeps counting while the machine is suspended, as the server's lease does.
+clock: Callable[[], float] = (
+    functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+    if hasattr(time, "CLOCK_BOOTTIME")
+    else time.monotonic
+)
+
+# Sleeps are measured on a clock that stops in a suspend, so no timer trusts one for longer.
+LONGEST_SLEEP = 1.0
+
+
+class Signal(Protocol):
+    """Wakes one sleeper. A `set` that finds nobody asleep ends the next `wait` at once."""
+
+    def set(self) -> None: ...
+
+    async def wait(self, timeout: float) -> bool:
+        """Whether the signal was set. A long wait may end early, so callers loop."""
+
+
+class Ticker(Protocol):
+    """Runs one piece of work in the background when asked to, never two runs at once."""
+
+    def wake_by(self, when: float) -> None:
+        """Start a run no later than `when`, a time on `clock`."""
+
+
+class Wire(Protocol):
+    """A redis-py connection behind one interface. Its methods raise redis-py's errors."""
+
+    async def connect(self, timeout: float) -> None: ...
+
+    async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
+        """Send packed commands and read `count` replies. An error reply is a value."""
+
+    async def send(self, data: bytes) -> None: ...
+
+    async def receive(self, timeout: float) -> Any:
+        """The next pushed message, or `None` if none comes. The connection stays open."""
+
+    async def close(self) -> None: ...
+
+    def disown(self) -> None:
+        """In a forked child: close this process's copy, leaving the parent's working."""
+
+
+class Runtime(Protocol):
+    def wire(self, connection: Any) -> Wire: ...
+
+    def signal(self) -> Signal: ...
+
+    def ticker(self, name: str, work: Callable[[], Job[None]]) -> Ticker: ...
+
+    def spawn(self, name: str, job: Job[None]) -> None:
+        """Run `job` in the background."""
+
+    def notify(self, callback: Callable[[], object]) -> None:
+        """Run a user's callback soon, away from the caller."""
+
+    async def shielded(self, job: Job[None]) -> None:
+        """Run a clean-up to its end, even if the caller is cancelled again."""
+
+    async def stop(self) -> None:
+        """End all tickers and background jobs."""

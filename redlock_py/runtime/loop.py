@@ -1,0 +1,202 @@
+"""The runtime of the asyncio face, bound to one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import math
+import os
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from typing import Any
+
+import redis
+
+from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+
+CLOSE_TIME = 0.25
+
+
+class LoopSignal:
+    __slots__ = ("_is_set", "_sleeper")
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        self._is_set = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._sleeper is not None and not self._sleeper.done():
+            self._sleeper.set_result(None)
+
+    async def wait(self, timeout: float) -> bool:
+        if not self._is_set:
+            loop = asyncio.get_running_loop()
+            self._sleeper = loop.create_future()
+            timer = loop.call_later(min(timeout, 86_400), self._wake)
+            try:
+                await self._sleeper
+            finally:
+                timer.cancel()
+        was_set, self._is_set = self._is_set, False
+        return was_set
+
+
+class LoopTicker:
+    """A timer between runs, not a sleeping task: cancelling every task does not stop renewal."""
+
+    def __init__(self, runtime: LoopRuntime, name: str, work: Callable[[], Job[None]]) -> None:
+        self._runtime = runtime
+        self._name = name
+        self._work = work
+        self._when = math.inf
+        self._running = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def wake_by(self, when: float) -> None:
+        if when < self._when:
+            self._when = when
+            self._runtime.at_home(self.arm)
+
+    def arm(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._running or self._runtime.stopped or self._when == math.inf:
+            return
+        delay = min(self._when - clock(), LONGEST_SLEEP)
+        if delay > 0:
+            self._timer = self._runtime.loop.call_later(delay, self.arm, context=Context())
+        else:
+            self._running = True
+            self._runtime.start(self._name, self._run()).add_done_callback(self._finish)
+
+    async def _run(self) -> None:
+        self._when = math.inf
+        await self._work()
+
+    def _finish(self, _: asyncio.Task[None]) -> None:
+        self._running = False
+        self.arm()
+
+
+class LoopWire:
+    __slots__ = ("_connection",)
+
+    def __init__(self, connection: Any) -> None:
+        # With socket_timeout set, redis-py sends through wait_for, which swallows a cancel on 3.11.
+        connection.socket_timeout = None
+        self._connection = connection
+
+    async def connect(self, timeout: float) -> None:
+        async with asyncio.timeout(timeout):
+            await self._connection.connect()
+
+    async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
+        connection = self._connection
+        replies = []
+        async with asyncio.timeout(timeout):
+            await connection.send_packed_command((data,), False)
+            for _ in range(count):
+                try:
+                    replies.append(await connection.read_response())
+                except redis.ResponseError as error:
+                    replies.append(error.with_traceback(None))
+        return replies
+
+    async def send(self, data: bytes) -> None:
+        await self._connection.send_packed_command((data,), False)
+
+    async def receive(self, timeout: float) -> Any:
+        return await self._connection.read_response(timeout=timeout)
+
+    async def close(self) -> None:
+        with contextlib.suppress(OSError, redis.RedisError):
+            async with asyncio.timeout(CLOSE_TIME):
+                await self._connection.disconnect()
+
+    def disown(self) -> None:
+        # Closing the transport would take the socket out of the epoll set that the parent shares.
+        writer = self._connection._writer
+        sock = writer and writer.get_extra_info("socket")
+        if sock and sock.fileno() >= 0:
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
+
+
+class LoopRuntime:
+    wire = LoopWire
+    signal = LoopSignal
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.stopped = False
+        self._tickers: list[LoopTicker] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._callbacks: set[asyncio.Task[None]] = set()
+
+    def at_home(self, function: Callable[[], object]) -> None:
+        """Call `function` on this runtime's loop, from whatever thread."""
+        if asyncio._get_running_loop() is self.loop:
+            function()
+        elif not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(function, context=Context())
+
+    def run(self, job: Job[T]) -> Awaitable[T]:
+        """Await `job` on this runtime's loop, from whatever loop."""
+        if asyncio.get_running_loop() is self.loop or self.stopped:
+            return job
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, self.loop))
+
+    def ticker(self, name: str, work: Callable[[], Job[None]]) -> LoopTicker:
+        ticker = LoopTicker(self, name, work)
+        self._tickers.append(ticker)
+        return ticker
+
+    def start(self, name: str, job: Job[None]) -> asyncio.Task[None]:
+        # An empty context, so that the task keeps no caller's variables alive.
+        task = self.loop.create_task(job, name=name, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._reap, context=Context())
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        self._callbacks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("%s failed", task.get_name(), exc_info=task.exception())
+
+    def spawn(self, name: str, job: Job[None]) -> None:
+        self.start(name, job)
+
+    def notify(self, callback: Callable[[], object]) -> None:
+        async def call() -> None:
+            if inspect.isawaitable(result := callback()):
+                await result
+
+        self.at_home(lambda: self._callbacks.add(self.start("an on_lost callback", call())))
+
+    async def shielded(self, job: Job[None]) -> None:
+        task = asyncio.ensure_future(job)
+        cancel = None
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                cancel = error
+        if cancel is not None:
+            raise cancel
+        task.result()
+
+    async def stop(self) -> None:
+        self.stopped = True
+        for ticker in self._tickers:
+            ticker.arm()
+        tasks = self._tasks - {asyncio.current_task()}
+        for task in tasks - self._callbacks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=CLOSE_TIME)

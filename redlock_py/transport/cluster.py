@@ -1,0 +1,79 @@
+"""Redis Cluster: a map from slots to primaries."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from redlock_py.errors import LockError, Outage
+from redlock_py.runtime import Runtime
+from redlock_py.transport.facts import Policy
+from redlock_py.transport.link import ask_once
+from redlock_py.transport.node import Node
+from redlock_py.transport.settings import HostPort, Settings
+from redlock_py.transport.topology import Topology
+
+ANSWER_TIME = 0.5
+NODES_ASKED = 3
+
+
+def tag_for(key: bytes) -> bytes:
+    """A hash tag that puts another key in the slot of `key`."""
+    return _tag_for_slot(key_slot(key)) if b"{" in key or b"}" in key else b"{%b}" % key
+
+
+@functools.cache
+def _tag_for_slot(slot: int) -> bytes:
+    return next(b"{%d}" % n for n in itertools.count() if key_slot(b"%d" % n) == slot)
+
+
+class ClusterTopology(Topology):
+    sharded = True
+
+    def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
+        super().__init__(runtime, settings, policy)
+        self._seeds = settings.cluster_seeds or (settings.address.place,)
+        self._members: set[HostPort] = set()
+        self._slots: list[Node] = []
+
+    def node_for(self, key: bytes) -> Node:
+        return self._slots[key_slot(key)]
+
+    def primaries(self) -> list[Node]:
+        return list(dict.fromkeys(self._slots))
+
+    def reassign(self, key: bytes, node: Node) -> None:
+        self._slots[key_slot(key)] = node
+
+    async def discover(self) -> None:
+        places = list(self._members.union(self._seeds))
+        random.shuffle(places)
+        causes = []
+        for place in places[: NODES_ASKED if self._slots else None]:
+            try:
+                await self._read_map(place)
+                return
+            except LockError as error:
+                causes.append(str(error))
+        raise Outage(f"no node gave the cluster's map: {'; '.join(causes)}")
+
+    async def _read_map(self, source: HostPort) -> None:
+        address = self._settings.address.at(source)
+        spans = await ask_once(self._runtime, address, b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
+        if not spans:
+            raise Outage(f"{address} knows of no slots")
+        slots: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
+        members = set()
+        for first, last, *servers in spans:
+            places = [
+                self.remapped((host.decode() if host else source[0], port))
+                for host, port, *_ in servers
+            ]
+            members.update(places)
+            primary = self.node_at(places[0])
+            slots[first : last + 1] = [primary] * (last + 1 - first)
+        # Any node will do for a slot that none serves: it redirects, or says so.
+        self._slots, self._members = [node or primary for node in slots], members

@@ -1,0 +1,84 @@
+"""Sorts what redis-py raises into what may pass, what will not, and redirections."""
+
+from __future__ import annotations
+
+import re
+
+import redis
+
+from redlock_py.errors import LockError, Outage, Unavailable, UnsafeServer
+from redlock_py.transport.settings import Address, HostPort
+
+
+class Silence(Outage):
+    """The server did not answer in time."""
+
+
+class Demoted(Outage):
+    """The server is no longer a primary."""
+
+
+class MissingScript(Outage):
+    """The server has forgotten a script, so the request did not run."""
+
+
+class Redirect(Outage):
+    """A cluster node points to another: for good (MOVED), or for one request (ASK)."""
+
+    place: HostPort
+    permanent: bool
+
+
+# redis-py cuts the code off the replies that it has a class for, and which those are varies.
+_CODES = {
+    "AskError": "ASK",
+    "ClusterDownError": "CLUSTERDOWN",
+    "MasterDownError": "MASTERDOWN",
+    "MovedError": "MOVED",
+    "NoPermissionError": "NOPERM",
+    "NoScriptError": "NOSCRIPT",
+    "OutOfMemoryError": "OOM",
+    "ReadOnlyError": "READONLY",
+    "TryAgainError": "TRYAGAIN",
+}
+_PASSING = r"\b(BUSY|CLUSTERDOWN|MASTERDOWN|MISCONF|NOREPLICAS|OOM|TRYAGAIN|UNBLOCKED)\b"
+
+
+def _text(error: BaseException) -> str:
+    # An "unknown command" reply quotes the arguments, and those of AUTH are secret.
+    return re.split(r", with args| script: [0-9a-f]{40}", str(error))[0].strip()
+
+
+def from_failure(error: Exception, address: Address) -> LockError:
+    """What a connection's failure means."""
+    if isinstance(error, TimeoutError | redis.TimeoutError):
+        return Silence(f"{address} did not answer in time")
+    if isinstance(error, redis.AuthenticationError):
+        return Unavailable(f"{address} refused the user name or password: {_text(error)}")
+    if isinstance(error, redis.ResponseError):
+        reply = from_reply(error, address)
+        if isinstance(reply, Outage):
+            return reply
+        return Unavailable(f"{address} refused the connection: {_text(error)}")
+    return Outage(f"cannot reach {address}: {_text(error) or type(error).__name__}")
+
+
+def from_reply(error: Exception, address: Address) -> LockError:
+    """What an error reply means."""
+    text = f"{_CODES.get(type(error).__name__, '')} {_text(error)}".strip()
+    if text.startswith("NOSCRIPT"):
+        return MissingScript(f"{address} keeps forgetting its scripts")
+    if moved := re.fullmatch(r"(MOVED|ASK) \d+ (.*):(\d+)", text):
+        redirect = Redirect(f"{address} is handing this name to another node")
+        redirect.place = (moved[2] or address.place[0], int(moved[3]))
+        redirect.permanent = moved[1] == "MOVED"
+        return redirect
+    if re.search(r"\bREADONLY\b", text):
+        return Demoted(f"{address} is now a read-only replica")
+    if re.search(r"\bWRONGTYPE\b", text):
+        return LockError("its key holds another type of value, left intact: use another name")
+    if unknown := re.search(r"\bLOCKFORMAT (.*)", text):
+        return LockError(unknown[1])
+    if re.search(_PASSING, text):
+        return Outage(f"{address} cannot serve locks just now: {text}")
+    return UnsafeServer(f"{address} refused a command that locks need; check the ACL: {text}")

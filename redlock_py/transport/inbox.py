@@ -1,0 +1,165 @@
+"""The one pub/sub connection that a client keeps to a primary while it has waiters there."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Any, NamedTuple, Protocol
+
+import redis
+
+from redlock_py.runtime import Runtime, Wire, clock, log
+from redlock_py.transport.link import Link
+from redlock_py.transport.request import PATIENCE, pack
+from redlock_py.transport.settings import Address
+
+LINGER = 10.0  # A channel that nobody has asked about for this long is dropped.
+PING_EVERY = 2.5  # A connection that is silent for two of these is replaced.
+
+
+class Channel(NamedTuple):
+    name: bytes
+    sharded: bool = False
+
+    def command(self, verb: bytes) -> bytes:
+        return pack(b"S" + verb if self.sharded else verb, self.name)
+
+
+class Listener(Protocol):
+    def on_message(self, channel: bytes, message: bytes) -> None: ...
+
+    def on_gap(self, channel: bytes) -> None:
+        """The subscription began or ended, so messages may have been missed."""
+
+
+class Inbox:
+    """Never raises: waiters that cannot hear are served by their check-ins, a little later."""
+
+    def __init__(self, runtime: Runtime, address: Address, listener: Listener) -> None:
+        self._runtime = runtime
+        self._address = address
+        self._listener = listener
+        self._link = Link(runtime, address)
+        self._mutex = threading.RLock()
+        self._pause = runtime.signal()
+        self._wanted: dict[Channel, float] = {}
+        self._asked: set[Channel] = set()
+        self._heard: set[Channel] = set()
+        self._wire: Wire | None = None  # Set while connected.
+        self._running = self._closed = self._warned = False
+
+    def hears(self, channel: Channel) -> bool:
+        """Whether the subscription is in place. Asking keeps it there."""
+        if channel not in self._heard:
+            return False
+        self._wanted[channel] = clock()
+        return True
+
+    async def listen(self, channel: Channel) -> None:
+        """Have the channel subscribed. The listener is told when it is."""
+        with self._mutex:
+            self._wanted[channel] = clock()
+            if not self._running and not self._closed:
+                self._runtime.spawn("redlock-inbox", self._run())
+                self._running = True
+            wire = self._wire
+            if wire is None or channel in self._asked:
+                return
+            self._asked.add(channel)
+        # The reader meets the same failure, and reconnects.
+        with contextlib.suppress(OSError, redis.RedisError, AttributeError):
+            await wire.send(channel.command(b"SUBSCRIBE"))
+
+    async def close(self) -> None:
+        self._closed = True
+        self._pause.set()
+        await self._link.close()
+
+    async def _run(self) -> None:
+        pause = 0.0
+        try:
+            while self._needed():
+                began = clock()
+                try:
+                    await self._read()
+                except Exception as error:  # redis-py raises all sorts when closed under a read.
+                    log.debug("the inbox at %s failed: %r", self._address, error)
+                finally:
+                    self._go_deaf()
+                    await self._link.close()
+                pause = 0.0 if clock() - began > 1 else min(pause * 2 + 0.005, 0.5)
+                if pause and not self._closed:
+                    await self._pause.wait(pause)
+        except BaseException:
+            self._running = False
+            raise
+
+    def _needed(self) -> bool:
+        with self._mutex:
+            self._forget_unwanted()
+            self._running = bool(self._wanted) and not self._closed
+            return self._running
+
+    def _forget_unwanted(self) -> None:
+        for channel, asked_at in list(self._wanted.items()):
+            if asked_at < clock() - LINGER:
+                self._heard.discard(channel)
+                del self._wanted[channel]
+
+    def _go_deaf(self) -> None:
+        with self._mutex:
+            heard, self._heard, self._asked, self._wire = self._heard, set(), set(), None
+        for channel in heard:
+            self._listener.on_gap(channel.name)
+
+    async def _read(self) -> None:
+        await self._link.connect(PATIENCE)
+        wire = self._wire = self._link.wire
+        answered = True
+        while wire is not None and answered and not self._closed:
+            with self._mutex:
+                before = set(self._heard)
+                self._forget_unwanted()
+                self._asked = set(self._wanted)
+                commands = [each.command(b"UNSUBSCRIBE") for each in before - self._asked]
+                commands += [each.command(b"SUBSCRIBE") for each in self._asked - before]
+                if not self._asked:
+                    return
+            await wire.send(b"".join(commands) or pack(b"PING"))
+            answered = False
+            deadline = clock() + PING_EVERY
+            while (left := deadline - clock()) > 0 and not self._closed:
+                try:
+                    if (push := await wire.receive(left)) is not None:
+                        answered = True
+                        self._handle(push)
+                except redis.ResponseError as error:
+                    answered = True
+                    self._refused(error)
+
+    def _handle(self, push: Any) -> None:
+        if not isinstance(push, list) or push[0] == b"pong":
+            return
+        kind, name, payload = push
+        if kind.endswith(b"message"):
+            self._listener.on_message(name, payload)
+            return
+        channel = Channel(name, kind in (b"ssubscribe", b"sunsubscribe"))
+        with self._mutex:
+            if kind.endswith(b"unsubscribe"):  # Also sent unasked, when a slot moves away.
+                self._heard.discard(channel)
+                self._asked.discard(channel)
+            else:
+                self._heard.add(channel)
+                self._wanted.setdefault(channel, clock())
+        self._listener.on_gap(name)
+
+    def _refused(self, error: Exception) -> None:
+        if isinstance(error, redis.exceptions.NoPermissionError) and not self._warned:
+            self._warned = True
+            log.warning(
+                "%s denies a subscription, so waiters are served up to a second late; "
+                "give the ACL user the prefix's channels: %s",
+                self._address,
+                error,
+            )

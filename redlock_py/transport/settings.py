@@ -1,0 +1,172 @@
+"""Turns a URL or a user's redis-py client into settings for connections of our own."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+import redis
+import redis.asyncio
+
+HostPort = tuple[str, int]
+
+# These tie a connection to the user's pool or cluster client.
+_TIED = ("maint", "orig_", "oss_cluster", "himport", "connection_", "max_conn", "response_call")
+# No hidden resends or pings, and raw replies, whatever the user's client is set to.
+_FIXED: dict[str, Any] = {
+    "retry": None,
+    "retry_on_error": [],
+    "retry_on_timeout": False,
+    "health_check_interval": 0,
+    "decode_responses": False,
+    "protocol": 2,
+}
+# Skips CLIENT SETINFO. Its argument was renamed within the supported range of redis-py.
+_FIXED |= (
+    {"driver_info": None}
+    if "driver_info" in inspect.signature(redis.Redis).parameters
+    else {"lib_name": None, "lib_version": None}
+)
+_URL_HELP = (
+    "server must be a URL such as redis://localhost:6379/0, rediss://host, unix:///path or "
+    "redis+sentinel://host:26379/service, with any special characters in a password "
+    "percent-encoded"
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    """How to connect to one server. Its text never shows credentials."""
+
+    connection_class: Callable[..., Any]
+    options: Mapping[str, Any]
+
+    @classmethod
+    def copied(cls, connection_class: Callable[..., Any], options: Mapping[str, Any]) -> Address:
+        kept = {key: value for key, value in options.items() if not key.startswith(_TIED)}
+        return cls(connection_class, kept | _FIXED)
+
+    @property
+    def place(self) -> HostPort:
+        return self.options.get("host", "localhost"), int(self.options.get("port", 6379))
+
+    def at(self, place: HostPort) -> Address:
+        return replace(self, options={**self.options, "host": place[0], "port": place[1]})
+
+    def connection(self, timeout: float) -> Any:
+        timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+        return self.connection_class(**{**self.options, **timeouts})
+
+    def __str__(self) -> str:
+        return str(self.options.get("path") or "{}:{}".format(*self.place))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where the locks live. With Sentinel, `address` has all but the host and port."""
+
+    address: Address
+    cluster_seeds: tuple[HostPort, ...] = ()
+    sentinels: tuple[Address, ...] = ()
+    service: str = ""
+    min_other_sentinels: int = 0
+    remap: Callable[[HostPort], HostPort] | None = None
+
+
+def settings_for(server: object, library: ModuleType) -> Settings:
+    """Read `server`, without I/O. `library` is `redis` or `redis.asyncio`."""
+    if isinstance(server, str):
+        return _from_url(server.strip(), library)
+    if isinstance(server, library.RedisCluster):
+        return _from_cluster(server)
+    if isinstance(server, library.Redis):
+        pool = server.connection_pool
+        if isinstance(pool, library.SentinelConnectionPool):
+            return _from_sentinel(pool, library)
+        return Settings(_from_pool(pool))
+    given = f"{type(server).__module__}.{type(server).__qualname__}"
+    other = "redlock_py.asyncio takes the asyncio ones"
+    if library is redis.asyncio:
+        other = "redlock_py takes the sync ones"
+    raise TypeError(f"server must be a URL or a {library.__name__} client ({other}), not {given}")
+
+
+def _from_pool(pool: Any) -> Address:
+    return Address.copied(pool.connection_class, pool.connection_kwargs)
+
+
+def _from_cluster(cluster: Any) -> Settings:
+    nodes = [*cluster.get_nodes(), *cluster.nodes_manager.startup_nodes.values()]
+    if isinstance(cluster, redis.RedisCluster):
+        address = _from_pool(cluster.get_redis_connection(nodes[0]).connection_pool)
+    else:
+        address = Address.copied(nodes[0].connection_class, nodes[0].connection_kwargs)
+    # The cluster client's own hook would send READONLY.
+    address = replace(address, options={**address.options, "redis_connect_func": None})
+    seeds = tuple(dict.fromkeys((node.host, int(node.port)) for node in nodes))
+    return Settings(address, cluster_seeds=seeds, remap=cluster.nodes_manager.address_remap)
+
+
+def _from_sentinel(pool: Any, library: ModuleType) -> Settings:
+    if not pool.is_master:
+        raise ValueError("server is a read-only replica: use Sentinel.master_for, not slave_for")
+    # We ask the sentinels ourselves, with our own timeouts, so a plain connection class will do.
+    secure = issubclass(pool.connection_class, library.SSLConnection)
+    connection_class = library.SSLConnection if secure else library.Connection
+    manager = pool.sentinel_manager
+    host = getattr(manager, "_force_master_ip", None)
+    return Settings(
+        Address.copied(connection_class, pool.connection_kwargs),
+        sentinels=tuple(_from_pool(each.connection_pool) for each in manager.sentinels),
+        service=pool.service_name,
+        min_other_sentinels=manager.min_other_sentinels,
+        remap=(lambda place: (host, place[1])) if host else None,
+    )
+
+
+def _from_url(url: str, library: ModuleType) -> Settings:
+    # The parsers' own messages may quote a password, so none of them is passed on.
+    try:
+        if re.match(r"rediss?\+sentinel://", url):
+            return _from_sentinel_url(url, library)
+        return Settings(_address(url, library))
+    except ValueError:
+        problem = _URL_HELP
+    except (TypeError, redis.RedisError):
+        problem = "server has a URL option (after the '?') that redis-py does not accept"
+    raise ValueError(problem)
+
+
+def _address(url: str, library: ModuleType) -> Address:
+    parts = urlsplit(url)
+    # redis-py would read a missing host as localhost, and a mistyped database as 0.
+    if parts.scheme == "unix":
+        complete = bool(parts.path)
+    else:
+        complete = bool(parts.hostname and re.fullmatch(r"(/\d*/?)?", parts.path))
+    if not complete or parts.fragment or "@" in parts.query.partition("=")[0]:
+        raise ValueError
+    options = library.connection.parse_url(url)
+    address = Address.copied(options.get("connection_class", library.Connection), options)
+    address.connection(1)  # Rejects unknown options now.
+    return address
+
+
+def _from_sentinel_url(url: str, library: ModuleType) -> Settings:
+    found = re.fullmatch(r"(\w+)\+sentinel://([^/]*@)?([^/@]+)/([^/?@]+)(/\d*)?(?:\?(.*))?", url)
+    if not found:
+        raise ValueError
+    scheme, login, hosts, service, db, query = found.groups("")
+    options = dict(parse_qsl(query))
+    theirs = {key: options.pop(f"sentinel_{key}", "") for key in ("username", "password")}
+    sentinels = []
+    for host in hosts.split(","):
+        host = host.strip() if re.search(r":\d+\s*$", host) else f"{host.strip()}:26379"
+        sentinels.append(_address(f"{scheme}://{host}?{urlencode(options | theirs)}", library))
+    address = _address(f"{scheme}://{login}primary{db}?{urlencode(options)}", library)
+    return Settings(address, sentinels=tuple(sentinels), service=unquote(service))
