@@ -17,7 +17,7 @@ from redlock_py.core.arguments import LockOptions
 from redlock_py.core.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
 from redlock_py.core.engine import Engine
 from redlock_py.core.naming import Name
-from redlock_py.core.owner import caller
+from redlock_py.core.owner import current_owner
 from redlock_py.info import LockInfo
 from redlock_py.runtime import Job
 from redlock_py.runtime.loop import LoopRuntime
@@ -58,7 +58,7 @@ class AsyncClient(BaseClient[Lock]):
         Releases the holds of the caller and of owners that have ended. A hold whose owner is still
         running is marked lost and left to expire.
         """
-        closer = caller()
+        closer = current_owner(acting=False)
 
         async def close() -> None:
             self._closed = True

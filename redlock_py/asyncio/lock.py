@@ -83,7 +83,7 @@ class Lock(BaseLock[Hold]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._close(self._take_block(current_owner()), error)
+        await self._close(self._take_block(), error)
 
     async def _acquire(self, owner: Owner, timeout: float) -> bool:
         outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)

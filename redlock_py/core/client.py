@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar, Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from redlock_py.core import arguments, process
 from redlock_py.core.arguments import Duration, LockOptions, Options
@@ -32,7 +32,7 @@ class ReadWriteLock(Generic[L]):
 
 
 class BaseClient(ABC, Generic[L]):
-    _library: ClassVar[ModuleType]  # `redis` or `redis.asyncio`.
+    _library: ModuleType  # `redis` or `redis.asyncio`.
     _cancels: bool | None  # The default of cancel_on_loss.
     _handle: Callable[[Any, Single | Multi], L]
 

@@ -18,7 +18,6 @@ from redlock_py.core.waiting import Waiting
 from redlock_py.core.watchdog import Watchdog, by_store
 from redlock_py.errors import ClientClosed, LockError, public
 from redlock_py.protocols.deployments import StoreMaker
-from redlock_py.protocols.store import Store
 from redlock_py.runtime import Job, Runtime, T, clock
 
 if TYPE_CHECKING:
@@ -37,16 +36,13 @@ class Engine:
         # Reentrant, as the garbage collector may close a generator, and so exit a `with`, anywhere.
         self.mutex = threading.RLock()
         self.closed = False
-        self.leases: dict[tuple[Store, bytes], list[Lease]] = {}  # Those that are not lost.
-        self.waiting = Waiting()
+        self.id = secrets.token_hex(8).encode()
+        self.numbers = itertools.count(1)
+        self.claims: dict[bytes, Lease] = {}  # By id: those being acquired, and those in force.
+        self.waiting = Waiting(self.claims)
         self.watchdog = Watchdog(runtime)
         self.alarms = Schedule(runtime, "redlock-alarm", self._ring)
-        self._id = secrets.token_hex(8).encode()
-        self._numbers = itertools.count(1)
-        self.stores = make_stores(runtime, self.waiting, self._id)
-
-    def next_id(self) -> bytes:
-        return b"%b:%d" % (self._id, next(self._numbers))
+        self.stores = make_stores(runtime, self.waiting, self.id)
 
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
@@ -72,16 +68,17 @@ class Engine:
                 return
             self.closed = True
             finished = list(self.watchdog.owed)
-            for lease in self._live_leases():
+            for lease in self.leases():
                 owner = lease.owner
-                if (owner is closer and not owner.lent) or (owner.ended and not lease.blocks):
-                    lease.callbacks = lease.callbacks if lease.blocks else None
+                if (owner is closer and not owner.lent) or (owner.ended and not owner.blocks):
+                    lease.callbacks = lease.callbacks if owner.blocks else None
                     lease.lose("the client was closed, and released it", logging.INFO)
                     finished.append(lease)
                 else:
                     lease.lose("the client was closed while its owner was running")
-        for waiter in list(self.waiting.waiters.values()):
-            waiter.wake()
+        for lease in list(self.claims.values()):
+            if (waiter := lease.waiter) is not None:
+                waiter.wake()
         try:
             await self._release_in_haste(finished)
         finally:
@@ -91,20 +88,20 @@ class Engine:
         """In a forked child: the holds are the parent's, and no thread here serves them."""
         self.mutex = threading.RLock()
         self.closed = True
-        for lease in self._live_leases():
+        for lease in self.leases():
             lease.reason = "it belongs to the process that this one was forked from"
             lease.callbacks = lease.rota = None
-        self.leases = {}
 
-    def _live_leases(self) -> list[Lease]:
-        return [lease for leases in self.leases.values() for lease in leases]
+    def leases(self) -> list[Lease]:
+        """Those in force."""
+        return [lease for lease in list(self.claims.values()) if lease.depth]
 
     async def _release_in_haste(self, finished: list[Lease]) -> None:
         for store, leases in by_store(finished):
             for start in range(0, len(leases), RELEASES_PER_TRIP):
                 batch = leases[start : start + RELEASES_PER_TRIP]
                 began = clock()
-                outcomes = await store.release(batch, CLOSE_TIME)
+                outcomes = await store.release_many(batch, CLOSE_TIME, False)
                 if clock() - began >= CLOSE_TIME and isinstance(outcomes[-1], LockError):
                     return  # The server is gone, and the leases will run out.
 

@@ -28,12 +28,7 @@ class Block:
         self.hold = hold_of(held)
         self.opener = opener
         self.guard: Any = None  # For the asyncio face.
-        for lease in held.leases:
-            lease.blocks += 1
-
-    def close(self) -> None:
-        for lease in self.held.leases:
-            lease.blocks -= 1
+        opener.blocks += 1
 
 
 class BaseLock(Generic[H]):
@@ -79,9 +74,10 @@ class BaseLock(Generic[H]):
         message = f"lock {self.name!r} not acquired in {wait:g} s: {busy.obstacle}"
         return LockTimeout(message, name=self.name)
 
-    def _take_block(self, leaver: Owner) -> Block:
+    def _take_block(self) -> Block:
         """The block that is being left. Its exit may be run by another thread than its entry."""
         blocks = self._blocks[::-1]
+        leaver = blocks[0].opener if len(blocks) == 1 else current_owner()
         for block in blocks:
             if block.opener is leaver:
                 break
@@ -110,12 +106,12 @@ class BaseLock(Generic[H]):
         # Once every block has had its exit, stop keeping the holds, so that they can expire.
         if self._doubtful_exits >= len(self._blocks):
             while self._blocks:
-                self._blocks.pop().close()
+                self._blocks.pop().opener.blocks -= 1
             self._doubtful_exits = 0
 
     async def _leave(self, block: Block, leaving: BaseException | None) -> None:
         """Release for a block. An exception that is already leaving it wins."""
-        block.close()
+        block.opener.blocks -= 1
         held = block.held
         if not held.depth:  # The block released it by hand, and may have taken it again.
             held = self._target.held_by(held.engine, held.owner) or held

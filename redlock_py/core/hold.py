@@ -12,7 +12,7 @@ from typing import Any, Self
 from redlock_py.core import arguments
 from redlock_py.core.lease import Lease
 from redlock_py.core.multi import Bundle
-from redlock_py.core.owner import caller
+from redlock_py.core.owner import current_owner
 from redlock_py.core.release import extend, release
 from redlock_py.errors import LockLost
 from redlock_py.runtime import Job
@@ -41,7 +41,7 @@ def hold_of(held: Held) -> Any:
 
 
 def release_once(held: Held) -> Job[None]:
-    return held.release() if isinstance(held, Bundle) else release((held,))
+    return held.release() if isinstance(held, Bundle) else release(held)
 
 
 class BaseHold:
@@ -95,7 +95,7 @@ class BaseHold:
     @contextlib.contextmanager
     def as_owner(self) -> Iterator[Self]:
         """Act as this hold's owner, so that nested calls in this thread or task re-enter."""
-        actor, owner = caller(), self._held.owner
+        actor, owner = current_owner(acting=False), self._held.owner
         before, actor.acting_as = actor.acting_as, None if actor is owner else owner
         owner.lent.append(actor)
         try:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from redlock_py.core.hold import BaseHold
     from redlock_py.core.owner import Owner
     from redlock_py.core.target import Single
+    from redlock_py.core.waiting import Waiter
     from redlock_py.core.watchdog import Rota
 
 FORGOTTEN = "the server no longer has it (forced release, deleted key, restart or failover)"
@@ -30,44 +31,31 @@ def lease_end(sent: float, ttl: float) -> float:
 class Lease(Claim):
     """A claim, seen from its owner's side. `depth` is 0 before the grant and after the release."""
 
-    __slots__ = (
-        "__weakref__",
-        "blocks",
-        "callbacks",
-        "deadline",
-        "engine",
-        "excuse",
-        "hold",
-        "name",
-        "options",
-        "owed_until",
-        "owner",
-        "reason",
-        "renew_until",
-        "rota",
-        "store",
-        "warned",
-    )
+    deadline = math.inf
+    renew_until = 0.0
+    owed_until = 0.0  # Until then, the watchdog retries its release.
+    excuse = "the watchdog could not run in time (was the process paused or blocked?)"
+    reason: str | None = None  # Why it was lost.
+    rota: Rota | None = None
+    waiter: Waiter | None = None
+    called = False  # A wake-up came for it, perhaps before it had a waiter.
+    callbacks: list[Callable[[], object]] | None = None
+    hold: weakref.ref[BaseHold] | None = None
+    warned = False
 
     def __init__(
-        self, engine: Engine, store: Store, key: bytes, target: Single, owner: Owner
+        self, engine: Engine, slot: tuple[Store, bytes], target: Single, owner: Owner
     ) -> None:
-        self.options = options = target.options
-        Claim.__init__(self, engine.next_id(), key, target.terms + owner.who, options.ttl)
         self.engine = engine
-        self.store = store
+        self.slot = slot
+        self.store, self.key = slot
         self.name = target.name
+        self.options = target.options
+        self.ttl = target.options.ttl
         self.owner = owner
-        self.deadline = math.inf
-        self.renew_until = 0.0
-        self.owed_until = 0.0  # Until then, the watchdog retries its release.
-        self.rota: Rota | None = None
-        self.excuse = "the watchdog could not run in time (was the process paused or blocked?)"
-        self.reason: str | None = None  # Why it was lost.
-        self.callbacks: list[Callable[[], object]] | None = None
-        self.hold: weakref.ref[BaseHold] | None = None
-        self.blocks = 0  # `with` blocks that are running under it.
-        self.warned = False
+        self.terms = target.terms + owner.who
+        self.id = b"%b:%d" % (engine.id, next(engine.numbers))
+        engine.claims[self.id] = self  # Before it asks, as an offer can beat the reply.
 
     @property
     def leases(self) -> tuple[Lease, ...]:
@@ -99,16 +87,20 @@ class Lease(Claim):
         reason = self.reason or ""
         return LockLost(f"lock {self.name!r} was lost: {reason}", name=self.name, reason=reason)
 
-    def begin(self, token: int, sent: float) -> None:
-        self.token, self.since, self.depth = token, sent, 1
-        self.deadline = lease_end(sent, self.ttl)
-        self.renew_from(sent)
-        slot = (self.store, self.key)
-        with self.engine.mutex:
-            self.engine.check_open(self.name)
-            self.owner.leases.setdefault(slot, []).append(self)
-            self.engine.leases.setdefault(slot, []).append(self)
-            self.engine.watchdog.plan(self, sent)
+    def begin(self, token: int, sent: float) -> bool:
+        """Take up a grant, unless it took so long to arrive that it is no good."""
+        deadline = lease_end(sent, self.ttl)
+        if clock() >= deadline:
+            return False
+        engine, held = self.engine, self.owner.leases
+        with engine.mutex:
+            if engine.closed:
+                engine.check_open(self.name)
+            self.token, self.since, self.deadline, self.depth = token, sent, deadline, 1
+            self.renew_from(sent)
+            held[self.slot] = (*held.get(self.slot, ()), self)
+            engine.watchdog.adopt(self)
+        return True
 
     def renew_from(self, start: float) -> None:
         if self.options.renew:
@@ -134,11 +126,14 @@ class Lease(Claim):
         log.log(level, "lock %r was lost: %s", self.name, reason)
 
     def end(self) -> None:
-        """Forget it here. The server may still have to be told."""
-        with self.engine.mutex:
-            self.depth = 0
-            self._retire()
-            self._leave(self.owner.leases)
+        """Forget it here. The server may still have to be told. Needs the engine's mutex."""
+        self.depth = 0
+        self._retire()
+        held = self.owner.leases.get(self.slot, ())
+        if held == (self,):
+            del self.owner.leases[self.slot]
+        elif held:
+            self.owner.leases[self.slot] = tuple(each for each in held if each is not self)
 
     def watch(self, callback: Callable[[], object]) -> None:
         """Have `callback` run on loss, on time even while the watchdog hangs in a socket."""
@@ -157,17 +152,10 @@ class Lease(Claim):
                 self.callbacks.remove(callback)
 
     def _retire(self) -> None:
-        self._leave(self.engine.leases)
+        self.engine.claims.pop(self.id, None)
+        self.engine.watchdog.new.discard(self)
         if self.rota is not None and not self.owed_until:
             self.rota.remove(self)
         if self.callbacks is not None:
             self.callbacks = None
             self.engine.alarms.remove(self)
-
-    def _leave(self, table: dict[tuple[Store, bytes], list[Lease]]) -> None:
-        slot = (self.store, self.key)
-        leases = table.get(slot)
-        if leases and self in leases:
-            leases.remove(self)
-            if not leases:
-                del table[slot]

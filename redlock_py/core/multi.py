@@ -14,7 +14,7 @@ from redlock_py.core.engine import Engine
 from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
 from redlock_py.core.reentry import roll_back
-from redlock_py.core.release import extend, not_owner, release
+from redlock_py.core.release import extend, not_owner, release_all
 from redlock_py.core.target import Single
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import LOCK, Busy
@@ -50,7 +50,7 @@ class Bundle:
             if not self.depth and self.owner.bundles.get(self.slot) is self:
                 del self.owner.bundles[self.slot]
         try:
-            await release(self.leases)
+            await self.engine.runtime.shielded(release_all(self.leases))
         finally:
             if not self.depth:  # What becomes of names that the owner still holds is not our loss.
                 self._watched = tuple(lease for lease in self.leases if lease.reason)

@@ -36,17 +36,28 @@ _host = socket.gethostname().replace(" ", "_") or "unknown"
 
 
 class Owner:
-    __slots__ = ("_lives", "acting_as", "bundles", "label", "leases", "lent", "waiters", "who")
+    __slots__ = (
+        "_lives",
+        "acting_as",
+        "blocks",
+        "bundles",
+        "label",
+        "leases",
+        "lent",
+        "waiters",
+        "who",
+    )
 
     def __init__(self, context: Context, runner: asyncio.Task[Any] | _Life) -> None:
         name = threading.current_thread().name if isinstance(runner, _Life) else runner.get_name()
         self.label = f"{name}#{next(_numbers)}"
         self.who = f"{os.getpid()} {_host} {self.label}".encode(errors="replace")
-        self.leases: dict[tuple[Store, bytes], list[Lease]] = {}
+        self.leases: dict[tuple[Store, bytes], tuple[Lease, ...]] = {}
         self.bundles: dict[tuple[Store, frozenset[str]], Bundle] = {}
         self.waiters: list[Waiter] = []
         self.acting_as: Owner | None = None
         self.lent: list[Owner] = []  # Those acting as this owner.
+        self.blocks = 0  # Its `with` blocks that are running.
 
         key, owners = (id(context), id(runner)), _owners
         self._lives: list[weakref.ref[Any]] = [
@@ -62,20 +73,16 @@ class Owner:
         return done and not self.lent
 
 
-def caller() -> Owner:
-    """The calling code's own identity, whoever it may be acting as."""
+def current_owner(acting: bool = True) -> Owner:
+    """With `acting=False`, the calling code's own identity, whoever it may be acting as."""
     # A variable's value is inherited by copies of a context, so it cannot tell a parent from its
     # children, nor when the parent has gone. Only the Context object can, and CPython shows it
     # nowhere but as the first thing that a Token refers to.
     context = gc.get_referents(_probe.set(None))[0]
     loop = asyncio._get_running_loop()
     runner = (loop and asyncio.current_task(loop)) or _thread.life
-    return _owners.get((id(context), id(runner))) or Owner(context, runner)
-
-
-def current_owner() -> Owner:
-    owner = caller()
-    return owner.acting_as or owner
+    owner = _owners.get((id(context), id(runner))) or Owner(context, runner)
+    return (acting and owner.acting_as) or owner
 
 
 def forget_all() -> None:

@@ -32,7 +32,7 @@ def _after_fork_in_child() -> None:
 def _close_all() -> None:
     for engine in list(engines):
         if isinstance(engine.runtime, ThreadRuntime):  # The others end with their loops.
-            drive(engine.close(owner.caller()))
+            drive(engine.close(owner.current_owner(acting=False)))
 
 
 if hasattr(os, "register_at_fork"):

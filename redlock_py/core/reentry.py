@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from redlock_py.core.lease import Lease
-from redlock_py.core.release import record_depths, release
+from redlock_py.core.release import record_depth, release_all
 from redlock_py.errors import DeadlockError, LockError
 from redlock_py.protocols.store import PERMIT, READ
 
@@ -55,7 +55,7 @@ async def reenter(lease: Lease) -> None:
             raise LockError(f"lock {lease.name!r} was released during re-entry", name=lease.name)
         lease.depth += 1
     try:
-        await record_depths([lease])
+        await record_depth(lease)
         if lease.lost:
             raise lease.error()
     except BaseException as error:
@@ -68,7 +68,7 @@ async def roll_back(leases: Sequence[Lease], cause: BaseException | None = None)
 
     async def quietly() -> None:
         with contextlib.suppress(LockError):
-            await release(leases)
+            await release_all(leases)
 
     if leases and not isinstance(cause, GeneratorExit):
         await leases[0].engine.runtime.shielded(quietly())

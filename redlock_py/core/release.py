@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from redlock_py.core.lease import FORGOTTEN, Lease
 from redlock_py.core.watchdog import record_renewal, unreachable
 from redlock_py.errors import LockError, NotOwner, public
-from redlock_py.protocols.store import Busy, Ended
-from redlock_py.runtime import clock
-from redlock_py.transport.request import PATIENCE
-
-if TYPE_CHECKING:
-    from redlock_py.core.engine import Engine
+from redlock_py.protocols.store import RELEASED, Ended, Parting
+from redlock_py.runtime import PATIENCE, clock
 
 UNDO_TIME = 0.25
 
@@ -23,85 +18,86 @@ def not_owner(name: str) -> NotOwner:
     return NotOwner(f"lock {name!r} cannot be released: this owner does not hold it", name=name)
 
 
-async def release(leases: Sequence[Lease]) -> None:
-    """Undo one acquire of each lease. They are all of one store."""
-    engine = leases[0].engine
-    ending, staying, unheld = [], [], None
+async def release(lease: Lease, now: bool = True) -> None:
+    """Undo one acquire. With `now=False`, telling the server is left to the watchdog."""
+    engine = lease.engine
     with engine.mutex:
-        for lease in leases:
-            lease.lost  # noqa: B018  A lease that has run out is marked so before it ends.
-            if lease.depth == 1:
-                lease.end()
-                ending.append(lease)
-            elif lease.depth:
-                lease.depth -= 1
-                staying.append(lease)
-            else:
-                unheld = lease
+        if not lease.depth:
+            raise not_owner(lease.name)
+        lost, last = lease.lost, lease.depth == 1
+        if last:
+            lease.end()
+        else:
+            lease.depth -= 1
 
-    if ending and not engine.closed:
-        for lease, outcome in zip(ending, await give_back(engine, ending), strict=True):
-            if outcome is not Ended.RELEASED:
-                _judge(lease, outcome)
-    if staying:
-        await record_depths(staying)
-    for lease in leases:
-        if lease.reason is not None and lease is not unheld:
-            raise lease.error()
-    if unheld is not None:
-        raise not_owner(unheld.name)
+    if engine.closed:
+        pass
+    elif not last:
+        if now:
+            await record_depth(lease)
+    elif not now:
+        engine.watchdog.owe(lease)
+    elif (outcome := await give_back(lease)) is not RELEASED and not lost:
+        _judge(lease, outcome)
+    if lease.reason is not None:
+        raise lease.error()
 
 
-def _judge(lease: Lease, outcome: Ended | Busy | LockError) -> None:
+async def release_all(leases: Sequence[Lease]) -> None:
+    """Release each, whatever becomes of the others, and raise the first error."""
+    errors, reachable = [], True
+    for lease in reversed(leases):  # Last first, so the next holder finds them all free.
+        began = clock()
+        try:
+            await release(lease, reachable)
+        except LockError as error:
+            errors.append(error)
+        reachable = reachable and clock() - began < PATIENCE
+    if errors:
+        raise errors[0]
+
+
+def _judge(lease: Lease, outcome: Parting) -> None:
     # The work was done within the lease. It is no loss if that ran out with the release en route.
     if not unreachable(outcome) and not (outcome is Ended.ABSENT and clock() >= lease.deadline):
         lease.lose(str(outcome) if isinstance(outcome, LockError) else FORGOTTEN, logging.INFO)
 
 
-async def give_back(
-    engine: Engine, leases: Sequence[Lease], timeout: float = PATIENCE
-) -> Sequence[Ended | Busy | LockError]:
-    """Tell the server that leases have ended. If it cannot be told now, the watchdog will."""
-    store = leases[0].store
+async def give_back(lease: Lease) -> Parting:
+    """Tell the server that a claim has ended. If it cannot be told now, the watchdog will."""
     try:
-        outcomes = await store.release(leases, timeout)
+        outcome = await lease.store.release(lease, PATIENCE)
     except BaseException as error:
-        await _insist(engine, leases, error)
+        await _insist(lease, error)
         raise
-    _record(engine, leases, outcomes)
-    return outcomes
+    if outcome is not RELEASED and unreachable(outcome):
+        lease.engine.watchdog.owe(lease)
+    if not lease.store.queued:
+        lease.engine.waiting.stir(lease.store, lease.key)
+    return outcome
 
 
 async def undo(lease: Lease, cause: BaseException) -> None:
     """Clear up after an acquire that failed or was cancelled, whatever the server made of it."""
-    lease.end()
+    with lease.engine.mutex:
+        lease.end()
     if lease.sent:
-        await _insist(lease.engine, [lease], cause)
+        await _insist(lease, cause)
 
 
-async def _insist(engine: Engine, leases: Sequence[Lease], cause: BaseException) -> None:
+async def _insist(lease: Lease, cause: BaseException) -> None:
     async def attempt() -> None:
-        _record(engine, leases, await leases[0].store.release(leases, UNDO_TIME))
+        if not unreachable(await lease.store.release(lease, UNDO_TIME)):
+            lease.engine.watchdog.settle(lease)
 
-    for lease in leases:  # First, in case this is interrupted too.
-        engine.watchdog.owe(lease)
+    lease.engine.watchdog.owe(lease)  # First, in case this is interrupted too.
     if not isinstance(cause, GeneratorExit):  # A coroutine being collected cannot await.
-        await engine.runtime.shielded(attempt())
+        await lease.engine.runtime.shielded(attempt())
 
 
-def _record(engine: Engine, leases: Sequence[Lease], outcomes: Sequence[object]) -> None:
-    for lease, outcome in zip(leases, outcomes, strict=True):
-        if outcome is not Ended.RELEASED and unreachable(outcome):
-            engine.watchdog.owe(lease)
-        elif lease.owed_until:
-            engine.watchdog.settle(lease)
-        if not lease.store.queued:
-            engine.waiting.stir(lease.store, lease.key)
-
-
-async def record_depths(leases: Sequence[Lease]) -> None:
+async def record_depth(lease: Lease) -> None:
     """If this does not get through, the next renewal carries the depth."""
-    await _lengthen([(lease, 0.0) for lease in leases])
+    await _lengthen([(lease, 0.0)])
 
 
 async def extend(leases: Sequence[Lease], ttl: float | None) -> None:

@@ -19,9 +19,16 @@ class Schedule(Generic[T]):
     Adding and removing take constant time, and wake no thread unless a new earliest bucket opens.
     """
 
-    def __init__(self, runtime: Runtime, name: str, work: Callable[[list[T]], Job[None]]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        work: Callable[[list[T]], Job[None]],
+        prepare: Callable[[], None] | None = None,
+    ) -> None:
         self._work = work
-        self._ticker = runtime.ticker(name, self._tick)
+        self._prepare = prepare  # Runs first whenever the timer wakes.
+        self.wake_by = runtime.ticker(name, self._tick).wake_by
         self._mutex = threading.RLock()
         self._times: list[float] = []
         self._buckets: dict[float, set[T]] = {}
@@ -35,7 +42,7 @@ class Schedule(Generic[T]):
         with self._mutex:
             bucket = self._buckets.get(when)
             if bucket is None:
-                self._ticker.wake_by(when)
+                self.wake_by(when)
                 heapq.heappush(self._times, when)
                 bucket = self._buckets[when] = set()
             self.remove(item)
@@ -49,6 +56,8 @@ class Schedule(Generic[T]):
                 bucket.discard(item)
 
     async def _tick(self) -> None:
+        if self._prepare is not None:
+            self._prepare()
         due: list[T] = []
         with self._mutex:
             now, unfinished = clock(), []
@@ -65,6 +74,6 @@ class Schedule(Generic[T]):
             for when in unfinished:
                 heapq.heappush(self._times, when)
             if self._times:
-                self._ticker.wake_by(self._times[0])
+                self.wake_by(self._times[0])
         if due:
             await self._work(due)

@@ -11,8 +11,6 @@ from redlock_py.core.engine import Engine
 from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
 from redlock_py.core.reentry import newest
-from redlock_py.protocols.store import Busy
-from redlock_py.runtime import Job
 
 Format = Literal["native", "simple", "redisson"]
 
@@ -38,8 +36,7 @@ class Single:
         self.limit = limit
         self.terms = b"%b %d %d " % (kind, permits, limit)
 
-    def acquire(self, engine: Engine, owner: Owner, timeout: float) -> Job[Lease | Busy]:
-        return acquire(engine, self, owner, timeout)
+    acquire = acquire
 
     def held_by(self, engine: Engine, owner: Owner) -> Lease | None:
         store = engine.stores[self.format]

@@ -9,43 +9,30 @@ from __future__ import annotations
 import bisect
 import math
 import threading
+from collections.abc import Mapping
 
 from redlock_py.core.lease import Lease
 from redlock_py.protocols.store import Store
-from redlock_py.runtime import Signal, clock
+from redlock_py.runtime import clock
 
 
 class Waiter:
-    """One call of acquire. It is registered before it asks, as an offer can beat the reply."""
+    """A call of acquire that was not granted at once."""
 
-    __slots__ = (
-        "ask_at",
-        "deadline",
-        "lease",
-        "offered",
-        "outage_since",
-        "room",
-        "signal",
-        "since",
-    )
-
-    def __init__(self, lease: Lease, timeout: float) -> None:
+    def __init__(self, lease: Lease, since: float, timeout: float) -> None:
         self.lease = lease
-        self.since = clock()
-        self.deadline = self.since + timeout
+        self.since = since
+        self.deadline = since + timeout
         self.ask_at = math.inf  # When it has a reason of its own to ask again.
         self.offered = False
         self.outage_since = math.inf
         self.room: Room | None = None
-        self.signal: Signal | None = None  # Made at its first sleep.
+        signal = lease.engine.runtime.signal()
+        self.wake, self.sleep = signal.set, signal.wait
 
     @property
     def leads(self) -> bool:
         return self.room is not None and self.room.waiters[0] is self
-
-    def wake(self) -> None:
-        if self.signal is not None:
-            self.signal.set()
 
     def ask_by(self, when: float) -> None:
         if when < self.ask_at:
@@ -58,6 +45,7 @@ class Room:
         self.channel = channel
         self.waiters: list[Waiter] = []  # In ticket order.
         self.due = math.inf  # When the first of them has to check in.
+        self.examined = 0.0  # When it last looked for a holder in this very client.
 
 
 def _ticket(waiter: Waiter) -> int:
@@ -65,8 +53,8 @@ def _ticket(waiter: Waiter) -> int:
 
 
 class Waiting:
-    def __init__(self) -> None:
-        self.waiters: dict[bytes, Waiter] = {}
+    def __init__(self, claims: Mapping[bytes, Lease]) -> None:
+        self._claims = claims
         self._mutex = threading.RLock()
         self._rooms: dict[tuple[Store, bytes], Room] = {}
         self._by_channel: dict[bytes, set[Room]] = {}
@@ -76,10 +64,10 @@ class Waiting:
         lease = waiter.lease
         with self._mutex:
             if waiter.room is None:
-                room = self._rooms.get((lease.store, lease.key))
+                room = self._rooms.get(lease.slot)
                 if room is None:
                     room = Room(lease.store.channel(lease.key))
-                    self._rooms[lease.store, lease.key] = room
+                    self._rooms[lease.slot] = room
                     self._by_channel.setdefault(room.channel, set()).add(room)
                 bisect.insort(room.waiters, waiter, key=_ticket)
                 waiter.room = room
@@ -87,7 +75,6 @@ class Waiting:
 
     def leave(self, waiter: Waiter) -> None:
         lease, room = waiter.lease, waiter.room
-        self.waiters.pop(lease.id, None)
         if room is None:
             return
         with self._mutex:
@@ -95,7 +82,7 @@ class Waiting:
             room.waiters.remove(waiter)
             waiter.room = None
             if not room.waiters:
-                del self._rooms[lease.store, lease.key]
+                del self._rooms[lease.slot]
                 self._by_channel[room.channel].remove(room)
                 if not self._by_channel[room.channel]:
                     del self._by_channel[room.channel]
@@ -128,9 +115,11 @@ class Waiting:
     def on_message(self, channel: bytes, message: bytes) -> None:
         """An offer is a claim's id. With a delay after it, it says when to look again."""
         claim_id, _, delay = message.partition(b" ")
-        if waiter := self.waiters.get(claim_id):
-            waiter.offered = waiter.offered or not delay
-            waiter.ask_by(clock() + int(delay) / 1e6 if delay else 0)
+        if lease := self._claims.get(claim_id):
+            lease.called = True
+            if (waiter := lease.waiter) is not None:
+                waiter.offered = waiter.offered or not delay
+                waiter.ask_by(clock() + int(delay) / 1e6 if delay else 0)
         elif b":" not in claim_id:  # Redisson's, which is for nobody in particular.
             self.on_gap(channel)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from redlock_py.core.lease import FORGOTTEN, Lease
 from redlock_py.core.schedule import Schedule
@@ -39,8 +39,8 @@ def record_renewal(lease: Lease, outcome: bool | LockError, sent: float, ttl: fl
 class Rota(Schedule[Lease]):
     """The watchdog's work on one shard."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime, "redlock-watchdog", self._attend)
+    def __init__(self, runtime: Runtime, prepare: Callable[[], None] | None = None) -> None:
+        super().__init__(runtime, "redlock-watchdog", self._attend, prepare)
         self._shortest = (math.inf, 0.0)  # The shortest ttl here, and until when that matters.
 
     def plan(self, lease: Lease, renewed_at: float) -> None:
@@ -61,7 +61,7 @@ class Rota(Schedule[Lease]):
             for store, leases in by_store(renewable):
                 waiting.difference_update(await self._renew(store, leases, timeout))
             for store, leases in by_store(owed):
-                outcomes = await store.release(leases, timeout, background=True)
+                outcomes = await store.release_many(leases, timeout, True)
                 for lease, outcome in zip(leases, outcomes, strict=True):
                     if not unreachable(outcome):
                         lease.owed_until = 0.0
@@ -115,8 +115,30 @@ class Watchdog:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._rotas: dict[Hashable, Rota] = {}
+        self._main = Rota(runtime, self._file_new)
+        self._rotas: dict[Hashable, Rota] = {None: self._main}
+        self._filing_at = math.inf
+        self.new: set[Lease] = set()
         self.owed: set[Lease] = set()
+
+    def adopt(self, lease: Lease) -> None:
+        """Most leases end long before their first renewal, so they are not scheduled yet."""
+        self.new.add(lease)
+        when = lease.since + lease.ttl / 8
+        if when < self._filing_at:
+            self._filing_at = when
+            self._main.wake_by(when)
+
+    def _file_new(self) -> None:
+        if clock() < self._filing_at:
+            self._main.wake_by(self._filing_at)
+            return
+        self._filing_at = math.inf
+        for lease in list(self.new):
+            with lease.engine.mutex:
+                if lease in self.new:
+                    self.new.remove(lease)
+                    self.plan(lease, lease.since)
 
     def plan(self, lease: Lease, renewed_at: float) -> None:
         self._rota(lease).plan(lease, renewed_at)

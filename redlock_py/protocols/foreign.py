@@ -10,7 +10,7 @@ from typing import Any
 from redis.crc import key_slot
 
 from redlock_py.protocols.scripts import script
-from redlock_py.protocols.single import SingleStore, is_grant, microseconds
+from redlock_py.protocols.single import SingleStore, is_grant
 from redlock_py.protocols.store import Busy, Claim, Ended
 from redlock_py.transport.cluster import tag_for
 from redlock_py.transport.inbox import Channel
@@ -42,7 +42,7 @@ class ForeignStore(SingleStore):
     def acquire_request(self, claim: Claim, waits: bool) -> Request:
         claim.heard = self.hears(claim.key, self.subscriptions(claim.key))
         keys = (claim.key, self._tombstone(claim))
-        data = self.ACQUIRE.pack(keys, (claim.id, microseconds(claim.ttl)))
+        data = self.ACQUIRE.pack(keys, (claim.id, b"%d" % (claim.ttl * 1e6)))
         return Request(claim.key, data, is_grant)
 
     def read_busy(self, claim: Claim, reply: Any) -> Busy:
@@ -55,9 +55,7 @@ class ForeignStore(SingleStore):
         arguments = (claim.id, self.channel(claim.key), b"%d" % self.server.topology.sharded)
         return Request(claim.key, self.RELEASE.pack(keys, arguments))
 
-    def read_release(self, claim: Claim, request: Request, reply: Any) -> Ended:
-        if reply == 1:
-            return Ended.RELEASED
+    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended:
         if self.server.topology.node_for(claim.key).restart_seen > claim.since:
             return Ended.GONE
         return Ended.RELEASED if request.unanswered else Ended.ABSENT

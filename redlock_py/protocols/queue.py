@@ -12,10 +12,11 @@ from redlock_py.errors import LockError, Outage
 from redlock_py.info import LockInfo
 from redlock_py.protocols.reports import read_info, read_obstacle
 from redlock_py.protocols.scripts import script
-from redlock_py.protocols.single import SingleStore, is_grant, microseconds
+from redlock_py.protocols.single import SingleStore, is_grant
 from redlock_py.protocols.store import READ, WRITE, Busy, Claim, Ended
 from redlock_py.transport.inbox import Channel
 from redlock_py.transport.request import Request
+from redlock_py.transport.server import Server
 
 ACQUIRE = script("queue/acquire")
 RELEASE = script("queue/release")
@@ -24,11 +25,16 @@ INSPECT = script("queue/inspect")
 FORCE = script("queue/force")
 
 INSPECTIONS_PER_TRIP = 200
+INBOX_FLAGS = ((b"pn", b"py"), (b"sn", b"sy"))  # By whether sharded, then whether subscribed.
 
 
 class QueueStore(SingleStore):
     RENEW = script("queue/renew")
     FENCE = script("fence", "parts/queue_held")
+
+    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+        super().__init__(server, prefix, client_id)
+        self._channel = Channel(b"%b:inbox:%b" % (prefix, client_id))
 
     def key(self, name: bytes) -> bytes:
         # Without braces of its own, the whole name is the hash tag that its channels share.
@@ -38,19 +44,17 @@ class QueueStore(SingleStore):
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         if self.server.topology.sharded:
             return (Channel(b"%b:%b" % (key, self._client_id), True),)
-        return (Channel(b"%b:inbox:%b" % (self._prefix, self._client_id)),)
+        return (self._channel,)
 
     def acquire_request(self, claim: Claim, waits: bool) -> Request:
-        inbox = b""
+        key, inbox = claim.key, b""
         if waits:
-            (channel,) = self.subscriptions(claim.key)
-            claim.heard = self.server.inbox(claim.key).hears(channel)
-            how = b"s" if channel.sharded else b"p"
-            inbox = how + (b"y" if claim.heard else b"n") + channel.name
+            (channel,) = self.subscriptions(key)
+            claim.heard = bool(self.server.inboxes) and self.server.inbox(key).hears(channel)
+            inbox = INBOX_FLAGS[channel.sharded][claim.heard] + channel.name
         claim.seq += 1
-        numbers = (microseconds(claim.ttl), b"%d" % claim.seq, b"%d" % claim.ticket)
-        arguments = (claim.id, claim.terms, *numbers, inbox, claim.parent)
-        return Request(claim.key, ACQUIRE.pack((claim.key,), arguments), is_grant)
+        line = b"%d %d %d %b %b" % (claim.ttl * 1e6, claim.seq, claim.ticket, claim.parent, inbox)
+        return Request(key, ACQUIRE.pack_quickly(key, claim.id, claim.terms, line), is_grant)
 
     def read_busy(self, claim: Claim, reply: Any) -> Busy:
         match reply:
@@ -62,11 +66,11 @@ class QueueStore(SingleStore):
         raise Outage("the server took the request for a late copy")
 
     def release_request(self, claim: Claim) -> Request:
-        arguments = (claim.id, b"%d" % claim.token, b"%d" % claim.doubt)
-        return Request(claim.key, RELEASE.pack((claim.key,), arguments))
+        token, doubt = b"%d" % claim.token, b"1" if claim.doubt else b"0"
+        return Request(claim.key, RELEASE.pack_quickly(claim.key, claim.id, token, doubt))
 
-    def read_release(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy:
-        if reply == 1 or (reply == 2 and request.unanswered):  # Then the first copy did it.
+    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy:
+        if reply == 2 and request.unanswered:  # Then the first copy did it.
             return Ended.RELEASED
         return Ended(reply) if claim.token else Busy(0, obstacle=read_obstacle(reply))
 

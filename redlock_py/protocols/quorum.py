@@ -14,8 +14,8 @@ from redlock_py.protocols.lane import Errand, Lane, Reader, Round
 from redlock_py.protocols.queue import QueueStore
 from redlock_py.protocols.scripts import script
 from redlock_py.protocols.single import RENEWALS_PER_SCRIPT, is_grant
-from redlock_py.protocols.store import FAIR, Busy, Claim, Ended, Store
-from redlock_py.runtime import Runtime, clock
+from redlock_py.protocols.store import FAIR, Answer, Busy, Claim, Ended, Parting, Store
+from redlock_py.runtime import PATIENCE, Runtime, clock
 from redlock_py.transport.request import Request, pack
 
 STAMP = script("queue/stamp")
@@ -77,8 +77,14 @@ class QuorumStore(Store):
         for lane in self._lanes:
             await lane.store.close()
 
-    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> int | Busy:
-        await self.start()
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
+        try:
+            await self.start()
+            return await self._elect(claim, waits)
+        except LockError as error:
+            return error
+
+    async def _elect(self, claim: Claim, waits: bool) -> int | Busy:
         if not claim.votes:
             terms = FAIR + claim.terms[1:]  # No turns: the nodes must agree on the order.
             claim.votes = [Claim(claim.id, claim.key, terms, claim.ttl) for _ in self._lanes]
@@ -96,7 +102,7 @@ class QuorumStore(Store):
         if waits:
             self._concede(claim)
         else:
-            await self.release([claim], timeout)
+            await self.release(claim, PATIENCE)
         refusals = [
             lane.store.read_busy(claim.votes[lane.index], answer)
             for lane, answer in answers.items()
@@ -106,9 +112,12 @@ class QuorumStore(Store):
             raise self._failure(answers)
         return min(refusals)
 
-    async def release(
-        self, claims: Sequence[Claim], timeout: float, background: bool = False
-    ) -> Sequence[Ended | Busy | LockError]:
+    async def release(self, claim: Claim, timeout: float) -> Parting:
+        return await self._finish_release(self._start_release(claim), clock() + timeout)
+
+    async def release_many(
+        self, claims: Sequence[Claim], timeout: float, background: bool
+    ) -> Sequence[Parting]:
         rounds = [self._start_release(claim) for claim in claims]
         deadline = clock() + timeout
         return [await self._finish_release(each, deadline) for each in rounds]
@@ -238,13 +247,11 @@ class QuorumStore(Store):
                 lane.post(Errand(build, read))
             if request is None:
                 return Outage("never asked") if lane.down else Ended.ABSENT
-            if isinstance(reply, LockError):
-                return reply
-            return lane.store.read_release(claim.votes[lane.index], request, reply)
+            return lane.store.read_parting(claim.votes[lane.index], request, reply)
 
         return poll.ask(build, read)
 
-    async def _finish_release(self, poll: Round, deadline: float) -> Ended | Busy | LockError:
+    async def _finish_release(self, poll: Round, deadline: float) -> Parting:
         # While a node is young the next holder needs every vote, so all must be back first.
         thorough = any(lane.store.reached and self._young(lane) for lane in self._lanes)
 

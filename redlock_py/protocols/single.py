@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, Outage, Unavailable
-from redlock_py.protocols.store import Busy, Claim, Ended, Store
+from redlock_py.protocols.store import RELEASED, Answer, Busy, Claim, Ended, Parting, Store
 from redlock_py.transport.inbox import Channel
 from redlock_py.transport.request import Request, Script, pack
 from redlock_py.transport.server import Server
@@ -18,10 +18,6 @@ FENCE_TIME = 10.0
 
 def is_grant(reply: Any) -> bool:
     return type(reply) is int
-
-
-def microseconds(seconds: float) -> bytes:
-    return b"%d" % (seconds * 1e6)
 
 
 class SingleStore(Store):
@@ -47,7 +43,7 @@ class SingleStore(Store):
     def release_request(self, claim: Claim) -> Request: ...
 
     @abstractmethod
-    def read_release(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy: ...
+    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy: ...
 
     @abstractmethod
     def subscriptions(self, key: bytes) -> Sequence[Channel]: ...
@@ -58,33 +54,40 @@ class SingleStore(Store):
     async def close(self) -> None:
         await self.server.close()
 
-    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> int | Busy:
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
         server = self.server
         if not server.started:
-            await server.start()
+            try:
+                await server.start()
+            except LockError as error:
+                return error
         request = self.acquire_request(claim, waits)
         request.expected = likely
         try:
-            (reply,) = await server.call((request,), timeout)
+            reply = await server.send(request, timeout)
         finally:
             claim.note(request)
-        if type(reply) is int:
-            return reply
-        if isinstance(reply, LockError):
-            raise reply
-        return self.read_busy(claim, reply)
+        return reply if isinstance(reply, (int, LockError)) else self.read_busy(claim, reply)
 
-    async def release(
-        self, claims: Sequence[Claim], timeout: float, background: bool = False
-    ) -> Sequence[Ended | Busy | LockError]:
+    async def release(self, claim: Claim, timeout: float) -> Parting:
+        request = self.release_request(claim)
+        request.hurried = True
+        reply = await self.server.send(request, timeout)
+        return RELEASED if reply == 1 else self.read_parting(claim, request, reply)
+
+    async def release_many(
+        self, claims: Sequence[Claim], timeout: float, background: bool
+    ) -> Sequence[Parting]:
         requests = [self.release_request(claim) for claim in claims]
         for request in requests:
             request.hurried = not background
         replies = await self.server.call(requests, timeout, background)
-        for index, reply in enumerate(replies):
-            if not isinstance(reply, LockError):
-                replies[index] = self.read_release(claims[index], requests[index], reply)
-        return replies
+        return list(map(self.read_parting, claims, requests, replies))
+
+    def read_parting(self, claim: Claim, request: Request, reply: Any) -> Parting:
+        if isinstance(reply, LockError):
+            return reply
+        return RELEASED if reply == 1 else self.read_absence(claim, request, reply)
 
     def renew_request(self, leases: Sequence[tuple[Claim, float]]) -> Request:
         entries = []

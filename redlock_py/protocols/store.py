@@ -20,38 +20,23 @@ class Claim:
     Its id is chosen before anything is sent, so that a resent request finds what the first made.
     """
 
-    __slots__ = (
-        "depth",
-        "doubt",
-        "heard",
-        "id",
-        "key",
-        "parent",
-        "sent",
-        "seq",
-        "since",
-        "terms",
-        "ticket",
-        "token",
-        "ttl",
-        "votes",
-    )
+    id: bytes
+    key: bytes
+    terms: bytes  # "kind permits limit pid host owner"
+    ttl: float
+    parent = b"-"  # The same owner's write hold, which lets a reader in.
+    seq = 0
+    ticket = 0  # Its place among the waiters.
+    token = 0
+    depth = 0
+    since = 0.0  # When it was granted.
+    sent = False  # The server may know of it.
+    doubt = False  # A copy of its acquire may still be on the way.
+    heard = False  # Its last acquire was sent with the subscription in place.
+    votes: Sequence[Claim] = ()  # In a quorum, its counterpart on each node.
 
     def __init__(self, claim_id: bytes, key: bytes, terms: bytes, ttl: float) -> None:
-        self.id = claim_id
-        self.key = key
-        self.terms = terms  # "kind permits limit pid host owner"
-        self.ttl = ttl
-        self.parent = b""  # The same owner's write hold, which lets a reader in.
-        self.seq = 0
-        self.ticket = 0  # Its place among the waiters.
-        self.token = 0
-        self.depth = 0
-        self.since = 0.0  # When it was granted.
-        self.sent = False  # The server may know of it.
-        self.doubt = False  # A copy of its acquire may still be on the way.
-        self.heard = False  # Its last acquire was sent with the subscription in place.
-        self.votes: Sequence[Claim] = ()  # In a quorum, its counterpart on each node.
+        self.id, self.key, self.terms, self.ttl = claim_id, key, terms, ttl
 
     def note(self, acquire: Request) -> None:
         self.sent |= acquire.sent
@@ -72,8 +57,13 @@ class Ended(enum.Enum):
     ABSENT = 2  # Not there, with no sign of why.
 
 
+RELEASED = Ended.RELEASED
+Answer = int | Busy | LockError
+Parting = Ended | Busy | LockError
+
+
 class Store(ABC):
-    """Methods that take many claims give an error in its claim's place. The others raise it."""
+    """Requests about claims return their errors, as those are outcomes to weigh. Others raise."""
 
     check_in = 1.0  # The longest that a waiting client goes without asking.
     queued = True  # Whether the server keeps the waiters, and picks the one to wake.
@@ -89,14 +79,17 @@ class Store(ABC):
     def key(self, name: bytes) -> bytes: ...
 
     @abstractmethod
-    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> int | Busy:
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
         """Ask once. A grant is its token, or 0 if the format has none. `likely` is a hint."""
 
     @abstractmethod
-    async def release(
-        self, claims: Sequence[Claim], timeout: float, background: bool = False
-    ) -> Sequence[Ended | Busy | LockError]:
-        """End claims. One that was never granted may learn what was in its way."""
+    async def release(self, claim: Claim, timeout: float) -> Parting:
+        """End a claim. One that was never granted may learn what was in its way."""
+
+    @abstractmethod
+    async def release_many(
+        self, claims: Sequence[Claim], timeout: float, background: bool
+    ) -> Sequence[Parting]: ...
 
     @abstractmethod
     async def renew(

@@ -27,6 +27,9 @@ clock: Callable[[], float] = (
 # Sleeps are measured on a clock that stops in a suspend, so no timer trusts one for longer.
 LONGEST_SLEEP = 1.0
 
+# How long a server has to answer, unless the caller has a reason to allow more or less.
+PATIENCE = 1.0
+
 
 class Signal(Protocol):
     """Wakes one sleeper. A `set` that finds nobody asleep ends the next `wait` at once."""
@@ -48,6 +51,9 @@ class Wire(Protocol):
     """A redis-py connection behind one interface. Its methods raise redis-py's errors."""
 
     async def connect(self, timeout: float) -> None: ...
+
+    async def ask(self, data: bytes) -> Any:
+        """Send one packed command and read its reply, in `PATIENCE`. An error reply is raised."""
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         """Send packed commands and read `count` replies. An error reply is a value."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import redis
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+from redlock_py.runtime import LONGEST_SLEEP, PATIENCE, Job, T, clock, log
 
 CLOSE_TIME = 0.25
 
@@ -94,6 +94,11 @@ class LoopWire:
     async def connect(self, timeout: float) -> None:
         async with asyncio.timeout(timeout):
             await self._connection.connect()
+
+    async def ask(self, data: bytes) -> Any:
+        async with asyncio.timeout(PATIENCE):
+            await self._connection.send_packed_command((data,), False)
+            return await self._connection.read_response()
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         connection = self._connection

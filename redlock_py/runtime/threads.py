@@ -12,7 +12,7 @@ from typing import Any
 
 import redis
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+from redlock_py.runtime import LONGEST_SLEEP, PATIENCE, Job, T, clock, log
 
 CALLBACK_THREADS = 8
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
@@ -92,6 +92,13 @@ class ThreadWire:
 
     async def connect(self, timeout: float) -> None:
         self._connection.connect()
+
+    async def ask(self, data: bytes) -> Any:
+        connection = self._connection
+        connection.send_packed_command((data,), False)
+        if self._timeout != PATIENCE and not connection.can_read(PATIENCE):
+            raise TimeoutError
+        return connection.read_response()
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         connection = self._connection

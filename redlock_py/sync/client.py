@@ -13,7 +13,7 @@ from redlock_py.core.arguments import LockOptions
 from redlock_py.core.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
 from redlock_py.core.engine import Engine
 from redlock_py.core.naming import Name
-from redlock_py.core.owner import caller
+from redlock_py.core.owner import current_owner
 from redlock_py.info import LockInfo
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.sync.decorator import F, synchronize
@@ -37,7 +37,7 @@ class SyncClient(BaseClient[Lock]):
         running is marked lost and left to expire.
         """
         self._closed = True
-        drive(self._engine.close(caller()))
+        drive(self._engine.close(current_owner(acting=False)))
 
     def synchronized(
         self, name: Name, *, fair: bool = False, **options: Unpack[LockOptions]

@@ -74,7 +74,7 @@ class Lock(BaseLock[Hold]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        drive(self._leave(self._take_block(current_owner()), error))
+        drive(self._leave(self._take_block(), error))
 
     def _open(self, timeout: float) -> Block | Busy:
         owner = current_owner()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 import redis
 
-from redlock_py.runtime import Runtime, Wire, clock, log
+from redlock_py.runtime import PATIENCE, Runtime, Wire, clock, log
 from redlock_py.transport.link import Link
-from redlock_py.transport.request import PATIENCE, pack
+from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
 
 LINGER = 10.0  # A channel that nobody has asked about for this long is dropped.

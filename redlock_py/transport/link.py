@@ -10,9 +10,9 @@ from typing import Any
 
 import redis
 
-from redlock_py.runtime import Runtime, Signal, Wire, clock
+from redlock_py.runtime import PATIENCE, Runtime, Signal, Wire, clock
 from redlock_py.transport.faults import Silence, from_failure, from_reply
-from redlock_py.transport.request import PATIENCE, pack
+from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
 
 _wires: weakref.WeakValueDictionary[int, Link] = weakref.WeakValueDictionary()
@@ -42,13 +42,13 @@ class Link:
             self.wire = self._runtime.wire(self._address.connection(timeout))
             await self.wire.connect(timeout)
         except BaseException as error:
-            raise await self._failed(error) from None
+            raise await self.failed(error) from None
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         try:
             replies = await self._open().exchange(data, count, timeout)
         except BaseException as error:
-            raise await self._failed(error) from None
+            raise await self.failed(error) from None
         for index, reply in enumerate(replies):
             if isinstance(reply, Exception):
                 replies[index] = from_reply(reply, self._address)
@@ -71,7 +71,8 @@ class Link:
             raise ConnectionError("the connection was closed")
         return self.wire
 
-    async def _failed(self, error: BaseException) -> BaseException:
+    async def failed(self, error: BaseException) -> BaseException:
+        """Close the link, and return what to raise."""
         if not isinstance(error, GeneratorExit):  # A coroutine being collected cannot await.
             await self.close()
         # Anything else came from a signal handler, or is a cancel, and belongs to the caller.

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import redis
+
 from redlock_py.errors import LockError, Outage, UnsafeServer
-from redlock_py.runtime import Job, Runtime, clock
+from redlock_py.runtime import PATIENCE, Job, Runtime, clock
 from redlock_py.transport.facts import Facts, Policy, examine
 from redlock_py.transport.faults import Demoted, MissingScript
 from redlock_py.transport.link import Link, Pool
 from redlock_py.transport.replicas import CENSUS, Replicas
-from redlock_py.transport.request import PATIENCE, Request
+from redlock_py.transport.request import Request
 from redlock_py.transport.settings import Address
 
 CALLER_LINKS = 7
@@ -65,6 +67,39 @@ class Node:
                 if self._closed:
                     await pool.close()
 
+    async def shortcut(self, request: Request) -> Any:
+        """`call` for the usual case: one request, an open link, no replica and no trouble.
+
+        Returns `None` if it is not that case after all, and the request should go to `call`.
+        """
+        if request.confirm is not None and clock() > self._replicas.alone_until:
+            return None
+        pool = self._callers
+        link = pool.take()
+        if link is None:
+            return None
+        try:
+            if link.epoch != self._epoch or link.wire is None:
+                return None
+            request.sent = True
+            request.unanswered += 1
+            reply = await link.wire.ask(request.data)
+            request.unanswered -= 1
+            return reply
+        except redis.ResponseError:
+            request.unanswered -= 1
+            return None
+        except BaseException as failure:
+            error = await link.failed(failure)
+            if not isinstance(error, LockError):
+                raise
+            self._epoch += 1
+            return None if request.may_resend(error) else error
+        finally:
+            pool.give(link)
+            if self._closed:
+                await pool.close()
+
     async def close(self) -> None:
         """Close all connections. A request made later gets one just for itself."""
         self._closed = True
@@ -112,7 +147,7 @@ class Node:
         expected = False
         for request in requests:
             data.append(request.data)
-            expected = expected or request.expected
+            expected = expected or (request.expected and request.confirm is not None)
             request.sent = True
             request.unanswered += 1
         if expected and clock() > replicas.alone_until and replicas.unknown:

@@ -8,9 +8,6 @@ from typing import Any
 
 from redlock_py.transport.faults import Silence
 
-PATIENCE = 1.0
-"""How long a server has to answer, unless the caller has a reason to allow more or less."""
-
 
 def bulk(words: Sequence[bytes]) -> bytes:
     return b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
@@ -24,8 +21,13 @@ class Script:
     def __init__(self, source: str) -> None:
         body = source.encode()
         self.load = pack(b"SCRIPT", b"LOAD", body)
-        sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
-        self._call = bulk((b"EVALSHA", sha))
+        self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
+        self._call = bulk((b"EVALSHA", self.sha))
+        self._template = b"*7\r\n" + self._call + bulk([b"1"]) + b"$%d\r\n%b\r\n" * 4
+
+    def pack_quickly(self, key: bytes, a: bytes, b: bytes, c: bytes) -> bytes:
+        """`pack([key], [a, b, c])`, which is the shape of acquire and release, in one step."""
+        return self._template % (len(key), key, len(a), a, len(b), b, len(c), c)
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         words = (b"%d" % len(keys), *keys, *arguments)
@@ -35,19 +37,19 @@ class Script:
 class Request:
     """One packed command, the key that routes it, and what became of its copies."""
 
-    __slots__ = ("confirm", "data", "expected", "hurried", "key", "once", "sent", "unanswered")
+    confirm: Callable[[Any], bool] | None  # Tells which replies count only once replicas have them.
+    expected = True  # Such a reply is likely.
+    hurried = False  # After a timeout, the caller would rather go on than resend.
+    once = False  # A second copy would do harm.
+    sent = False
+    unanswered = 0  # Copies that may have run, or may still run.
 
     def __init__(
         self, key: bytes, data: bytes, confirm: Callable[[Any], bool] | None = None
     ) -> None:
         self.key = key
         self.data = data
-        self.confirm = confirm  # Tells which replies count only once replicas have the write.
-        self.expected = confirm is not None  # Such a reply is likely.
-        self.hurried = False  # After a timeout, the caller would rather go on than resend.
-        self.once = False  # A second copy would do harm.
-        self.sent = False
-        self.unanswered = 0  # Copies that may have run, or may still run.
+        self.confirm = confirm
 
     def may_resend(self, error: Exception) -> bool:
         """Whether to send it again at once, on a new connection."""

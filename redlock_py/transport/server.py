@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import Runtime, clock
+from redlock_py.runtime import PATIENCE, Runtime, clock
 from redlock_py.runtime.together import SharedJob
 from redlock_py.transport.cluster import ClusterTopology
 from redlock_py.transport.facts import Policy
 from redlock_py.transport.faults import Redirect
 from redlock_py.transport.inbox import Inbox, Listener
 from redlock_py.transport.node import Node
-from redlock_py.transport.request import PATIENCE, Request, pack
+from redlock_py.transport.request import Request, pack
 from redlock_py.transport.sentinel import SentinelTopology
 from redlock_py.transport.settings import Settings
 from redlock_py.transport.topology import Standalone, Topology
@@ -36,7 +36,7 @@ class Server:
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.topology = kind(runtime, settings, policy)
-        self._inboxes: dict[Node, Inbox] = {}
+        self.inboxes: dict[Node, Inbox] = {}
         self._start = SharedJob(runtime, self._first_contact)
         self._discover = SharedJob(runtime, self._discover_again)
         self._discovered_at = 0.0
@@ -62,6 +62,15 @@ class Server:
                 found.update(zip(group, replies, strict=True))
             return [found[request] for request in requests]
         return await self._call(topology.node_for(requests[0].key), requests, timeout, background)
+
+    async def send(self, request: Request, timeout: float = PATIENCE) -> Any:
+        """`call` for one request that may be sent twice, and whose reply is never null."""
+        reply = None
+        if timeout == PATIENCE:
+            reply = await self.topology.node_for(request.key).shortcut(request)
+        if reply is None:
+            (reply,) = await self.call((request,), timeout)
+        return reply
 
     async def ask(self, request: Request, timeout: float = PATIENCE) -> Any:
         """One request's reply. Raises its error."""
@@ -90,13 +99,13 @@ class Server:
 
     def inbox(self, key: bytes) -> Inbox:
         node = self.topology.node_for(key)
-        if node not in self._inboxes:
-            self._inboxes.setdefault(node, Inbox(self._runtime, node.address, self._listener))
-        return self._inboxes[node]
+        if node not in self.inboxes:
+            self.inboxes.setdefault(node, Inbox(self._runtime, node.address, self._listener))
+        return self.inboxes[node]
 
     async def close(self) -> None:
         self._closed = True
-        for inbox in list(self._inboxes.values()):
+        for inbox in list(self.inboxes.values()):
             await inbox.close()
         for node in list(self.topology.nodes.values()):
             await node.close()

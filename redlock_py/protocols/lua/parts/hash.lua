@@ -1,33 +1,27 @@
 -- One name's hash: open() reads it, records change in memory, and save() writes them together,
 -- so a script that fails halfway has changed nothing.
---#include parts/now
+-- Needs parts/read, and the local `now`.
 --#include parts/records
-local LINGER = 55000000  -- the last token is kept at least this long after the last change
-local SLACK = 5000000    -- and at most this much longer, so most scripts need no PEXPIRE
 
 local key, stored, records, changed
-local state  -- the holders, in sum
+local state  -- the last token, and the holders in sum
 local queue  -- the two ends of the list of waiters
 local turn   -- see parts/turn
 
-local function open(name, id)
-  key = name
-  stored = call('HMGET', key, 'state', 'queue', 'turn', id)
+local function open(name, id, fields)
+  key, stored = name, fields or read(name, id)
   records, changed = {[id] = stored[4] and decode(id, stored[4])}, {}
-  if stored[1] then
-    local floor, token, writers, readers, permits, due, tidy, expires, newest =
-      match(stored[1], '^1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)$')
-    if not floor then
-      error('LOCKFORMAT it is stored in format ' .. string.sub(match(stored[1], '%w*'), 1, 9)
-        .. ', and this release reads only format 1: upgrade redlock-toolkit')
-    end
-    state = {floor = floor, token = tonumber(token), writers = tonumber(writers),
-             readers = tonumber(readers), permits = tonumber(permits), due = tonumber(due),
-             tidy = tonumber(tidy), expires = tonumber(expires), newest = newest, needed = 0}
-  else
-    state = {floor = format('%d', now - 1), token = now - 1, writers = 0, readers = 0, permits = 0,
-             due = 0, tidy = now + LINGER, expires = 0, newest = NOBODY, needed = 0}
+  local text = stored[1] or format('1 %d %d 0', now - 1, now - 1)
+  local floor, token, expires, inside = match(text, '^1 (%d+) (%d+) (%d+)(.*)')
+  if not floor then
+    error('LOCKFORMAT it is stored in format ' .. string.sub(match(text, '%w*'), 1, 9)
+      .. ', and this release reads only format 1: upgrade redlock-toolkit')
   end
+  local writers, readers, permits, due, newest = match(inside, '(%d+) (%d+) (%d+) (%d+) (%S+)')
+  state = {floor = floor, token = tonumber(token), expires = tonumber(expires), needed = 0,
+           writers = tonumber(writers or 0), readers = tonumber(readers or 0),
+           permits = tonumber(permits or 0), due = tonumber(due or 0), newest = newest,
+           tidy = stored[5] and tonumber(stored[5]) or now + LINGER}
   queue, turn = {length = 0, head = NOBODY, tail = NOBODY}, nil
   if stored[2] then
     local length, head, tail = match(stored[2], '(%d+) (%S+) (%S+)')
@@ -76,8 +70,12 @@ local function save(urgent)
     expires = needed + SLACK
   end
 
-  local set, unset = {'state', format('1 %s %d %d %d %d %d %d %d %s', state.floor, state.token,
-    state.writers, state.readers, state.permits, state.due, state.tidy, expires, state.newest)}, {}
+  local summary = format('1 %s %d %d', state.floor, state.token, expires)
+  if occupancy() > 0 then
+    summary = format('%s %d %d %d %d %s', summary, state.writers, state.readers, state.permits,
+                     state.due, state.newest)
+  end
+  local set, unset = {'state', summary}, {}
   local function write(field, text, old)
     if text and text ~= old then
       set[#set + 1] = field
@@ -90,6 +88,7 @@ local function save(urgent)
         stored[2])
   write('turn', turn and format('%d %d %s', turn.ends, turn.kept and 1 or 0, turn.client),
         stored[3])
+  if state.swept or not stored[5] then write('tidy', format('%d', state.tidy)) end
   for id in pairs(changed) do write(id, records[id] and encode(records[id])) end
 
   if urgent and #unset == 0 then unset[1] = NOBODY end

@@ -59,8 +59,8 @@ local function sweep()
 end
 
 -- Opens the hash as it stands now, and returns the caller's record if it has one.
-local function open_current(name, id)
-  open(name, id)
+local function open_current(name, id, fields)
+  open(name, id, fields)
   if now >= state.tidy or (now >= state.due and occupancy() > 0) then sweep() end
   local record = records[id]
   if record and record.status ~= WAITER and record.ends <= now then remove(record) end

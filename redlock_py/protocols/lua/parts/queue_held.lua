@@ -1,4 +1,6 @@
 -- Whether a hold stands, for scripts that need to know nothing else.
+--#include parts/read
+local now = server_time()
 --#include parts/hash
 
 local function held(name, id)

@@ -2,10 +2,13 @@
 -- lock() has a turn, in which it may take the lock again ahead of the queue. Its first release
 -- still makes an offer, so a lock that it does not want back is not left idle. Once it has come
 -- back the turn is `kept`, and no offers are made until the turn ends.
-local TURN = 1000
+local RETURN_WITHIN = 900  -- a holder that stays longer gains little from a turn
+local LONGEST_TURN = 5000
+local ROUND = 32000        -- the turns of all who wait add up to no more than this
 
 local function start_turn(claim)
-  turn = claim.kind == LOCK and {ends = now + TURN, kept = false, client = client_of(claim.id)}
+  turn = claim.kind == LOCK
+    and {ends = now + RETURN_WITHIN, kept = false, client = client_of(claim.id)}
 end
 
 -- Whether a newcomer may go ahead of the queue. If so, the lock is free for it.
@@ -20,6 +23,7 @@ local function take_turn(claim, waits)
   if offer and offer.kind == LOCK then
     withdraw(offer)
     turn.kept, turn.just_kept = true, true
+    turn.ends = now + math.min(LONGEST_TURN, math.floor(ROUND / queue.length))
   end
   return turn.kept
 end

@@ -4,21 +4,26 @@
 -- KEYS   the name's hash
 -- ARGV   id      the claim, as client:number
 --        terms   "kind permits limit pid host owner"
---        ttl     the lease
---        seq     the request's number within the claim
---        ticket  the place that it had in the queue, or 0
---        inbox   where to wake it (see check_in), or '' for a single try
---        parent  the id of the same owner's write hold, or ''
+--        line    "ttl seq ticket parent inbox", where
+--          ttl     is the lease
+--          seq     is the request's number within the claim
+--          ticket  is the place that it had in the queue, or 0
+--          parent  is the id of the same owner's write hold, or -
+--          inbox   is where to wake it (see check_in), or empty for a single try
 -- Reply  the token, if granted
 --        {ticket, time to the next chance, 1 if it had lost its place}, if queued
 --        {now, obstacle}, if a single try failed
 --        {}, if this is a late copy
-local id, terms, inbox, parent = ARGV[1], ARGV[2], ARGV[6], ARGV[7]
-local ttl, seq, ticket = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local name, id, terms, line = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+--#include parts/read
+local now, fields = server_time(), read(name, id)
+--#include parts/quick_acquire
 --#include parts/queue
 --#include parts/turn
 
-local claim = open_current(KEYS[1], id)
+local ttl, seq, ticket, parent, inbox = match(line, '(%d+) (%d+) (%d+) (%S+) (.*)')
+ttl, seq, ticket = tonumber(ttl), tonumber(seq), tonumber(ticket)
+local claim = open_current(name, id, fields)
 if claim and (claim.status == TOMBSTONE or seq < claim.seq) then return {} end
 
 local waits, returning = inbox ~= '', not claim and ticket > 0
@@ -43,7 +48,7 @@ end
 make_offers(id)
 
 if not claim.status then
-  local writer = parent ~= '' and get(parent)
+  local writer = parent ~= NOBODY and get(parent)
   if (queue.length == 0 and admissible(claim)) or (writer and writer.status == HOLDER)
       or take_turn(claim, waits) then
     enter(claim)

@@ -5,6 +5,8 @@
 -- ARGV   id, seq, ticket
 -- Reply  1 if there was such a vote, else 0
 local id, seq, ticket = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+--#include parts/read
+local now = server_time()
 --#include parts/queue
 
 local vote = open_current(KEYS[1], id)

@@ -2,6 +2,8 @@
 --
 -- KEYS   the name's hash
 -- Reply  how many holds were ended
+--#include parts/read
+local now = server_time()
 --#include parts/queue
 
 open_current(KEYS[1], NOBODY)

@@ -4,6 +4,8 @@
 -- Reply  {holders, waiters}, in no order
 --        a holder is {terms, token, depth, time held, lease left}
 --        a waiter is {terms, ticket, time waited}
+--#include parts/read
+local now = server_time()
 --#include parts/queue
 
 open(KEYS[1], NOBODY)

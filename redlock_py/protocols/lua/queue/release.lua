@@ -8,11 +8,16 @@
 --                      2 if absent, from a hash that has known the token and not been forced since
 --                      0 if absent otherwise
 --        without one:  the obstacle
-local id, token, doubt = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local name, id, token, doubt = KEYS[1], ARGV[1], ARGV[2], ARGV[3] == '1'
+--#include parts/read
+local fields = read(name, id)
+--#include parts/quick_release
+local now = server_time()
 --#include parts/queue
 local TOMBSTONE_LASTS = 50000000
 
-local claim = open_current(KEYS[1], id)
+token = tonumber(token)
+local claim = open_current(name, id, fields)
 if claim and claim.status ~= TOMBSTONE then
   if claim.status == WAITER then unlink(claim) end
   remove(claim)

@@ -3,6 +3,8 @@
 -- KEYS   a hash for each hold
 -- ARGV   "id ttl seq depth" for each hold
 -- Reply  for each hold: 1 if it stands, else 0
+--#include parts/read
+local now = server_time()
 --#include parts/leases
 
 local function renew(name, id, ttl, seq, depth)

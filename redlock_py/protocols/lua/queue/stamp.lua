@@ -4,6 +4,8 @@
 -- ARGV   id, token
 -- Reply  1 if the hold stands, else 0
 local id, token = ARGV[1], tonumber(ARGV[2])
+--#include parts/read
+local now = server_time()
 --#include parts/leases
 
 local hold = open_current(KEYS[1], id)

@@ -1,0 +1,92 @@
+import contextlib
+import os
+
+import pytest
+
+from tests.support import servers
+from tests.support.processes import Program
+from tests.support.proxy import Proxy
+from tests.support.stage import Stage
+
+
+def require(found, how_to_install):
+    """Skip without a program, except in CI, where a skip would hide a hole."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(how_to_install)
+
+
+@pytest.fixture(scope="session")
+def redis_installed():
+    require(servers.BINARY, "no redis-server: apt install redis-server, or brew install redis")
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_server(redis_installed, cleanup):
+    """Starts a server of the test's own, which it may reconfigure or kill."""
+    return lambda *lines, **keywords: cleanup.enter_context(servers.RedisServer(*lines, **keywords))
+
+
+@pytest.fixture(scope="session")
+def shared_server(redis_installed):
+    with servers.RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """An empty real server, which other tests will use afterwards."""
+    shared_server.redis.flushall()
+    return shared_server
+
+
+@pytest.fixture(scope="session")
+def shared_nodes(redis_installed):
+    with servers.Group() as group:
+        yield [group.add() for _ in range(3)]
+
+
+@pytest.fixture
+def nodes(shared_nodes):
+    """Three empty independent servers."""
+    for node in shared_nodes:
+        node.redis.flushall()
+    return shared_nodes
+
+
+@pytest.fixture
+def proxy(server, cleanup):
+    return cleanup.enter_context(Proxy(server.port))
+
+
+@pytest.fixture(params=["sync", "asyncio"])
+def face(request):
+    return request.param
+
+
+@pytest.fixture
+def real(face, server, cleanup):
+    """A stage on a real server, for each face."""
+    with contextlib.closing(Stage(face, server)) as stage:
+        yield stage
+
+
+@pytest.fixture(params=["redis", "fakeredis"])
+def stage(request, face, cleanup):
+    """A stage on a real server and on fakeredis, for each face."""
+    server = request.getfixturevalue("server") if request.param == "redis" else None
+    with contextlib.closing(Stage(face, server)) as stage:
+        yield stage
+
+
+@pytest.fixture
+def program(server, cleanup):
+    def start(code, url=server.url, **keywords):
+        return cleanup.enter_context(contextlib.closing(Program(url, code, **keywords)))
+
+    return start

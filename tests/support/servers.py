@@ -1,0 +1,227 @@
+"""Real redis-server processes on free loopback ports."""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import redis
+
+from tests.support import eventually
+
+BINARY = shutil.which(os.environ.get("REDIS_SERVER", "redis-server"))
+HOST = "127.0.0.1"
+
+
+def free_port():
+    """Below the ephemeral range, so no outgoing connection takes it while its server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(12_000, 32_000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind((HOST, port))
+            return port
+
+
+def ignoring_errors(function):
+    def attempt():
+        with contextlib.suppress(redis.RedisError):
+            return function()
+
+    return attempt
+
+
+class RedisServer:
+    """`settings` are lines of redis.conf. Use it as a context manager, or call `close`."""
+
+    def __init__(self, *settings, sentinel=False, password=None):
+        self.directory = Path(tempfile.mkdtemp(prefix="redlock-"))
+        self.port = free_port()
+        self.url = f"redis://{HOST}:{self.port}"
+        self.redis = redis.Redis.from_url(self.url, password=password, protocol=2, socket_timeout=5)
+        lines = [f"bind {HOST}", f"port {self.port}", f"dir {self.directory}", "logfile log"]
+        if not sentinel:
+            lines += ['save ""', "repl-diskless-sync-delay 0"]
+        if password:
+            lines.append(f"requirepass {password}")
+        config = self.directory / "redis.conf"
+        config.write_text("\n".join([*lines, *settings, ""]))
+        self._command = [BINARY, str(config), *(["--sentinel"] if sentinel else [])]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+
+        def answers():
+            assert self.process.poll() is None, (self.directory / "log").read_text()
+            return self.redis.ping()
+
+        eventually(ignoring_errors(answers))
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.redis.connection_pool.disconnect()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    @property
+    def version(self):
+        return tuple(map(int, self.redis.info("server")["redis_version"].split(".")))
+
+    @property
+    def is_primary(self):
+        return self.redis.info("replication")["role"] == "master"
+
+    def follow(self, primary, port=None):
+        """Become its replica, perhaps through a proxy's `port`, and wait until in step."""
+        before = primary.redis.info("replication")["connected_slaves"]
+        self.redis.execute_command("REPLICAOF", HOST, port or primary.port)
+        primary.await_replicas(before + 1)
+
+    def await_replicas(self, count):
+        def confirmed():
+            with self.redis.pipeline(transaction=False) as pipe:
+                pipe.publish("ready", "").execute_command("WAIT", count, 200)
+                acknowledged = pipe.execute()[1]
+            listed = self.redis.info("replication").values()
+            online = [each for each in listed if isinstance(each, dict) and each.get("offset")]
+            return acknowledged >= count and len(online) >= count
+
+        eventually(confirmed, 30)
+
+    def close(self):
+        self.kill()
+        self.redis.close()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+
+class Group(contextlib.ExitStack):
+    def add(self, *settings, **keywords):
+        return self.enter_context(RedisServer(*settings, **keywords))
+
+
+class SentinelGroup(Group):
+    """A primary, a replica and three Sentinels."""
+
+    SERVICE = "locks"
+
+    def __init__(self, down_after_ms=1000):
+        super().__init__()
+        self.servers = primary, replica = [self.add(), self.add()]
+        replica.follow(primary)
+        settings = [
+            f"sentinel monitor {self.SERVICE} {HOST} {primary.port} 2",
+            f"sentinel down-after-milliseconds {self.SERVICE} {down_after_ms}",
+            f"sentinel failover-timeout {self.SERVICE} 2000",
+        ]
+        self.sentinels = [self.add(*settings, sentinel=True) for _ in range(3)]
+        self.places = [(HOST, each.port) for each in self.sentinels]
+        hosts = ",".join(f"{host}:{port}" for host, port in self.places)
+        self.url = f"redis+sentinel://{hosts}/{self.SERVICE}"
+        eventually(self.ready, 30)
+
+    def ready(self):
+        """Whether every Sentinel could lead a failover."""
+        for sentinel in self.sentinels:
+            state = sentinel.redis.sentinel_master(self.SERVICE)
+            replicas = sentinel.redis.sentinel_slaves(self.SERVICE)
+            if state["num-other-sentinels"] < 2 or state["flags"] != "master":
+                return False
+            if not any(r["flags"] == "slave" and r["master-link-status"] == "ok" for r in replicas):
+                return False
+        return True
+
+    @property
+    def primary(self):
+        port = self.sentinels[0].redis.sentinel_master(self.SERVICE)["port"]
+        return next(server for server in self.servers if server.port == port)
+
+
+class ClusterGroup(Group):
+    """Three primaries, with a replica each if asked."""
+
+    def __init__(self, replicas=True):
+        super().__init__()
+        self.servers = []
+        primaries = [self.add_node() for _ in range(3)]
+        for index, server in enumerate(primaries):
+            slots = (index * 16384 // 3, (index + 1) * 16384 // 3 - 1)
+            self.command(server, "ADDSLOTSRANGE", *slots)
+        followers = [self.add_node() for _ in range(3 if replicas else 0)]
+        self.await_agreement()
+        for follower, primary in zip(followers, primaries, strict=False):
+            self.command(follower, "REPLICATE", self.id_of(primary))
+        for primary in primaries[: len(followers)]:
+            primary.await_replicas(1)
+        self.await_agreement(len(followers))
+        self.url = primaries[0].url
+
+    @staticmethod
+    def command(server, *words):
+        return server.redis.execute_command("CLUSTER", *words)
+
+    def id_of(self, server):
+        return self.command(server, "MYID").decode()
+
+    def add_node(self):
+        bus = free_port()
+        server = self.add("cluster-enabled yes", f"cluster-port {bus}", "cluster-node-timeout 2000")
+        self.command(server, "SET-CONFIG-EPOCH", len(self.servers) + 1)
+        for other in self.servers:
+            self.command(other, "MEET", HOST, server.port, bus)
+        self.servers.append(server)
+        return server
+
+    def await_agreement(self, replicas=0):
+        def agrees(server):
+            nodes = self.command(server, "NODES")
+            return (
+                b"cluster_state:ok" in self.command(server, "INFO")
+                and nodes.count(b" connected") == len(self.servers)
+                and nodes.count(b"slave") >= replicas
+                and b"handshake" not in nodes
+            )
+
+        eventually(lambda: all(map(agrees, self.servers)), 30)
+
+    @property
+    def living(self):
+        return [server for server in self.servers if server.process.poll() is None]
+
+    def owner_of(self, key):
+        slot = redis.crc.key_slot(key.encode())
+        spans = self.command(self.living[0], "SLOTS")
+        port = next(span[2][1] for span in spans if span[0] <= slot <= span[1])
+        return next(server for server in self.servers if server.port == port)
+
+    def migrate(self, key, target):
+        """Move the key's slot, yielding before its keys move and after."""
+        slot, source = redis.crc.key_slot(key.encode()), self.owner_of(key)
+        self.command(target, "SETSLOT", slot, "IMPORTING", self.id_of(source))
+        self.command(source, "SETSLOT", slot, "MIGRATING", self.id_of(target))
+        yield
+        while keys := self.command(source, "GETKEYSINSLOT", slot, 100):
+            source.redis.migrate(HOST, target.port, keys, 0, 5000)
+        yield
+        for server in dict.fromkeys([target, source, *self.living]):
+            if server.is_primary:
+                self.command(server, "SETSLOT", slot, "NODE", self.id_of(target))
