@@ -1,0 +1,103 @@
+"""The command line, and the client that it asks for."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from redlock_py import Client
+from redlock_py.cli.status import USAGE, Failure
+
+_QUOTED = r""":? ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")"""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, **keywords)
+
+    def error(self, message: str) -> NoReturn:
+        # argparse quotes the word that it rejects, which may be a misplaced URL or password.
+        message = re.sub(_QUOTED, "", message, count=1)
+        raise Failure(f"{message}; see '{self.prog} --help'", USAGE)
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    server = _server_options()
+    parser = _parser(server)
+    cut = words.index("--") if "--" in words else len(words)
+    # Cut here, as argparse would also drop a `--` that belongs to the command.
+    running = server.parse_known_args(words[:cut])[1][:1] == ["run"]
+    defaults = argparse.Namespace(url=None, prefix="redlock", replicas=None, allow_eviction=False)
+    options, extra = parser.parse_known_args(words[:cut] if running else words, defaults)
+    options.command = words[cut + 1 :]
+    if extra and (unknown := re.match(r"--[a-z-]+(?==|$)|-[a-zA-Z]", extra[0])):
+        parser.error(f"unknown option {unknown[0]}")
+    if running and (extra or not options.command):
+        parser.error("run takes a name, then --, then the command: redlock run NAME -- COMMAND")
+    if extra:
+        parser.error(f"too many arguments for {options.action}")
+    return options
+
+
+def client_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    return {key: getattr(options, key) for key in ("prefix", "replicas", "allow_eviction")}
+
+
+def make_client(options: argparse.Namespace) -> Client:
+    # An empty --url is usually an unset shell variable, and must not select another server.
+    url = os.environ.get("REDLOCK_URL") if options.url is None else options.url
+    if not url:
+        raise Failure("no server: pass --url redis://HOST:PORT, or set REDLOCK_URL", USAGE)
+    return Client(url, **client_keywords(options))
+
+
+def _server_options() -> Parser:
+    # With defaults of its own, a subcommand would overwrite what was given before it.
+    parser = Parser(prog="redlock", add_help=False, argument_default=argparse.SUPPRESS)
+    add = parser.add_argument_group("server").add_argument
+    add("--url", help="such as redis://localhost:6379/0 (default: $REDLOCK_URL, except for demo)")
+    add("--prefix", help="what the keys of locks start with (default: redlock)")
+    add("--replicas", type=int, metavar="N", help="how many replicas must confirm a grant")
+    add("--allow-eviction", action="store_true", help="accept a server that may evict held locks")
+    return parser
+
+
+def _parser(server: Parser) -> Parser:
+    parser = Parser(prog="redlock", description="Distributed locks on Redis.", parents=[server])
+    actions = parser.add_subparsers(dest="action", metavar="SUBCOMMAND", required=True)
+
+    def action(name: str, summary: str, usage: str | None = None) -> Parser:
+        return actions.add_parser(
+            name, help=summary, description=summary, usage=usage, parents=[server]
+        )
+
+    run = action("run", "run a command under a lock", "%(prog)s NAME [options] -- COMMAND [ARG...]")
+    run.add_argument("name", metavar="NAME", help="the lock")
+    run.add_argument(
+        "--timeout", type=float, metavar="S", help="seconds to wait; 0 tries once (default: no end)"
+    )
+    run.add_argument(
+        "--ttl",
+        type=float,
+        default=30.0,
+        metavar="S",
+        help="seconds that the lock outlives a holder that has gone silent (default: 30)",
+    )
+    mode = run.add_mutually_exclusive_group()
+    mode.add_argument("--shared", action="store_true", help="run beside other --shared commands")
+    mode.add_argument("--limit", type=int, metavar="N", help="let up to N commands run at once")
+
+    ls = action("ls", "show holders, waiters and deadlocks")
+    ls.add_argument("pattern", nargs="?", default="*", metavar="PATTERN", help="such as 'stock:*'")
+    ls.add_argument("--json", action="store_true", help="print one line of JSON")
+    ls.add_argument("--watch", action="store_true", help="print again every second")
+
+    release = action("release", "take a lock away from its holders")
+    release.add_argument("name", metavar="NAME", help="the lock")
+    release.add_argument("--force", action="store_true", help="required: holders may still run")
+
+    action("demo", "race buyers for 100 items, on an embedded server unless --url is given")
+    return parser

@@ -1,0 +1,123 @@
+"""`redlock run`: flock(1) for a fleet."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from redlock_py import Client, Hold, Lock, LockError, LockLost
+from redlock_py.cli.guardian import Guardian, await_group, end_group
+from redlock_py.cli.job import Job
+from redlock_py.cli.options import make_client
+from redlock_py.cli.output import duration, say, who
+from redlock_py.cli.status import LOST, Failure
+from redlock_py.cli.terminal import Terminal
+
+LONGEST_GRACE = 2.0
+LONGEST_SILENCE = 1.0  # Also how soon a forced release is noticed.
+TRUSTED_SHARE = 0.98  # Of a lease, as the server's clock may run faster than ours.
+
+
+def main(options: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(contextlib.closing(make_client(options)))
+        lock = _lock(client, options)
+        hold = None
+        if os.isatty(2) and options.timeout != 0:
+            hold = stack.enter_context(lock.attempt())
+            if hold is None:
+                _announce_wait(client, lock.name)
+        job, result = _supervise(hold or stack.enter_context(lock), options.command, options.ttl)
+    if job.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
+        os.killpg(os.getpgrp(), signal.SIGINT)
+    if job.interrupted:
+        raise KeyboardInterrupt
+    return result
+
+
+def _lock(client: Client, options: argparse.Namespace) -> Lock:
+    name, ttl, timeout = options.name, options.ttl, options.timeout
+    if options.shared:
+        return client.rw_lock(name, ttl=ttl, timeout=timeout).read
+    if options.limit is not None:
+        return client.semaphore(name, options.limit, ttl=ttl, timeout=timeout)
+    return client.lock(name, ttl=ttl, timeout=timeout)
+
+
+def _announce_wait(client: Client, name: str) -> None:
+    if (info := client.inspect(name)) is None:
+        return
+    parts = [f"waiting for lock {name!r}"]
+    if info.holders:
+        parts.append(f"held by {who(info.holders[0])} for {duration(info.holders[0].held_for)}")
+    if len(info.holders) > 1:
+        parts.append(f"and by {len(info.holders) - 1} more")
+    if info.waiters:
+        parts.append(f"{len(info.waiters)} waiting ahead")
+    say(", ".join(parts))
+
+
+def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Job, int]:
+    """Run the command. However this ends, nothing of its process group is left running."""
+    grace = min(ttl / 4, LONGEST_GRACE)
+    with contextlib.ExitStack() as stack:
+        guardian = Guardian(grace)
+        stack.callback(guardian.dismiss)
+        terminal = stack.enter_context(contextlib.closing(Terminal()))
+        stack.enter_context(_vouching(hold, guardian, ttl))
+        job = Job(terminal, guardian)
+        stack.callback(lambda: terminal.take_back(job.group))
+        job.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
+        assert job.group
+        stack.callback(end_group, job.group, grace)
+        hold.on_lost(lambda _: job.wake())
+
+        result = job.wait(lambda: hold.lost or guardian.alarmed)
+        # The guardian may be what ended the command.
+        if result is None or guardian.alarmed:
+            raise _loss(hold, guardian)
+        # Allow for a `tee` that is still writing, or a daemon on its way out of the group.
+        if not await_group(job.group, grace):
+            say(f"ending what the command left running, as lock {hold.name!r} is being released")
+        return job, result
+
+
+def _loss(hold: Hold, guardian: Guardian) -> Failure:
+    try:
+        hold.check()
+        reason = guardian.alarm()
+    except LockLost as error:
+        reason = error.reason
+    return Failure(
+        f"lock {hold.name!r} was lost, and the command may be unfinished: {reason}", LOST
+    )
+
+
+@contextlib.contextmanager
+def _vouching(hold: Hold, guardian: Guardian, ttl: float) -> Iterator[None]:
+    """Keep telling the guardian how long the lease is sure to last."""
+    done = threading.Event()
+
+    def vouch() -> None:
+        asked = time.monotonic()
+        hold.extend()
+        guardian.allow_until(asked + ttl * TRUSTED_SHARE)
+
+    def keep_vouching() -> None:
+        while not done.wait(min(ttl / 8, LONGEST_SILENCE)):
+            with contextlib.suppress(LockError):  # The guardian acts if this goes on.
+                vouch()
+
+    vouch()
+    thread = threading.Thread(target=keep_vouching, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
