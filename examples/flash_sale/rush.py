@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import time
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -66,6 +67,8 @@ async def visit(shop: Shop, user: str, locked: bool) -> list[Answer]:
     """All that one buyer is told. Only "busy" is retried, as it is sure to have bought nothing."""
     told = [await serve_buyer(shop, user, locked=locked)]
     while told[-1] == BUSY and len(told) < MOST_TRIES:
+        # Buyers who timed out together would otherwise come back together, and time out again.
+        await asyncio.sleep(random.uniform(0, len(told)))
         told.append(await serve_buyer(shop, user, locked=locked))
     return told
 
