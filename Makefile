@@ -1,26 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+DURATION ?= 60
+SEED ?= 1
 
-demo: .venv/.demo
-	$(BIN)/redlock demo $(if $(URL),--url '$(URL)')
+.PHONY: demo shop test lint torture versions bench
+
+demo: .venv/.embedded
+	@$(BIN)/redlock demo $(if $(URL),--url '$(URL)')
 
 test: .venv/.dev
-	$(BIN)/pytest -n 4 -q $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup -q $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+shop: .venv/.shop
+	@$(BIN)/python -m examples.flash_sale $(if $(URL),--url '$(URL)') $(if $(PORT),--port $(PORT))
+
+torture: .venv/.dev
+	$(BIN)/python -m tests.torture --seconds $(DURATION) --seed $(SEED) $(TOPOLOGY)
+
+versions: .venv/.dev
+	$(BIN)/python -m tests.versions $(ARGS)
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[embedded]'
-	touch $@
-
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
-	touch $@
+# One stamp for each extra in pyproject.toml.
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@

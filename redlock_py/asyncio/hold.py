@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Generator
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 from redlock_py.core.arguments import Duration
 from redlock_py.core.engine import Engine
@@ -20,6 +20,8 @@ def at_home(engine: Engine, job: Job[T]) -> Awaitable[T]:
 
 class Pipeline(BasePipeline):
     """Redis commands that are applied, in one atomic step, only if the hold still stands."""
+
+    _is_async_client: Literal[True] = True  # Selects among redis-py's typed overloads.
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
         """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""

@@ -14,6 +14,7 @@ from redlock_py.core.lease import FORGOTTEN
 from redlock_py.errors import LockError, LockLost
 
 MOST_WORDS = 7900  # Lua cannot pass a command 8,000 arguments.
+COUNTERS = ("INCR", "INCRBY", "DECR", "DECRBY", "HINCRBY")  # Large ones come back as text.
 
 
 @functools.cache
@@ -86,6 +87,8 @@ class BasePipeline(CoreCommands):
                 if raise_on_error:
                     reply.add_note(f"from command {index + 1} ({command}); the others were applied")
                     raise reply
+            elif command in COUNTERS:
+                replies[index] = int(reply)
             elif command in _reply_readers():
                 replies[index] = _reply_readers()[command](reply, **options)
         return replies

@@ -13,7 +13,7 @@ from redlock_py.transport.request import Request, Script, pack
 from redlock_py.transport.server import Server
 
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
-FENCE_TIME = 10.0
+FENCE_TIME = 5.0
 
 
 def is_grant(reply: Any) -> bool:
@@ -146,9 +146,12 @@ class SingleStore(Store):
         await self.server.ask(Request(keys[0], pack(b"PING")))
         request = Request(keys[0], self.FENCE.pack(keys, [*(c.id for c in claims), *words]))
         request.once = True
+        request.confirm = lambda reply: isinstance(
+            reply, list
+        )  # A cut-off primary's write is void.
         try:
             reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
         except Outage as error:
             outcome = "the outcome is unknown" if request.unanswered else "nothing was applied"
-            raise Unavailable(f"the pipeline got no reply, and {outcome}: {error}") from None
+            raise Unavailable(f"the pipeline was not confirmed, and {outcome}: {error}") from None
         return reply

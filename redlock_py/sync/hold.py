@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from redlock_py.core.arguments import Duration
 from redlock_py.core.hold import BaseHold, release_once
@@ -12,6 +12,8 @@ from redlock_py.runtime.threads import drive
 
 class Pipeline(BasePipeline):
     """Redis commands that are applied, in one atomic step, only if the hold still stands."""
+
+    _is_async_client: Literal[False] = False  # Selects among redis-py's typed overloads.
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
         """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""

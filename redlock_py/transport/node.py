@@ -173,6 +173,7 @@ class Node:
             except LockError as error:
                 for index in unconfirmed:
                     replies[index] = error
+                    requests[index].unanswered += 1  # It ran, and its write may survive.
         if unrun and reload:
             await self._register(link, timeout)
             again = await self._exchange(link, [requests[i] for i in unrun], timeout, False)

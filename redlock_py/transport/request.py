@@ -19,6 +19,7 @@ def pack(*words: bytes) -> bytes:
 
 class Script:
     def __init__(self, source: str) -> None:
+        self.source = source
         body = source.encode()
         self.load = pack(b"SCRIPT", b"LOAD", body)
         self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()

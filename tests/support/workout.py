@@ -1,0 +1,41 @@
+"""A short use of every primitive, to show that a deployment supports them all."""
+
+import pytest
+
+from redlock_py import LockLost
+from redlock_py.protocols.foreign import RedissonStore
+from redlock_py.protocols.queue import QueueStore
+from tests.support import eventually
+from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, engine_of
+
+
+def workout(stage, client, name="x", native_only=False):
+    with pytest.MonkeyPatch.context() as patch:
+        for store in (QueueStore, RedissonStore):  # Only a wake-up can end these waits.
+            patch.setattr(store, "check_in", 1000)
+        for kind in ONE_SERVER:
+            if not (native_only and kind in FOREIGN):
+                _hand_over(stage, client, kind, name)
+
+    read = client.rw_lock(name).read
+    with pytest.raises(LockLost), read, stage.other(read).attempt() as second:
+        assert second and read.locked()
+        assert [(info.name, len(info.holders)) for info in client.list()] == [(name, 2)]
+        assert client.force_release(name)
+
+
+def _hand_over(stage, client, kind, name):
+    lock = MUTEXES[kind](client, name)
+    rival = stage.other(lock)
+
+    def listening():
+        claims = list(engine_of(client).claims.values())
+        return any(each.waiter and (each.heard or kind == "simple_lock") for each in claims)
+
+    with lock as hold:
+        hold.extend()
+        assert not rival.acquire(blocking=False)
+        waiting = rival.soon.acquire()
+        eventually(listening)
+    assert waiting.result(15)
+    rival.release()

@@ -1,0 +1,164 @@
+"""What is particular to `Redlock`. The contract suite covers the rest."""
+
+import time
+
+import pytest
+
+from redlock_py import LockLost, Unavailable, UnsafeServer
+from redlock_py.protocols import lane
+from tests.support import eventually
+from tests.support.proxy import Proxy
+from tests.support.stage import await_waiters, marker, stored_claims
+
+MAX_TTL = 1.5
+
+
+def mature(servers):
+    eventually(lambda: all(s.redis.info()["uptime_in_seconds"] >= MAX_TTL + 1 for s in servers))
+
+
+@pytest.fixture
+def proxies(nodes, cleanup):
+    mature(nodes)
+    return [cleanup.enter_context(Proxy(node.port)) for node in nodes]
+
+
+@pytest.fixture
+def connect(real, proxies):
+    return lambda: real.client([each.url for each in proxies], max_ttl=MAX_TTL)
+
+
+def holds(node):
+    return any(each.startswith(b"h ") for each in stored_claims(node.redis))
+
+
+def test_a_silent_node_is_not_waited_for(real, proxies, connect, monkeypatch):
+    client, rival = connect(), real.other(connect())
+    client.start(), rival.start()
+    monkeypatch.setattr(lane, "NODE_TIME", 1000)
+    proxies[0].silent = True
+    with client.lock("x") as hold:
+        hold.extend()
+        assert not rival.lock("x").acquire(blocking=False)
+        waiting = rival.lock("x").soon.acquire()
+        time.sleep(MAX_TTL)
+    assert waiting.result(15)
+    proxies[0].heal()
+
+
+def test_a_minority_may_be_down_from_the_start(proxies, connect):
+    proxies[2].go_down()
+    lock = connect().lock("x")
+    with lock:
+        assert lock.locked()
+    assert not lock.locked()
+
+
+def test_without_a_majority_each_nodes_cause_is_given(nodes, proxies, connect):
+    client = connect()
+    client.start()
+    proxies[0].go_down()
+    proxies[1].silent = True
+    with pytest.raises(Unavailable) as caught:
+        client.lock("x").acquire(blocking=False)
+    assert f"cannot reach 127.0.0.1:{proxies[0].port}" in str(caught.value)
+    assert f"127.0.0.1:{proxies[1].port} did not answer" in str(caught.value)
+    eventually(lambda: not stored_claims(nodes[2].redis))
+
+
+def test_a_hold_that_cannot_reach_a_majority_is_lost(proxies, connect):
+    with pytest.raises(LockLost, match="no majority"), connect().lock("x") as hold:
+        proxies[0].go_down(), proxies[1].go_down()
+        eventually(lambda: hold.lost)
+
+
+@pytest.mark.parametrize("fault", ["hold_reply", "stall"])
+def test_a_failed_try_is_undone_on_a_node_that_answers_late(real, nodes, proxies, connect, fault):
+    client = connect()
+    client.start()
+    for node in nodes[:2]:
+        real.client(node.url).lock("x").acquire()
+    trap = proxies[2].trap(fault, marker("ACQUIRE"))
+    assert not client.lock("x").acquire(blocking=False)
+    eventually(lambda: proxies[2].count(marker("RELEASE")))
+    eventually(
+        lambda: b"x " in [v[:2] for v in nodes[2].redis.hvals("redlock:{x}")] or trap.go.set()
+    )
+    trap.deliver()
+    assert not stored_claims(nodes[2].redis)
+
+
+def test_contenders_that_split_the_vote_all_get_their_turn(real, proxies, connect):
+    locks = [real.other(connect().lock("x")) for _ in range(5)]
+    for index, proxy in enumerate(proxies):
+        proxy.delay = 0.001 * index
+    steps = [
+        s for _ in range(10) for lock in locks for s in (lock.soon.acquire(), lock.soon.release())
+    ]
+    assert [step.result(60) for step in steps] == [True, None] * 50
+
+
+def test_waiters_are_woken_not_polling(real, proxies, connect, monkeypatch):
+    monkeypatch.setattr("redlock_py.protocols.quorum.QuorumStore.check_in", 1000)
+    urls = [each.url for each in proxies]
+    rival = real.client(urls)
+    with real.client(urls).lock("x"):
+        waiting = real.other(rival.lock("x")).soon.acquire()
+        await_waiters(rival, 1)
+        time.sleep(1)
+        assert proxies[0].count(marker("ACQUIRE")) < 10
+    assert waiting.result(15)
+
+
+def test_tokens_grow_though_the_node_with_the_fastest_clock_is_gone(nodes, proxies, connect):
+    future = int((time.time() + 3600) * 1e6)
+    nodes[0].redis.hset("redlock:{x}", "state", f"1 0 {future} 0")
+    proxies[1].go_down()
+    with connect().lock("x") as first:
+        assert first.token > future
+    proxies[1].heal()
+    proxies[0].go_down()
+    with connect().lock("x") as second:
+        assert second.token > first.token
+
+
+def test_a_hold_gathers_the_votes_it_lacks(nodes, proxies, connect):
+    proxies[0].go_down()
+    with connect().lock("x") as hold:
+        proxies[0].heal()
+        proxies[1].go_down()
+        time.sleep(MAX_TTL + 0.3)
+        assert holds(nodes[0]) and not hold.lost
+
+
+def test_a_node_that_restarted_empty_lets_no_second_holder_in(real, start_server, cleanup):
+    servers = [start_server() for _ in range(3)]
+    urls = [server.url for server in servers]
+    assert real.client(urls).lock("fresh").acquire(blocking=False)
+    eventually(lambda: all(s.redis.info()["uptime_in_seconds"] >= 5 for s in servers))
+
+    cut_off = cleanup.enter_context(Proxy(servers[2].port))
+    cut_off.go_down()
+    first = real.client([*urls[:2], cut_off.url], max_ttl=4).lock("x", renew=False)
+    first.acquire()
+    servers[1].restart()
+    second = real.other(real.client(urls, max_ttl=4).lock("x"))
+    assert not second.acquire(blocking=False)  # Though two of the three nodes would let it.
+    assert second.acquire(timeout=15) and first.hold.lost
+
+
+def test_young_nodes_need_every_vote_and_say_so(real, start_server):
+    servers = [start_server() for _ in range(3)]
+    servers[0].kill()
+    with pytest.raises(Unavailable, match="started within max_ttl"):
+        real.client([server.url for server in servers]).lock("x").acquire(blocking=False)
+
+
+def test_one_server_under_two_addresses_is_refused(real, nodes, proxies):
+    with pytest.raises(UnsafeServer, match="same server"):
+        real.client([nodes[0].url, nodes[1].url, proxies[0].url + "/1"]).lock("x").acquire()
+
+
+def test_no_lease_may_exceed_max_ttl(connect):
+    with connect().lock("x") as hold, pytest.raises(ValueError, match="max_ttl"):
+        hold.extend(MAX_TTL + 1)

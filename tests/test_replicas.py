@@ -1,0 +1,120 @@
+"""A grant or renewal counts only once a replica has it."""
+
+import pytest
+
+from redlock_py import LockLost, Unavailable, UnsafeServer
+from tests.support import eventually
+from tests.support.proxy import Proxy
+from tests.support.stage import MUTEXES, stored_claims
+from tests.support.workout import workout
+
+
+class Pair:
+    def __init__(self, primary, replica, link):
+        self.primary, self.replica, self.link, self.url = primary, replica, link, primary.url
+
+    def connect(self):
+        self.replica.follow(self.primary, self.link.port)
+        return self
+
+
+@pytest.fixture
+def apart(start_server, cleanup):
+    primary = start_server()
+    return Pair(primary, start_server(), cleanup.enter_context(Proxy(primary.port)))
+
+
+@pytest.fixture
+def pair(apart):
+    return apart.connect()
+
+
+def test_a_grant_is_on_the_replica_when_acquire_returns(real, pair):
+    client = real.client(pair.url)
+    workout(real, client)
+    pair.link.delay = 0.02
+    for name in map(str, range(5)):
+        client.lock(name).acquire()
+        assert pair.replica.redis.exists(f"redlock:{{{name}}}")
+
+
+@pytest.mark.parametrize("kind", ["lock", "simple_lock"])
+def test_a_grant_that_no_replica_confirms_is_undone(real, pair, kind):
+    lock = MUTEXES[kind](real.client(pair.url), "x")
+    pair.link.silent = True
+    with pytest.raises(Unavailable, match="0 of the 1 required replicas"):
+        lock.acquire(blocking=False)
+    eventually(lambda: not stored_claims(pair.primary.redis))
+    assert real.client(pair.url, replicas=0).lock("y").acquire(blocking=False)
+    pair.link.heal()
+    assert lock.acquire(timeout=20)
+
+
+def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
+    proxy = cleanup.enter_context(Proxy(pair.primary.port))
+    client = real.client(proxy.url)
+    client.start()
+    pair.link.silent = True
+    proxy.trap("lose_reply")
+    with pytest.raises(Unavailable, match="replicas"):
+        client.lock("x").acquire(blocking=False)
+
+
+def test_a_renewal_that_no_replica_confirms_does_not_count(real, pair):
+    with pytest.raises(LockLost, match="ran out"), real.client(pair.url).lock("x", ttl=1) as hold:
+        pair.link.silent = True
+        eventually(lambda: hold.lost)
+
+
+def test_a_fenced_write_that_no_replica_confirms_is_not_reported_as_done(real, pair):
+    with real.client(pair.url).lock("x") as hold:
+        pair.link.silent = True
+        with pytest.raises(Unavailable, match="outcome is unknown"):
+            hold.pipeline().incr("n").execute()
+    assert pair.primary.redis.get("n") == b"1"
+
+
+def test_a_replica_that_is_shut_down_stops_only_those_who_insist(real, pair):
+    lenient, strict = real.client(pair.url), real.client(pair.url, replicas=1)
+    with lenient.lock("x") as hold, strict.lock("y"):
+        pair.replica.kill()
+        hold.extend()
+        assert lenient.lock("z").acquire(blocking=False)
+        with pytest.raises(Unavailable, match="replicas"):
+            strict.lock("w").acquire(blocking=False)
+
+
+def test_a_replica_added_later_is_waited_for(real, apart):
+    lock = real.client(apart.url).lock("x")
+    with lock:
+        pass
+    apart.connect().link.silent = True
+    eventually(
+        lambda: isinstance(lock.soon.acquire(False).exception(), Unavailable) or lock.release()
+    )
+
+
+def test_a_server_that_rejects_wait_says_how_to_go_without(real, start_server):
+    primary = start_server('rename-command WAIT ""')
+    start_server(f"replicaof 127.0.0.1 {primary.port}")
+    eventually(lambda: primary.redis.info().get("slave0", {}).get("state") == "online")
+    with pytest.raises(UnsafeServer, match="replicas=0"):
+        real.client(primary.url).lock("x").acquire()
+    assert real.client(primary.url, replicas=0).lock("x").acquire(timeout=5)
+
+
+def test_a_replica_given_as_the_server_is_named_as_one(real, pair):
+    with pytest.raises(UnsafeServer, match="read-only replica"):
+        real.client(pair.replica.url).lock("x").acquire()
+
+
+def test_a_client_follows_its_address_to_a_new_primary(real, pair, cleanup):
+    """As with a hosted service's endpoint, where old connections stay with the old primary."""
+    endpoint = cleanup.enter_context(Proxy(pair.primary.port))
+    with real.client(endpoint.url).lock("x") as hold:
+        pair.replica.redis.execute_command("REPLICAOF", "NO", "ONE")
+        pair.primary.follow(pair.replica)
+        endpoint.target = pair.replica.port
+        assert real.client(pair.replica.url).lock("x").locked()
+    assert not hold.lost
+    eventually(lambda: not stored_claims(pair.replica.redis))

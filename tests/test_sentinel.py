@@ -1,0 +1,76 @@
+import contextlib
+
+import pytest
+import redis
+import redis.asyncio
+
+from redlock_py import Unavailable
+from tests.support import eventually
+from tests.support.servers import HOST, SentinelGroup, free_port, ignoring_errors
+from tests.support.stage import Stage, await_queue
+from tests.support.workout import workout
+
+pytestmark = pytest.mark.xdist_group("sentinel")
+
+
+@pytest.fixture(scope="module")
+def steady(redis_installed):
+    with SentinelGroup(down_after_ms=30_000) as group:
+        yield group
+
+
+@pytest.fixture
+def both(server, cleanup):
+    """A failover takes seconds, so both faces go through the same one."""
+    stages = [Stage(face, server) for face in ("sync", "asyncio")]
+    return [cleanup.enter_context(contextlib.closing(stage)) for stage in stages]
+
+
+def test_every_primitive_works_by_url_and_by_master_for(real, steady):
+    dead = f"{HOST}:{free_port()},"
+    workout(real, real.client(steady.url.replace("//", f"//{dead}") + "/2"))
+    sentinel = (redis if real.face == "sync" else redis.asyncio).Sentinel(steady.places)
+    workout(real, real.client(sentinel.master_for(steady.SERVICE)))
+    with pytest.raises(ValueError, match="master_for"):
+        real.client(sentinel.slave_for(steady.SERVICE))
+    with pytest.raises(Unavailable, match="does not know that service"):
+        real.client(steady.url + "-typo").lock("x").acquire()
+
+
+@pytest.mark.parametrize("failure", ["kill", "pause"])
+def test_holders_keep_their_locks_and_waiters_their_places(cleanup, both, failure):
+    group = cleanup.enter_context(SentinelGroup())
+    scenes = []
+    for stage in both:
+        client = stage.client(group.url, ttl=45)
+        holder, *waiters = (stage.other(client.fair_lock(stage.face)) for _ in range(3))
+        holder.acquire()
+        waits = []
+        for waiter in waiters:
+            waits.append(waiter.soon.acquire())
+            await_queue(client, stage.face, len(waits))
+        scenes.append((holder, waiters, waits))
+
+    old = group.primary
+    getattr(old, failure)()
+    eventually(lambda: group.primary is not old, 40)
+    for holder, waiters, waits in scenes:
+        eventually(lambda h=holder: not h.hold.soon.extend().exception())
+        token = holder.hold.token
+        assert not any(each.done() for each in waits)
+        holder.release()
+        assert waits[0].result(30) and waiters[0].hold.token > token and not waits[1].done()
+
+
+def test_a_replaced_primary_that_still_takes_writes_grants_nothing(cleanup, both):
+    group = cleanup.enter_context(SentinelGroup(down_after_ms=30_000))
+    clients = [stage.client(group.url) for stage in both]
+    for client in clients:
+        with client.lock("warm"):
+            pass
+    (new,) = set(group.servers) - {group.primary}
+    group.sentinels[1].redis.execute_command("SENTINEL", "FAILOVER", group.SERVICE)
+    eventually(ignoring_errors(lambda: new.is_primary))
+    for index, client in enumerate(clients):
+        with client.lock(f"x{index}", timeout=30) as hold:
+            assert b"%d" % hold.token in new.redis.hget(f"redlock:{{x{index}}}", "state")

@@ -1,0 +1,160 @@
+import asyncio
+import contextlib
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+import redlock_py.asyncio
+from redlock_py import Client, LockLost, LockTimeout, current_hold
+
+
+@pytest.fixture(params=["redis", "fakeredis"])
+def make(request):
+    if request.param == "fakeredis":
+        return lambda kind: kind.embedded()
+    return lambda kind: kind(request.getfixturevalue("server").url)
+
+
+@pytest.fixture
+def client(make):
+    with make(Client) as client:
+        yield client
+
+
+@pytest.fixture
+def aclient(make):
+    return make(redlock_py.asyncio.Client)
+
+
+def test_the_name_comes_from_arguments_defaults_and_attributes(client):
+    @client.synchronized("{shop}:{order.id:03d}:{tags[0]}")
+    def ship(order, shop="eu", *, tags=("{new}",)) -> str:
+        """Ships."""
+        return current_hold().name
+
+    assert ship(SimpleNamespace(id=7)) == "eu:007:{new}"
+    assert ship(shop="us", order=SimpleNamespace(id=8)) == "us:008:{new}"
+    assert str(inspect.signature(ship)) == "(order, shop='eu', *, tags=('{new}',)) -> str"
+    assert (ship.__name__, ship.__doc__) == ("ship", "Ships.")
+    assert current_hold() is None and client.list() == []
+
+
+def test_methods_recursion_and_callable_names(client):
+    class Account:
+        number = 5
+
+        @client.synchronized("account:{self.number}", fair=True)
+        def descend(self, depth):
+            return self.descend(depth - 1) if depth else (audit(1), current_hold().name)
+
+    @client.synchronized(lambda n: f"audit:{n}")
+    def audit(n):
+        info = client.inspect("account:5")
+        return current_hold().name, info.kind, info.holders[0].depth
+
+    assert Account().descend(2) == (("audit:1", "fair_lock", 3), "account:5")
+
+
+def test_a_busy_lock_times_out_and_the_function_does_not_run(client):
+    @client.synchronized("x", timeout=0.05)
+    def job():
+        pytest.fail("it ran")
+
+    with client.lock("x"), ThreadPoolExecutor() as pool, pytest.raises(LockTimeout):
+        pool.submit(job).result()
+
+
+@pytest.mark.parametrize("name", ["{nope}", "{}", "{0}", "{a:{width}}", "{a", "", 5])
+def test_a_bad_template_fails_at_decoration(client, name):
+    with pytest.raises((ValueError, TypeError)):
+        client.synchronized(name)(lambda a: None)
+
+
+@pytest.mark.parametrize("value", [object(), [object()], {"a", "b"}, lambda: None])
+def test_a_value_whose_text_differs_between_processes_is_refused(client, value):
+    job = client.synchronized("x:{a}")(lambda a: a)
+    with pytest.raises(TypeError, match="differs from one process"):
+        job(value)
+    assert job("<object at 0x1f>")  # Text is text.
+
+
+def test_what_would_run_unlocked_is_refused(client, aclient):
+    async def coroutine(): ...
+
+    @contextlib.contextmanager
+    def manager():
+        yield
+
+    for locker, function in [(client, coroutine), (aclient, lambda: None), (client, manager)]:
+        with pytest.raises(TypeError):
+            locker.synchronized("x")(function)
+
+
+def test_a_generator_stays_locked_whichever_thread_runs_it(client):
+    @client.synchronized("x")
+    def steps():
+        try:
+            sent = yield current_hold().name
+            with client.lock("x", timeout=0):
+                yield sent
+        except KeyError:
+            yield "caught"
+        return "done"
+
+    generator = steps()
+    assert not client.lock("x").locked()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        assert first.submit(next, generator).result() == "x"
+        assert not client.lock("x").acquire(blocking=False) and current_hold() is None
+        assert second.submit(generator.send, 2).result() == 2
+    assert generator.throw(KeyError()) == "caught"
+    with pytest.raises(StopIteration, match="done"):
+        next(generator)
+    assert client.list() == []
+
+    next(dropped := steps())
+    dropped.close()
+    assert client.list() == []
+
+
+def test_coroutines_exclude_each_other_and_recurse(aclient):
+    inside = []
+
+    @aclient.synchronized("x")
+    async def job(depth):
+        if depth:
+            return await job(depth - 1)
+        inside.append(redlock_py.asyncio.current_hold().token)
+        await asyncio.sleep(0.005)
+        return inside.pop(), len(inside)
+
+    async def main():
+        return await asyncio.gather(*(job(1) for _ in range(5)))
+
+    tokens, crowds = zip(*asyncio.run(main()), strict=True)
+    assert len(set(tokens)) == 5 and set(crowds) == {0} and inspect.iscoroutinefunction(job)
+
+
+def test_an_async_generator_is_locked_and_a_loss_cancels_it_not_its_consumer(aclient):
+    @aclient.synchronized("x", ttl=0.6)
+    async def steps():
+        yield current_hold()
+        await asyncio.sleep(60)
+
+    async def main():
+        async with contextlib.aclosing(steps()) as generator:
+            await anext(generator)
+            assert await aclient.lock("x").locked()
+        assert await aclient.list() == []
+
+        with pytest.raises(LockLost) as caught:
+            async for hold in steps():
+                await aclient.force_release("x")
+                while not hold.lost:
+                    await asyncio.sleep(0.01)
+                await asyncio.sleep(0.05)
+        assert caught.value.interrupted and not asyncio.current_task().cancelling()
+
+    asyncio.run(main())
