@@ -11,7 +11,8 @@ from redlock_py import Client
 from tests.support.servers import HOST, free_port
 
 REDLOCK = [sys.executable, "-m", "redlock_py.cli"]
-ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "REDLOCK_URL"}
+UNSET = ("REDLOCK_URL", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in UNSET}
 
 
 class Command(subprocess.Popen):

@@ -169,6 +169,12 @@ def test_stopping_redlock_past_its_lease_ends_the_command(run):
     assert_fails(command, 79, "was lost")
 
 
+def test_a_child_that_finishes_just_after_the_command_is_left_alone(run):
+    # The pipe closes when the command's shell exits, and only then does the child go on.
+    command = run("exec bash -c 'exec > >(sort); echo b; echo a'")
+    assert (command.finish(), command.output, command.errors) == (0, "a\nb\n", "")
+
+
 def test_children_left_behind_are_ended_before_the_lock_is_released(run, client):
     child = "trap 'echo ending; sleep 100' TERM; echo started; sleep 100 & wait"
     command = run(f"({child}) & read go; exit 3", "--ttl", "4")

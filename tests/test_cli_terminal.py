@@ -106,13 +106,26 @@ def test_ctrl_c_ends_the_command_and_the_script_around_it(shell, server):
 
 @pytest.mark.parametrize("tail", ["", " | cat"])
 def test_ctrl_z_gives_the_prompt_back_and_fg_resumes(shell, tail):
-    shell.type(f"{RUN} -- {ASK}{tail}\n")
+    twice = """sh -c 'read first; echo ready$first; read word; echo "got:$word"'"""
+    shell.type(f"{RUN} -- {twice}{tail}\n2\n")
     shell.expect("ready2")
     shell.type(CTRL_Z)
     shell.expect("Stopped")
     shell.type("fg\nhello\n")
     shell.expect("got:hello")
     assert shell.status() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ctrl_z_also_stops_a_command_that_never_had_the_terminal(shell):
+    shell.type(f"{RUN} -- sh -c 'echo pid=$$.; exec sleep 100' </dev/null\n")
+    pid = shell.expect(r"pid=(\d+)\.")[1]
+    shell.type(CTRL_Z)
+    shell.expect("Stopped")
+    with open(f"/proc/{pid}/status") as status:
+        assert "(stopped)" in status.read()
+    shell.type("kill %1\n")
+    shell.expect("Exit 143")
 
 
 def test_a_background_command_that_reads_stops_until_fg(shell):

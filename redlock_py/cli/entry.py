@@ -24,12 +24,7 @@ _FLAGS = {"allow_eviction=True": "--allow-eviction", "replicas=": "--replicas N"
 def main(argv: Sequence[str] | None = None) -> int:
     _prepare_process()
     try:
-        options = parse(sys.argv[1:] if argv is None else argv)
-        if options.action == "run" and os.name != "posix":
-            raise status.Failure("run needs POSIX process groups", status.REFUSED)
-        result: int = importlib.import_module(f"redlock_py.cli.{options.action}").main(options)
-        print(end="", flush=True)  # At exit, a closed pipe could no longer be kept quiet.
-        return result
+        return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         if os.name == "posix" and any(map(os.isatty, (0, 1, 2))):
             # A shell abandons its loop or script only if the signal is what ended us.
@@ -37,7 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.raise_signal(signal.SIGINT)
         return status.of_signal(signal.SIGINT)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return status.of_signal(_SIGPIPE)
     except (status.Failure, LockError, redis.RedisError, ValueError, ImportError, OSError) as error:
         message = str(error)
@@ -45,6 +39,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = message.replace(keyword, flag)
         say(message)
         return status.of_error(error)
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    try:
+        options = parse(words)
+        if options.action == "run" and os.name != "posix":
+            raise status.Failure("run needs POSIX process groups", status.REFUSED)
+        result: int = importlib.import_module(f"redlock_py.cli.{options.action}").main(options)
+        return result
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError:  # The interpreter would try again at exit, and complain in its own way.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            raise
 
 
 def _prepare_process() -> None:

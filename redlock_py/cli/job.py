@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from redlock_py.cli import status
@@ -16,6 +17,7 @@ from redlock_py.cli.terminal import Terminal
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 PASSED_ON = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH)
 WANTS_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class Job:
@@ -40,6 +42,7 @@ class Job:
             signal.signal(number, lambda *_: None)
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        _adopt_orphans()
         lend = self._interactive and self._terminal.ours
 
         def before_exec() -> None:
@@ -76,11 +79,12 @@ class Job:
             if self._events in ready:
                 for number in os.read(self._events, 512):
                     self._pass_on(self.group, number)
-            changed, state = os.waitpid(self.group, os.WNOHANG | os.WUNTRACED)
-            if changed and os.WIFSTOPPED(state):
-                self._follow_stop(self.group, os.WSTOPSIG(state))
-            elif changed:
-                return self._ended(os.waitstatus_to_exitcode(state))
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, state = change
+                if pid == self.group and os.WIFSTOPPED(state):
+                    self._follow_stop(self.group, os.WSTOPSIG(state))
+                elif pid == self.group:
+                    return self._ended(os.waitstatus_to_exitcode(state))
 
     def _ended(self, code: int) -> int:
         self._process.returncode = code
@@ -107,11 +111,11 @@ class Job:
 
     def _follow_stop(self, group: int, number: int) -> None:
         """A shell sees only us, so we stop when the command does, or it would never prompt."""
-        if number in WANTS_TERMINAL and self._terminal.foreground in (os.getpgrp(), group):
+        if signal.SIGTSTP in self._received:
+            self._suspend(group, os.getpid(), signal.SIGTSTP)
+        elif number in WANTS_TERMINAL and self._terminal.foreground in (os.getpgrp(), group):
             self._terminal.give(group)
             signal_group(group, signal.SIGCONT)
-        elif signal.SIGTSTP in self._received:
-            self._suspend(group, os.getpid(), signal.SIGTSTP)
         elif number in WANTS_TERMINAL and self._terminal.foreground:
             self._suspend(group, 0, number)
         elif self._terminal.foreground == group:
@@ -133,3 +137,12 @@ class Job:
                 signal_group(group, signal.SIGHUP)
             heard += bytes([signal.SIGCONT])
         os.write(self._doorbell, heard)  # For `wait`, which checks the lock before it resumes.
+
+
+def _adopt_orphans() -> None:
+    """Until a slow or absent init reaped them, the group's dead would look alive."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError):  # Python can be built without ctypes.
+            import ctypes
+
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
