@@ -34,6 +34,7 @@ class WaiterInfo:
     mode: Mode
     permits: int
     waited_for: float
+    limit: int | None  # A semaphore admits each waiter under the limit that it asked for.
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ def test_inspect_shows_holders_and_waiters_in_order(stage):
     assert (holder.mode, holder.depth, holder.token) == ("exclusive", 2, hold.token)
     assert holder.owner.startswith("actor1#") and 0 < holder.held_for < 20
     assert 0 < holder.lease_left < 20
-    assert [each.mode for each in info.waiters] == ["read", "permit"]
+    assert [(each.mode, each.limit) for each in info.waiters] == [("read", None), ("permit", 2)]
     with pytest.raises(dataclasses.FrozenInstanceError):
         info.name = "y"
 

@@ -111,7 +111,7 @@ def lock(name, holders, waiters, limit=None):
         "semaphore" if limit else "rw_lock",
         limit,
         tuple(HolderInfo(*party(each), 1, 1, 1.0, 1.0) for each in holders.split()),
-        tuple(WaiterInfo(*party(each), 1.0) for each in waiters.split()),
+        tuple(WaiterInfo(*party(each), 1.0, limit) for each in waiters.split()),
     )
 
 

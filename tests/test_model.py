@@ -75,9 +75,9 @@ class Model:
         if claim.ticket:
             self.alive[claim.client] = self.now + ALIVE
             if claim not in self.inside + self.queue:  # It was skipped, and gets its place back.
-                if len(self.inside) == 1 and not self.inside[0].token:
-                    if self.inside[0].ticket > claim.ticket:
-                        self.queue.append(self.inside.pop())
+                sole = len(self.inside) == 1 and self.inside[0]
+                if sole and not sole.token and sole.ticket > claim.ticket:
+                    self.queue.append(self.inside.pop())
                 self.queue = sorted([*self.queue, claim], key=lambda each: (each.ticket, each.id))
         self.advance()
         if not claim.ticket and not self.queue and self.fits(claim):

@@ -184,7 +184,7 @@ def test_one_off_names_leave_nothing_in_the_client(server):
             assert -use(0) + use(1500) < 300  # Blocks of memory. A leak would add 1,500 or more.
     finally:
         tracemalloc.stop()
-    assert all(0 < server.redis.pttl(key) <= 61_000 for key in server.redis.keys())
+    assert all(0 < server.redis.pttl(key) <= 61_000 for key in server.redis.scan_iter())
 
 
 def test_a_long_lease_leaves_its_key_for_only_a_minute(stage):

@@ -72,7 +72,7 @@ def _blocked(lock: LockInfo, stuck: set[Owner]) -> Iterator[Wait]:
     staying: list[Claim] = [holder for holder in lock.holders if _owner(holder) in stuck]
     first_blocked: WaiterInfo | None = None
     for waiter in lock.waiters:
-        blockers = _conflicts(waiter, staying, lock.limit)
+        blockers = _conflicts(waiter, staying)
         if not blockers and first_blocked:  # It would fit, but nobody passes in a queue.
             blockers = [first_blocked]
         if blockers:
@@ -84,9 +84,9 @@ def _blocked(lock: LockInfo, stuck: set[Owner]) -> Iterator[Wait]:
             yield Wait(_owner(waiter), lock.name, _owner(blocker), token)
 
 
-def _conflicts(waiter: WaiterInfo, staying: Sequence[Claim], limit: int | None) -> list[Claim]:
-    if waiter.mode == "permit" and limit and all(each.mode == "permit" for each in staying):
-        fits = waiter.permits + sum(each.permits for each in staying) <= limit
+def _conflicts(waiter: WaiterInfo, staying: Sequence[Claim]) -> list[Claim]:
+    if waiter.limit and all(each.mode == "permit" for each in staying):
+        fits = waiter.permits + sum(each.permits for each in staying) <= waiter.limit
         return [] if fits else list(staying)
     others = [each for each in staying if _owner(each) != _owner(waiter)]
     return [each for each in others if not each.mode == waiter.mode == "read"]

@@ -50,8 +50,9 @@ def read_info(name: str, holders: list[Any], waiters: list[Any]) -> LockInfo:
             HolderInfo(*_read_terms(terms).party, depth, token, max(held, 0) / 1e6, left / 1e6)
             for terms, token, depth, held, left in holders
         ),
-        tuple(
-            WaiterInfo(*_read_terms(terms).party, max(waited, 0) / 1e6)
-            for terms, _, waited in waiters
-        ),
+        tuple(_read_waiter(_read_terms(terms), waited) for terms, _, waited in waiters),
     )
+
+
+def _read_waiter(terms: _Terms, waited: int) -> WaiterInfo:
+    return WaiterInfo(*terms.party, max(waited, 0) / 1e6, terms.limit)

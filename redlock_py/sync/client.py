@@ -54,12 +54,19 @@ class SyncClient(BaseClient[Lock]):
         self.close()
 
     def _reset(self) -> None:
-        self._engine = Engine(ThreadRuntime(), self._make_stores, Hold)
-        self._engine.closed = self._closed
-        process.engines.add(self._engine)
+        self._made: dict[None, Engine] = {}
 
     def _engines(self) -> Iterable[Engine]:
-        return (self._engine,)
+        return tuple(self._made.values())
+
+    @property
+    def _engine(self) -> Engine:
+        # Made at first use: gunicorn applies gevent's patches only after it has forked.
+        if not self._made:
+            engine = Engine(ThreadRuntime(), self._make_stores, Hold)
+            engine.closed = self._closed
+            process.engines.add(self._made.setdefault(None, engine))
+        return self._made[None]
 
 
 class Client(SyncClient, BaseServerClient[Lock]):

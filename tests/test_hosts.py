@@ -1,0 +1,124 @@
+"""The recipes in the docs, run in the real servers and frameworks that they are for."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from redlock_py import Client
+from tests.support import eventually
+from tests.support.docs import ROOT, examples, file_name
+from tests.support.servers import HOST, free_port
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def python(server, tmp_path, cleanup):
+    """Starts Python with these arguments, in a folder that has every recipe."""
+    for example in examples(ROOT / "docs/recipes.md", server.url):
+        (tmp_path / file_name(example)).write_text(example)
+
+    def stop(process):
+        with process, contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    def start(arguments, **keywords):
+        command = [sys.executable, *arguments.split()]
+        process = subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **keywords)
+        cleanup.callback(stop, process)
+        return process
+
+    return start
+
+
+@pytest.fixture
+def serve(python, cleanup):
+    def start(arguments):
+        port = free_port()
+        python(arguments.format(host=HOST, port=port))
+        http = httpx.Client(base_url=f"http://{HOST}:{port}", timeout=60, trust_env=False)
+
+        def listening():
+            with contextlib.suppress(httpx.ConnectError):
+                return http.get("/")
+
+        eventually(listening, 60)
+        return cleanup.enter_context(contextlib.closing(http))
+
+    return start
+
+
+def together(function, arguments):
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        return list(pool.map(function, arguments))
+
+
+def test_fastapi_serves_one_request_at_a_time_and_answers_429_when_busy(serve, client):
+    http = serve("-m uvicorn shop:app --host {host} --port {port}")
+    paths = ["/sync/1", "/async/1"]
+    responses = together(http.post, paths * 8)
+    assert [each.status_code for each in responses] == [200] * 16
+    assert len({each.json() for each in responses}) == 16  # Nobody re-entered another's hold.
+    assert client.list() == []
+    with client.lock("item:1"):
+        assert [each.status_code for each in together(http.post, paths)] == [429, 429]
+
+
+@pytest.mark.parametrize("worker", ["sync --preload", "gevent --preload", "gevent"])
+def test_gunicorn_workers_renew_their_own_locks_and_exclude_each_other(serve, client, worker):
+    http = serve("-m gunicorn web:app --bind {host}:{port} --workers 2 --worker-class " + worker)
+    responses = together(http.get, ["/?1.3", *["/?0.01"] * 11])
+    assert [each.status_code for each in responses] == [200] * 12
+    assert len({each.text for each in responses}) == 12
+
+
+def test_greenlets_are_owners_that_can_be_killed_or_end(program):
+    prelude = "from gevent import monkey; monkey.patch_all()\n"
+    app = program(
+        """
+        import sys, gevent, redlock_py
+        client = redlock_py.Client(sys.argv[1], ttl=1)
+        lock = client.lock("x")
+        with lock:
+            print(gevent.spawn(lock.acquire, False).get())
+            waiter = gevent.spawn(lock.acquire)
+            while not client.inspect("x").waiters:
+                gevent.sleep(0.01)
+            waiter.kill()
+            print(client.inspect("x").waiters)
+        careless = gevent.spawn(lock.acquire)
+        print(careless.get(), lock.acquire(timeout=10))
+        """,
+        prelude=prelude,
+    )
+    assert app.finish() == ["False", "()", "True True"]
+
+
+def test_a_celery_task_redelivered_during_a_dead_holders_lease_runs_once(python, server, client):
+    python("-m celery -A tasks worker --concurrency 2 --without-mingle --without-gossip")
+    sender = python("-", stdin=subprocess.PIPE)
+    sender.stdin.write(b"import tasks; tasks.send_report.delay('mon')")
+    sender.stdin.close()
+    (holder,) = eventually(lambda: client.inspect("report:mon"), 60).holders
+    os.kill(holder.pid, signal.SIGKILL)  # A child of the worker that this test started.
+    assert eventually(lambda: server.redis.get("sent:mon"), 60) == b"1"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_multiprocessing(python, method):
+    assert python(f"-u pool.py {method}", stdout=subprocess.PIPE).communicate()[0] == b"30\n"
+
+
+def test_a_users_own_suite_on_the_embedded_server(python):
+    suite = python("-m pytest -W error test_orders.py", stdout=subprocess.PIPE)
+    assert b"1 passed" in suite.communicate()[0] and suite.returncode == 0

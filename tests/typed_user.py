@@ -1,0 +1,37 @@
+"""A user's code. .ci/check_install runs mypy --strict on it, against the installed wheel."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, assert_type
+
+import redlock_py
+import redlock_py.asyncio
+
+
+def with_threads(client: redlock_py.Client, quorum: redlock_py.Redlock) -> None:
+    @client.synchronized("order:{number}", timeout=timedelta(seconds=3), fair=True)
+    def lines(number: int) -> Iterator[str]:
+        yield str(number)
+
+    assert_type(lines(1), Iterator[str])
+    lines("1")  # type: ignore[arg-type]
+    client.lock("x", tll=3)  # type: ignore[call-arg]
+    assert_type(quorum.lock("x").acquire(timeout=1), bool)
+    assert_type(client.list(), list[redlock_py.LockInfo])
+    with client.rw_lock("x").read as hold, client.semaphore("y", 2).attempt() as maybe:
+        assert_type(hold.token, int | None)
+        assert_type(maybe, redlock_py.Hold | None)
+        hold.on_lost(lambda lost: lost.release())
+        pipe = hold.pipeline()
+        pipe.hset("h", "field", 1)
+        assert_type(pipe.execute(), list[Any])
+
+
+async def with_tasks(client: redlock_py.asyncio.Client) -> None:
+    assert_type(await client.fair_lock("x").acquire(), bool)
+    async with client.multi_lock("x", "y", cancel_on_loss=False) as hold:
+        assert_type(hold.tokens, dict[str, int])
+        await hold.extend(5)
+        pipe = hold.pipeline()
+        pipe.set("k", 1)
+        await pipe.execute()
