@@ -1,0 +1,1 @@
+"""Measures this library beside its peers, on real servers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,29 @@
+"""Measurements of this library alone. Each gets a fresh server, and returns a table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.figures import Plan, Table
+from benchmarks.solo import foreign, holding, queues, quorum, stalled, waiting
+from tests.support.servers import RedisServer
+
+
+class Solo(NamedTuple):
+    title: str
+    measure: Callable[[RedisServer, Plan], Table]
+    needs_java: bool = False
+
+
+SOLOS = {
+    "idle": Solo("Threads waiting on a held lock", waiting.idle_threads),
+    "tasks": Solo("asyncio tasks contending for one name", waiting.many_tasks),
+    "watchdog": Solo("The watchdog", holding.watchdog),
+    "held": Solo("Locks held for longer than the default ttl", holding.many_held),
+    "queue": Solo("Server time as the queue grows", queues.waiters),
+    "readers": Solo("Server time as readers multiply", queues.readers),
+    "killed": Solo("A live waiter behind killed ones, on fair_lock", stalled.killed),
+    "frozen": Solo("A live waiter behind frozen processes, on fair_lock", stalled.frozen),
+    "quorum": Solo("Redlock on 5 servers", quorum.minority_faults),
+    "simple-wake": Solo("From redis-py's release to simple_lock's grant", foreign.simple_wake),
+    "java-wake": Solo("From one language's release to the other's grant", foreign.java_wake, True),
+}

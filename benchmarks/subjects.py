@@ -1,0 +1,119 @@
+"""The locks under comparison, each set up as its own documentation shows."""
+
+import contextlib
+import socket
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+
+import redlock_py
+import redlock_py.asyncio
+
+OURS, REDISSON, LIMIT, NO_LOCK = "ours", "redisson", "bare-socket", "no-lock"
+PYTHON_PEERS = (
+    "redis-py",
+    "redis-py-1ms",
+    "python-redis-lock",
+    "python-redis-lock-renewing",
+    "pottery",
+    "portalocker",
+)
+PEERS = (*PYTHON_PEERS, REDISSON)
+LABELS = {
+    OURS: "redlock_py",
+    "redis-py": "redis-py Lock",
+    "redis-py-1ms": "redis-py Lock, polling at 1 ms",
+    "python-redis-lock": "python-redis-lock",
+    "python-redis-lock-renewing": "python-redis-lock, renewing",
+    "pottery": "pottery",
+    "portalocker": "portalocker",
+    REDISSON: "Redisson (Java)",
+    LIMIT: "bare socket (the limit)",
+}
+TTL = 30  # Our default, and Redisson's.
+
+Handles = Callable[[str, bool], Any]
+"""Makes a context manager from a name, and whether its user will write."""
+
+
+class GaveUp(Exception):
+    """The subject stopped waiting, at a timeout of its own."""
+
+
+def handles_for(subject: str, primitive: str, url: str) -> Handles:
+    if subject == OURS:
+        return _ours(primitive, url)
+    if subject == LIMIT:
+        bare = BareSocket(url)
+        return lambda name, writing: bare
+    if subject == NO_LOCK:
+        return lambda name, writing: contextlib.nullcontext()
+    if primitive == "asyncio":
+        connection = redis.asyncio.Redis.from_url(url)
+        return lambda name, writing: connection.lock(name, timeout=TTL)
+    # A socket timeout would cut python-redis-lock's BLPOP short.
+    return _peer(subject, redis.Redis.from_url(url, socket_timeout=None))
+
+
+def _ours(primitive: str, url: str) -> Handles:
+    client = (redlock_py.asyncio if primitive == "asyncio" else redlock_py).Client(url)
+    if primitive == "fair":
+        return lambda name, writing: client.fair_lock(name)
+    if primitive == "rw":
+        return lambda name, writing: (
+            client.rw_lock(name).write if writing else client.rw_lock(name).read
+        )
+    return lambda name, writing: client.lock(name)
+
+
+def _peer(subject: str, connection: redis.Redis) -> Handles:
+    """Peers are imported on demand, so that a run needs only those that it measures."""
+    match subject:
+        case "redis-py":
+            return lambda name, writing: connection.lock(name, timeout=TTL)
+        case "redis-py-1ms":
+            return lambda name, writing: connection.lock(name, timeout=TTL, sleep=0.001)
+        case "python-redis-lock" | "python-redis-lock-renewing":
+            from redis_lock import Lock
+
+            renew = subject.endswith("renewing")
+            return lambda name, writing: Lock(connection, name, expire=TTL, auto_renewal=renew)
+        case "pottery":
+            from pottery import Redlock
+
+            masters = {connection}
+            return lambda name, writing: Redlock(key=name, masters=masters, auto_release_time=TTL)
+        case "portalocker":
+            from portalocker import AlreadyLocked, RedisLock
+
+            class Portalock(RedisLock):
+                def __enter__(self) -> RedisLock:
+                    try:
+                        return super().__enter__()
+                    except AlreadyLocked as error:
+                        raise GaveUp from error
+
+            return lambda name, writing: Portalock(name, connection=connection)
+    raise ValueError(f"unknown subject {subject!r}")
+
+
+class BareSocket:
+    """No lock, only the two round trips that any lock needs, each to a script that does nothing."""
+
+    def __init__(self, url: str) -> None:
+        with redis.Redis.from_url(url) as loader:
+            sha = loader.script_load("return 1").encode()
+        self._request = b"*3\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n$1\r\n0\r\n" % sha
+        address = urlsplit(url)
+        self._socket = socket.create_connection((address.hostname, address.port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _round_trip(self, *exc_info: object) -> None:
+        self._socket.sendall(self._request)
+        if (reply := self._socket.recv(256)) != b":1\r\n":
+            raise ConnectionError(f"unexpected reply {reply!r}")
+
+    __enter__ = __exit__ = _round_trip

@@ -1,0 +1,158 @@
+"""The targets that this library sets itself, and whether the results meet them."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from benchmarks.figures import Results, number
+from benchmarks.solo import SOLOS, queues, quorum, stalled
+from benchmarks.subjects import LABELS, OURS, PEERS, PYTHON_PEERS, REDISSON
+from benchmarks.work import COMPARISONS
+
+RELATIONS = {
+    "at least": operator.ge,
+    "above": operator.gt,
+    "at most": operator.le,
+    "under": operator.lt,
+    "exactly": operator.eq,
+}
+FIGURES = {
+    "throughput": "throughput",
+    "p99": "p99 wait",
+    "longest": "longest wait",
+    "share": "least-served worker's part of an equal share",
+    "round_trips": "round trips per acquisition",
+}
+GROUPS = {PEERS: "the best peer", PYTHON_PEERS: "the best Python peer"}
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+class Reading(NamedTuple):
+    value: float
+    note: str = ""
+
+
+class Target(NamedTuple):
+    scenario: str
+    wording: str  # With a `{}` for the relation and the bound.
+    relation: str
+    bound: float
+    unit: str
+    read: Callable[[Results], Reading]  # Raises `KeyError` if it was not measured.
+
+
+def own(scenario: str, figure: str, relation: str, bound: float, unit: str = "") -> Target:
+    def read(results: Results) -> Reading:
+        value = results["comparisons"][scenario]["table"][OURS][figure]
+        # A background ping or renewal adds a round trip to some thousands.
+        return Reading(round(value, 2) if figure == "round_trips" else value)
+
+    return Target(scenario, f"{FIGURES[figure]} {{}}", relation, bound, unit, read)
+
+
+def versus(scenario: str, figure: str, relation: str, bound: float, *rivals: str) -> Target:
+    def read(results: Results) -> Reading:
+        table = results["comparisons"][scenario]["table"]
+        ran = [rival for rival in rivals if rival in table]
+        pick = max if figure == "throughput" else min
+        best = pick(ran, key=lambda rival: table[rival][figure], default=rivals[0])
+        note = LABELS[best] if len(rivals) > 1 else ""
+        if len(ran) < len(rivals):
+            note += f"; only {len(ran)} of {len(rivals)} peers ran"
+        return Reading(_ratio(table[OURS][figure], table[best][figure]), note)
+
+    wording = f"{FIGURES[figure]} {{}} that of {GROUPS.get(rivals) or LABELS[rivals[0]]}"
+    return Target(scenario, wording, relation, bound, TIMES, read)
+
+
+def cell(scenario: str, row: str, column: str, relation: str, bound: float) -> Target:
+    what, unit = _split(column)
+
+    def read(results: Results) -> Reading:
+        return Reading(results["solos"][scenario][row][column])
+
+    return Target(scenario, f"{row}: {what} {{}}", relation, bound, unit, read)
+
+
+def growth(scenario: str, row: str, base: str, column: str, bound: float) -> Target:
+    def read(results: Results) -> Reading:
+        table = results["solos"][scenario]
+        return Reading(_ratio(table[row][column], table[base][column]))
+
+    wording = f"{row} against {base}: {_split(column)[0]} {{}}"
+    return Target(scenario, wording, "at most", bound, TIMES, read)
+
+
+def _split(column: str) -> tuple[str, str]:
+    what, _, unit = column.partition(", ")
+    return what, unit and f" {unit}"
+
+
+def _ratio(value: float, base: float) -> float:
+    return value / base if base else float("inf")
+
+
+HELD = ("10,000 locks", "100,000 locks")
+CPU, MEMORY = "client CPU per lock, µs a second", "client memory per lock, bytes"
+TARGETS = [
+    *(versus("uncontended", "throughput", "at least", n, "redis-py") for n in (1.3, 1.5)),
+    versus("uncontended", "throughput", "at least", 2, "redis-py")._replace(
+        wording="stretch: throughput {} that of redis-py Lock"
+    ),
+    versus("uncontended", "throughput", "above", 1, REDISSON),
+    own("uncontended", "round_trips", "at most", 2),
+    versus("tight", "throughput", "at least", 1.2, "redis-py"),
+    own("tight", "longest", "under", 50, " ms"),
+    own("tight", "share", "at least", 0.5),
+    *(versus("paced", "throughput", "at least", n, *PEERS) for n in (0.9, 0.95)),
+    versus("paced", "p99", "under", 1, *PEERS),
+    versus("paced", "p99", "at most", 0.8, *PYTHON_PEERS),
+    versus("paced", "longest", "under", 1, *PEERS),
+    own("paced", "round_trips", "at most", 3.2),
+    versus("threads", "throughput", "at least", 1, *PEERS),
+    versus("threads", "p99", "at most", 0.5, *PYTHON_PEERS),
+    versus("threads", "longest", "at most", 0.5, *PYTHON_PEERS),
+    *(
+        versus(scenario, "throughput", "at least", 1, REDISSON)
+        for scenario in ("fair-tight", "fair-paced", "rw-tight", "rw-paced")
+    ),
+    versus("asyncio", "throughput", "at least", 1.3, "redis-py"),
+    cell("idle", "50 threads", "commands a second", "at most", 2),
+    cell("tasks", "1,000 tasks", "counter", "exactly", 1000),
+    cell("tasks", "1,000 tasks", "connections opened", "at most", 10),
+    cell("watchdog", "1,000 locks", "renewed", "exactly", 1000),
+    cell("watchdog", "1,000 locks", "threads", "exactly", 1),
+    cell("watchdog", "1,000 locks", "commands per period", "at most", 20),
+    *(cell("held", row, "lost", "exactly", 0) for row in HELD),
+    *(cell("held", row, MEMORY, "under", 2000) for row in HELD),
+    *(growth("held", HELD[1], HELD[0], column, 1) for column in (CPU, MEMORY)),
+    *(growth(scenario, "1,000", "10", queues.COST, 2) for scenario in ("queue", "readers")),
+    cell("killed", "50 killed", stalled.DELAY, "under", 200),
+    # The aim is "about 3 s".
+    *(cell("frozen", row, stalled.DELAY, "at most", 3500) for row in ("2 frozen", "8 frozen")),
+    *(
+        growth("quorum", state, "healthy", step, 2)
+        for state in ("2 down", "2 black-holed")
+        for step in quorum.STEPS
+    ),
+    cell("simple-wake", "redis-py to simple_lock", "longest, ms", "at most", 100),
+    cell("java-wake", "Java to Python", "longest, ms", "under", 50),
+    cell("java-wake", "Python to Java", "longest, ms", "under", 50),
+]
+
+
+def verdicts(results: Results) -> Iterator[Sequence[str]]:
+    """The work, target, measured value and verdict, for each target of the scenarios asked for."""
+    for target in TARGETS:
+        if target.scenario not in results["scenarios"]:
+            continue
+        title = (COMPARISONS | SOLOS)[target.scenario].title
+        wording = target.wording.format(f"{target.relation} {number(target.bound)}{target.unit}")
+        try:
+            value, note = target.read(results)
+        except KeyError:
+            yield title, wording, "", "not measured"
+            continue
+        measured = number(value) + target.unit + (f" ({note})" if note else "")
+        met = RELATIONS[target.relation](value, target.bound)
+        yield title, wording, measured, "met" if met else "**missed**"
