@@ -73,6 +73,86 @@ def test_two_concurrent_acquires_by_one_owner_do_not_deadlock(client):
         assert (await client.inspect("x")).holders[0].depth == 2
 
 
+def test_children_of_one_owner_that_want_a_new_name_both_get_it(client):
+    async def child(hold):
+        with hold.as_owner():
+            async with client.lock("y"):
+                pass
+
+    @run
+    async def main():
+        async with client.lock("x") as hold:
+            await asyncio.gather(*(child(hold) for _ in range(50)))
+        assert await client.list() == []
+
+
+def test_a_loss_cancels_the_child_that_is_still_inside_and_no_other(client):
+    lock = client.lock("x", ttl=0.6)
+
+    async def child(hold, inside, afterwards):
+        with hold.as_owner():
+            async with lock:
+                await inside()
+        await afterwards()
+
+    @run
+    async def main():
+        await lock.acquire()
+        hold, first_left, over = lock.hold, asyncio.Event(), asyncio.Event()
+
+        async def both_inside():
+            await until(lambda: len(lock._blocks) == 2)
+
+        async def rest():
+            first_left.set()
+            await over.wait()
+
+        first = asyncio.create_task(child(hold, both_inside, rest))
+        await until(lambda: lock._blocks)
+        second = asyncio.create_task(child(hold, over.wait, rest))
+        await first_left.wait()
+        await client.force_release("x")
+        with pytest.raises(LockLost):
+            await second
+        over.set()
+        await first
+
+
+def test_close_inside_a_block_still_frees_every_format(server):
+    @run
+    async def main():
+        client = Client(server.url)
+        with pytest.raises(LockLost):
+            async with client.lock("x"), client.simple_lock("y"):
+                await client.close()
+        assert not stored_claims(server.redis)
+
+
+def test_close_reaches_a_loop_that_is_stopped(server):
+    client = Client(server.url)
+    with asyncio.Runner() as runner:
+        runner.run((lock := client.lock("x")).acquire())
+        asyncio.run(client.close())
+        assert lock.hold.lost
+    assert not stored_claims(server.redis)
+
+
+def test_a_generator_that_the_loop_closes_last_frees_its_lock(server):
+    client, kept = Client(server.url), []
+
+    async def steps(name):
+        async with client.lock(name, cancel_on_loss=False):
+            yield
+
+    @run
+    async def main():
+        for name in "abcdefgh":
+            kept.append(steps(name))
+            await anext(kept[-1])
+
+    assert not stored_claims(server.redis)
+
+
 def test_a_timeout_around_a_wait_leaves_the_queue(client):
     async def impatient():
         with pytest.raises(TimeoutError):

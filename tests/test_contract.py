@@ -228,9 +228,11 @@ def test_a_deleted_key_is_a_loss_and_the_name_can_be_taken_again(it):
 
 
 def test_a_loss_that_only_the_release_finds_is_still_reported(it):
+    told = queue.SimpleQueue()
     with pytest.raises(LockLost), it.lock() as hold:
+        hold.on_lost(told.put)
         it.wipe()
-    assert hold.lost
+    assert hold.lost and hold == told.get(timeout=10)
 
 
 def test_an_exception_leaving_the_block_wins_and_carries_the_loss(it):

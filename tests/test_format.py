@@ -87,6 +87,18 @@ def test_litter_is_swept_from_a_name_that_stays_in_use(stage):
     assert sorted(stage.redis.hkeys(KEY)) == [b"state", b"tidy"]
 
 
+def test_an_unknown_kind_is_exclusive(stage):
+    t = now(stage)
+    ends = t + 20 * 10**6
+    fields = {
+        "state": f"1 0 {t} {ends} 1 0 0 {ends} a:1",
+        "a:1": f"h {ends} 1 {t} {t} 1 z 1 1 4 h o",
+    }
+    stage.redis.hset(KEY, mapping=fields)
+    assert not stage.client().rw_lock("x").read.acquire(blocking=False)
+    assert stage.client().inspect("x").holders[0].mode == "exclusive"
+
+
 def test_an_unknown_version_is_refused_and_left_alone(stage):
     stage.redis.hset(KEY, "state", "2 1 2 3")
     client = stage.client()

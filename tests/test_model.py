@@ -152,7 +152,7 @@ class Machine(RuleBasedStateMachine):
     @rule(number=picks)
     def renew(self, number):
         claim = self.pick(number, held=True)
-        (stands,) = self.run(queue.QueueStore.RENEW, f"{claim.id} {claim.ttl} 0 1")
+        (stands,) = self.run(queue.QueueStore.RENEW, f"{claim.id} {claim.token} {claim.ttl} 0 1")
         assert stands == self.model.holds(claim)
         if stands:
             claim.ends = self.model.now + claim.ttl
@@ -176,7 +176,7 @@ class Turns:
     """Plain locks, by claim id, with a request every 100 µs."""
 
     def __init__(self, server):
-        self.server, self.now, self.tickets = server, 10**15, {}
+        self.server, self.now, self.tickets, self.tokens = server, 10**15, {}, {}
 
     def run(self, script, *arguments):
         self.now += 100
@@ -187,10 +187,11 @@ class Turns:
         reply = self.run(queue.ACQUIRE, claim, f"{kind} 1 1 1 host owner", line)
         if isinstance(reply, list):
             self.tickets[claim] = reply[0]
+        self.tokens[claim] = reply
         return isinstance(reply, int)
 
     def release(self, claim):
-        assert self.run(queue.RELEASE, claim, 1, 0) == 1
+        assert self.run(queue.RELEASE, claim, self.tokens[claim], 0) == 1
 
     def begin_turn_of_a(self, next_kind="l"):
         assert self.takes("z:1") and not self.takes("a:1") and not self.takes("b:1", next_kind)

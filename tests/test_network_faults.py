@@ -153,6 +153,13 @@ def test_a_renewal_that_gets_no_answer_is_retried_within_the_lease(proxy, client
         assert trap.sprung.is_set() and not hold.lost
 
 
+def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client):
+    with client.lock("long", ttl=3):
+        proxy.delay = 0.07
+        for name in map(str, range(40)):
+            client.lock(name, ttl=0.25, renew=False).acquire()
+
+
 def test_a_renewal_that_raises_costs_no_lock(client, monkeypatch):
     store = engine_of(client).stores["native"]
     renew, faults = store.renew, [RuntimeError("boom")]
@@ -348,6 +355,16 @@ def test_a_forced_release_is_a_loss_even_if_the_release_is_resent(real, proxy, c
     with pytest.raises(LockLost), client.lock("x"):
         real.client().force_release("x")
         proxy.trap("lose_reply", marker("RELEASE"))
+
+
+@pytest.mark.parametrize("call", ["extend", "write", "release"])
+def test_a_stalled_acquire_does_not_revive_a_hold_that_was_forced(real, proxy, client, call):
+    trap = proxy.trap("stall", marker("ACQUIRE"))
+    (lock := client.lock("x")).acquire()
+    real.client().force_release("x")
+    trap.deliver()
+    with pytest.raises(LockLost):
+        lock.hold.pipeline().incr("n").execute() if call == "write" else getattr(lock.hold, call)()
 
 
 def test_a_server_that_accepts_and_never_answers_is_unavailable(real, server):

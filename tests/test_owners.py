@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redlock_py import Client, NotOwner
+from redlock_py.core.owner import current_owner
 from tests.support import eventually
 
 
@@ -126,3 +127,43 @@ def test_a_callback_may_close_the_client(client):
     closed = threading.Event()
     lock.hold.on_lost(lambda _: (client.close(), closed.set()))
     assert closed.wait(10)
+
+
+def test_a_thread_that_cannot_start_fails_one_acquire_and_no_later_one(client, monkeypatch):
+    def refuse(*args):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
+        patch.setattr("_thread.start_new_thread", refuse)
+        client.lock("x").acquire()
+    assert client.list() == []
+    with client.lock("x", ttl=0.6):
+        time.sleep(0.8)
+
+
+def test_a_log_handler_that_blocks_holds_up_nothing(client, monkeypatch):
+    gate, stuck = threading.Event(), threading.Event()
+    monkeypatch.setattr("redlock_py.runtime.log.handle", lambda _: (stuck.set(), gate.wait()))
+    with client.lock("kept", ttl=0.6):
+        client.lock("x", ttl=0.6).acquire()
+        client.force_release("x")
+        assert stuck.wait(10)
+        time.sleep(0.7)
+    gate.set()
+
+
+def test_a_release_that_was_cut_short_does_not_spoil_the_name(client):
+    (lock := client.lock("x", ttl=0.3)).acquire()
+    lock.hold._held.depth = 0  # As an interrupt after the first step of a release leaves it.
+    assert lock.hold is None and lock.acquire(timeout=10)
+
+
+def test_fixed_leases_that_are_left_to_run_out_do_not_pile_up(client, monkeypatch):
+    monkeypatch.setattr("redlock_py.core.lease.REMEMBERED", 5)
+
+    def fire_and_forget():
+        for name in map(str, range(20)):
+            client.lock(name, ttl=0.3, renew=False).acquire()
+        eventually(lambda: len(current_owner().leases) == 5)
+
+    elsewhere(fire_and_forget)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from redlock_py import DeadlockError, LockLost, LockTimeout
+from redlock_py import DeadlockError, LockLost, LockTimeout, NotOwner
 from tests.support import eventually
 from tests.support.stage import await_queue, stored_claims
 
@@ -147,6 +147,13 @@ def test_each_acquire_takes_a_permit_and_release_gives_back_the_newest(client):
         semaphore.acquire()
     semaphore.release()
     assert semaphore.hold == first
+
+
+def test_a_block_whose_permit_was_released_does_not_take_the_outer_blocks(client):
+    with client.semaphore("x", 2):
+        with pytest.raises(NotOwner), client.semaphore("x", 2) as inner:
+            inner.release()
+        assert len(client.inspect("x").holders) == 1
 
 
 def test_callers_that_disagree_on_the_limit_each_go_by_their_own(stage, client):

@@ -91,14 +91,15 @@ def test_only_a_dead_readers_share_expires(client, program):
 
 
 @pytest.mark.parametrize("script", ["ACQUIRE", "RELEASE"])
-def test_an_interrupt_between_request_and_reply_leaves_nothing(server, proxy, program, script):
+@pytest.mark.parametrize("lock", ["lock('x')", "multi_lock('x', 'y', 'z')"])
+def test_an_interrupt_in_mid_request_leaves_nothing(server, proxy, program, script, lock):
     trap = proxy.trap("hold_reply" if script == "ACQUIRE" else "swallow", marker(script))
     victim = program(
-        """
+        f"""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            with client.lock("x"):
+            with client.{lock}:
                 pass
         except KeyboardInterrupt:
             say("interrupted", client.lock("x").owned())

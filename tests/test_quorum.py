@@ -73,19 +73,15 @@ def test_a_hold_that_cannot_reach_a_majority_is_lost(proxies, connect):
 
 
 @pytest.mark.parametrize("fault", ["hold_reply", "stall"])
-def test_a_failed_try_is_undone_on_a_node_that_answers_late(real, nodes, proxies, connect, fault):
-    client = connect()
+def test_a_failed_try_is_undone_on_a_node_that_answers_late(real, nodes, proxies, fault):
+    client = real.client([each.url for each in proxies])  # With leases that outlast the test.
     client.start()
     for node in nodes[:2]:
         real.client(node.url).lock("x").acquire()
     trap = proxies[2].trap(fault, marker("ACQUIRE"))
     assert not client.lock("x").acquire(blocking=False)
-    eventually(lambda: proxies[2].count(marker("RELEASE")))
-    eventually(
-        lambda: b"x " in [v[:2] for v in nodes[2].redis.hvals("redlock:{x}")] or trap.go.set()
-    )
     trap.deliver()
-    assert not stored_claims(nodes[2].redis)
+    eventually(lambda: not stored_claims(nodes[2].redis))
 
 
 def test_contenders_that_split_the_vote_all_get_their_turn(real, proxies, connect):
@@ -96,6 +92,38 @@ def test_contenders_that_split_the_vote_all_get_their_turn(real, proxies, connec
         s for _ in range(10) for lock in locks for s in (lock.soon.acquire(), lock.soon.release())
     ]
     assert [step.result(60) for step in steps] == [True, None] * 50
+
+
+def test_of_tries_that_split_the_vote_exactly_one_wins(real, proxies, connect):
+    proxies[0].go_down()
+    clients = [real.other(connect()) for _ in range(3)]
+    for name in map(str, range(15)):
+        locks = [client.lock(name) for client in clients]
+        assert sum(each.result(30) for each in [lock.soon.acquire(False) for lock in locks]) == 1
+
+
+def test_a_slow_node_keeps_no_vote_of_a_finished_hold(real, nodes, proxies, connect):
+    client = connect()
+    client.start()
+    proxies[0].delay = 0.02
+    for name in map(str, range(8)):
+        with client.lock(name):
+            pass
+    client.close()
+    time.sleep(0.1)
+    assert not stored_claims(nodes[0].redis)
+
+
+def test_a_bare_majority_survives_the_restart_of_one_of_its_nodes(real, start_server, cleanup):
+    servers = [start_server() for _ in range(3)]
+    eventually(lambda: all(s.redis.info()["uptime_in_seconds"] >= 4 for s in servers))
+    absent = cleanup.enter_context(Proxy(servers[2].port))
+    absent.go_down()
+    with real.client([servers[0].url, servers[1].url, absent.url], max_ttl=3).lock("x") as hold:
+        absent.heal()
+        servers[1].restart()
+        eventually(lambda: all(map(holds, servers)))
+        hold.extend()
 
 
 def test_waiters_are_woken_not_polling(real, proxies, connect, monkeypatch):
@@ -120,6 +148,7 @@ def test_tokens_grow_though_the_node_with_the_fastest_clock_is_gone(nodes, proxi
     proxies[0].go_down()
     with connect().lock("x") as second:
         assert second.token > first.token
+    assert nodes[2].redis.ttl("redlock:{x}") > 3500  # It is kept until that clock has passed it.
 
 
 def test_a_hold_gathers_the_votes_it_lacks(nodes, proxies, connect):
@@ -150,8 +179,11 @@ def test_a_node_that_restarted_empty_lets_no_second_holder_in(real, start_server
 def test_young_nodes_need_every_vote_and_say_so(real, start_server):
     servers = [start_server() for _ in range(3)]
     servers[0].kill()
-    with pytest.raises(Unavailable, match="started within max_ttl"):
-        real.client([server.url for server in servers]).lock("x").acquire(blocking=False)
+    lock = real.client([server.url for server in servers]).lock("x")
+    real.other(lock).soon.acquire(timeout=60)  # Its votes must not make the lock look busy.
+    for timeout in (0, 0.2):
+        with pytest.raises(Unavailable, match="started within max_ttl"):
+            lock.acquire(timeout=timeout)
 
 
 def test_one_server_under_two_addresses_is_refused(real, nodes, proxies):

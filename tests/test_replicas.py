@@ -50,6 +50,15 @@ def test_a_grant_that_no_replica_confirms_is_undone(real, pair, kind):
     assert lock.acquire(timeout=20)
 
 
+@pytest.mark.parametrize("timeout", [0, 0.1])
+def test_someone_elses_unconfirmed_grant_is_not_reported_as_busy(real, pair, timeout):
+    pair.link.silent = True
+    real.other(real.client(pair.url).lock("x")).soon.acquire(timeout=60)
+    eventually(lambda: stored_claims(pair.primary.redis))
+    with pytest.raises(Unavailable, match="replicas"):
+        real.client(pair.url).lock("x").acquire(timeout=timeout)
+
+
 def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
     proxy = cleanup.enter_context(Proxy(pair.primary.port))
     client = real.client(proxy.url)

@@ -62,6 +62,15 @@ def test_holders_keep_their_locks_and_waiters_their_places(cleanup, both, failur
         assert waits[0].result(30) and waiters[0].hold.token > token and not waits[1].done()
 
 
+def test_a_minority_of_sentinels_cannot_vouch_for_a_primary_without_replicas(real, start_server):
+    primary = start_server()
+    sentinel = start_server(f"sentinel monitor locks {HOST} {primary.port} 2", sentinel=True)
+    alive, others = f"{HOST}:{sentinel.port}", [f"{HOST}:{free_port()}" for _ in range(2)]
+    with pytest.raises(Unavailable, match="too few Sentinels"):
+        real.client(f"redis+sentinel://{','.join([alive, *others])}/locks").lock("x").acquire(False)
+    assert real.client(f"redis+sentinel://{alive}/locks").lock("y").acquire(False)
+
+
 def test_a_replaced_primary_that_still_takes_writes_grants_nothing(cleanup, both):
     group = cleanup.enter_context(SentinelGroup(down_after_ms=30_000))
     clients = [stage.client(group.url) for stage in both]

@@ -65,6 +65,8 @@ class AsyncClient(BaseClient[Lock]):
             for loop, engine in list(self._by_loop.items()):
                 if loop.is_running():
                     await at_home(engine, engine.close(closer))
+                else:
+                    engine.cease(closer)
 
         return close()
 

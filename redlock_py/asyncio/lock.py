@@ -94,9 +94,9 @@ class Lock(BaseLock[Hold]):
         await at_home(held.engine, release_once(held))
 
     async def _open(self, timeout: float) -> Block | Busy:
-        owner = current_owner()
-        outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)
-        return outcome if isinstance(outcome, Busy) else Block(outcome, owner)
+        me, engine = current_owner(acting=False), self._client._engine(self.name)
+        outcome = await self._target.acquire(engine, me.acting_as or me, timeout)
+        return outcome if isinstance(outcome, Busy) else Block(outcome, me)
 
     async def _enter(self) -> Block:
         block = await self._open(self._target.options.timeout)

@@ -8,7 +8,7 @@ from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
 from redlock_py.core.reentry import reenter, relative
 from redlock_py.core.release import give_back, undo
-from redlock_py.core.wait import overtaken, wait
+from redlock_py.core.wait import wait
 from redlock_py.errors import ClientClosed, LockError, public
 from redlock_py.protocols.store import READ, Busy
 from redlock_py.runtime import PATIENCE, clock
@@ -27,8 +27,7 @@ async def acquire(target: Single, engine: Engine, owner: Owner, timeout: float) 
     held = owner.leases.get(slot)
     kin = relative(held, target) if held else None
     if kin is not None and (kin.kind == READ) == (target.kind == READ):
-        await reenter(kin)
-        return kin
+        return kin if await reenter(kin) else await acquire(target, engine, owner, timeout)
 
     lease = Lease(engine, slot, target, owner)
     try:
@@ -53,8 +52,9 @@ async def acquire(target: Single, engine: Engine, owner: Owner, timeout: float) 
     del engine.claims[lease.id]
     if not timeout and not lease.doubt:
         return busy
+    ended_early = clock() < sent + timeout  # A concurrent call of the same owner got the name.
     parting = await give_back(lease)
-    if overtaken(lease):
+    if ended_early:
         return await acquire(target, engine, owner, max(sent + timeout - clock(), 0))
     if isinstance(parting, LockError):
         raise public(parting, target.name)

@@ -33,13 +33,12 @@ class Engine:
     ) -> None:
         self.runtime = runtime
         self.hold_class = hold_class
-        # Reentrant, as the garbage collector may close a generator, and so exit a `with`, anywhere.
-        self.mutex = threading.RLock()
-        self.closed = False
+        self.mutex = runtime.mutex
+        self.closed = self.disowned = False
         self.id = secrets.token_hex(8).encode()
         self.numbers = itertools.count(1)
         self.claims: dict[bytes, Lease] = {}  # By id: those being acquired, and those in force.
-        self.waiting = Waiting(self.claims)
+        self.waiting = Waiting(runtime, self.claims)
         self.watchdog = Watchdog(runtime)
         self.alarms = Schedule(runtime, "redlock-alarm", self._ring)
         self.stores = make_stores(runtime, self.waiting, self.id)
@@ -61,42 +60,43 @@ class Engine:
     async def start(self) -> None:
         await self.ask(self.stores["native"].start())
 
-    async def close(self, closer: Owner | None) -> None:
-        """Release what no running code depends on, and mark the rest lost."""
+    def cease(self, closer: Owner | None, quietly: bool = False) -> None:
+        """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
         with self.mutex:
-            if self.closed:
-                return
             self.closed = True
-            finished = list(self.watchdog.owed)
             for lease in self.leases():
                 owner = lease.owner
                 if (owner is closer and not owner.lent) or (owner.ended and not owner.blocks):
-                    lease.callbacks = lease.callbacks if owner.blocks else None
+                    lease.callbacks = None if quietly else lease.callbacks
                     lease.lose("the client was closed, and released it", logging.INFO)
-                    finished.append(lease)
+                    self.watchdog.owed.add(lease)
                 else:
                     lease.lose("the client was closed while its owner was running")
         for lease in list(self.claims.values()):
             if (waiter := lease.waiter) is not None:
                 waiter.wake()
-        try:
-            await self._release_in_haste(finished)
-        finally:
-            await self.runtime.shielded(self._shut_down())
+
+    async def close(self, closer: Owner | None) -> None:
+        """Release what no running code depends on, and shut down."""
+        self.cease(closer)
+        await self.runtime.shielded(self._shut_down())
 
     def disown(self) -> None:
         """In a forked child: the holds are the parent's, and no thread here serves them."""
-        self.mutex = threading.RLock()
+        self.mutex = self.runtime.mutex = threading.RLock()
         self.closed = True
         for lease in self.leases():
             lease.reason = "it belongs to the process that this one was forked from"
             lease.callbacks = lease.rota = None
+        self.disowned = True
 
     def leases(self) -> list[Lease]:
         """Those in force."""
         return [lease for lease in list(self.claims.values()) if lease.depth]
 
-    async def _release_in_haste(self, finished: list[Lease]) -> None:
+    async def _release_in_haste(self) -> None:
+        with self.mutex:
+            finished, self.watchdog.owed = list(self.watchdog.owed), set()
         for store, leases in by_store(finished):
             for start in range(0, len(leases), RELEASES_PER_TRIP):
                 batch = leases[start : start + RELEASES_PER_TRIP]
@@ -106,8 +106,11 @@ class Engine:
                     return  # The server is gone, and the leases will run out.
 
     async def _shut_down(self) -> None:
-        await self.stores["native"].close()
-        await self.runtime.stop()
+        try:
+            await self._release_in_haste()
+        finally:
+            await self.stores["native"].close()
+            await self.runtime.stop()
 
     async def _ring(self, leases: list[Lease]) -> None:
         for lease in leases:

@@ -11,6 +11,7 @@ from redlock_py.core.release import not_owner
 from redlock_py.core.target import Single
 from redlock_py.errors import LockLost, LockTimeout, NotOwner
 from redlock_py.protocols.store import Busy
+from redlock_py.runtime import Job
 
 if TYPE_CHECKING:
     from redlock_py.core.client import BaseClient
@@ -26,9 +27,9 @@ class Block:
     def __init__(self, held: Held, opener: Owner) -> None:
         self.held = held
         self.hold = hold_of(held)
-        self.opener = opener
+        self.opener = opener  # Who runs it, which under `as_owner` is not the hold's owner.
         self.guard: Any = None  # For the asyncio face.
-        opener.blocks += 1
+        held.owner.blocks += 1
 
 
 class BaseLock(Generic[H]):
@@ -76,21 +77,22 @@ class BaseLock(Generic[H]):
 
     def _take_block(self) -> Block:
         """The block that is being left. Its exit may be run by another thread than its entry."""
-        blocks = self._blocks[::-1]
-        leaver = blocks[0].opener if len(blocks) == 1 else current_owner()
-        for block in blocks:
-            if block.opener is leaver:
-                break
-        else:
-            if not blocks:
-                raise not_owner(self.name)
+        while blocks := self._blocks[::-1]:
             block = blocks[0]
-            if any(other.held is not block.held for other in blocks):
-                raise self._doubt()
-        self._blocks.remove(block)
-        if self._doubtful_exits:
-            self._drop_finished_blocks()
-        return block
+            if len(blocks) > 1:
+                leaver = current_owner(acting=False)
+                own = [each for each in blocks if each.opener is leaver]
+                if not own and any(each.held is not block.held for each in blocks):
+                    raise self._doubt()
+                block = own[0] if own else block
+            try:
+                self._blocks.remove(block)
+            except ValueError:  # Another thread's exit took it.
+                continue
+            if self._doubtful_exits:
+                self._drop_finished_blocks()
+            return block
+        raise not_owner(self.name)
 
     def _doubt(self) -> NotOwner:
         self._doubtful_exits += 1
@@ -106,15 +108,19 @@ class BaseLock(Generic[H]):
         # Once every block has had its exit, stop keeping the holds, so that they can expire.
         if self._doubtful_exits >= len(self._blocks):
             while self._blocks:
-                self._blocks.pop().opener.blocks -= 1
+                self._blocks.pop().held.owner.blocks -= 1
             self._doubtful_exits = 0
 
-    async def _leave(self, block: Block, leaving: BaseException | None) -> None:
-        """Release for a block. An exception that is already leaving it wins."""
-        block.opener.blocks -= 1
+    def _leave(self, block: Block, leaving: BaseException | None) -> Job[None]:
+        block.held.owner.blocks -= 1
         held = block.held
         if not held.depth:  # The block released it by hand, and may have taken it again.
-            held = self._target.held_by(held.engine, held.owner) or held
+            again = self._target.held_by(held.engine, held.owner)
+            held = again if again and again.leases[0].since >= held.leases[0].since else held
+        return self._release_for(held, leaving)
+
+    async def _release_for(self, held: Held, leaving: BaseException | None) -> None:
+        """An exception that is already leaving the block wins."""
         try:
             await release_once(held)
         except (LockLost, NotOwner) as error:

@@ -6,6 +6,7 @@ import logging
 import math
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from redlock_py.errors import LockLost
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from redlock_py.core.waiting import Waiter
     from redlock_py.core.watchdog import Rota
 
+REMEMBERED = 1000
 FORGOTTEN = "the server no longer has it (forced release, deleted key, restart or failover)"
 
 
@@ -79,9 +81,9 @@ class Lease(Claim):
         return self.reason is not None
 
     @property
-    def abandoned(self) -> bool:
-        """Whether nobody is left who could release it."""
-        return (self.hold is None or self.hold() is None) and self.owner.ended
+    def kept(self) -> bool:
+        """Whether anybody has its `Hold`."""
+        return self.hold is not None and self.hold() is not None
 
     def error(self) -> LockLost:
         reason = self.reason or ""
@@ -119,11 +121,24 @@ class Lease(Claim):
             if self.reason is not None:
                 return
             self.reason = reason
-            callbacks = self.callbacks or ()
+            callbacks = list(self.callbacks or ())
             self._retire()
+            # Fixed leases may be meant to run out, and must not pile up if they are.
+            if not self.options.renew and not self.kept and len(self.owner.leases) > REMEMBERED:
+                self.end()
+        if log.isEnabledFor(level):  # Not from here, where the caller may have the mutex.
+            callbacks.insert(0, partial(log.log, level, "lock %r was lost: %s", self.name, reason))
         for callback in callbacks:
             self.engine.runtime.notify(callback)
-        log.log(level, "lock %r was lost: %s", self.name, reason)
+
+    def step_out(self) -> bool:
+        """Undo one acquire here, and say if it was the last. Needs the engine's mutex."""
+        last = self.depth == 1
+        if last:
+            self.end()
+        else:
+            self.depth -= 1
+        return last
 
     def end(self) -> None:
         """Forget it here. The server may still have to be told. Needs the engine's mutex."""
@@ -157,5 +172,4 @@ class Lease(Claim):
         if self.rota is not None and not self.owed_until:
             self.rota.remove(self)
         if self.callbacks is not None:
-            self.callbacks = None
             self.engine.alarms.remove(self)

@@ -32,7 +32,8 @@ def _after_fork_in_child() -> None:
 def _close_all() -> None:
     for engine in list(engines):
         if isinstance(engine.runtime, ThreadRuntime):  # The others end with their loops.
-            drive(engine.close(owner.current_owner(acting=False)))
+            engine.cease(owner.current_owner(acting=False), quietly=True)
+            drive(engine.close(None))
 
 
 if hasattr(os, "register_at_fork"):

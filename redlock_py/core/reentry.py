@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from redlock_py.core.lease import Lease
-from redlock_py.core.release import record_depth, release_all
+from redlock_py.core.release import record_depths, release_all
 from redlock_py.errors import DeadlockError, LockError
 from redlock_py.protocols.store import PERMIT, READ
 
@@ -21,6 +21,12 @@ def relative(held: Sequence[Lease], target: Single) -> Lease | None:
     def deadlock(why: str) -> DeadlockError:
         return DeadlockError(f"lock {target.name!r} would wait for itself: {why}", name=target.name)
 
+    with held[0].engine.mutex:
+        for lease in held:
+            if not lease.depth:  # An interrupt landed in the middle of its release.
+                lease.end()
+    if not (held := [lease for lease in held if lease.depth]):
+        return None
     if (held[0].kind == PERMIT) != (target.kind == PERMIT):
         raise deadlock("this owner is using the name both as a semaphore and as a lock")
     for lease in held:
@@ -43,24 +49,28 @@ def relative(held: Sequence[Lease], target: Single) -> Lease | None:
 def newest(held: Sequence[Lease], kind: bytes) -> Lease | None:
     """The latest lease that a handle of this kind stands for. The exclusive kinds are as one."""
     for lease in reversed(held):
-        if lease.kind == kind or {lease.kind, kind}.isdisjoint((READ, PERMIT)):
+        if lease.depth and (lease.kind == kind or {lease.kind, kind}.isdisjoint((READ, PERMIT))):
             return lease
     return None
 
 
-async def reenter(lease: Lease) -> None:
-    """The lease is what grants it, so re-entry works even while the server is unreachable."""
+async def reenter(lease: Lease) -> bool:
+    """The lease is what grants it, so re-entry works even while the server is unreachable.
+
+    False if another thread has just released it.
+    """
     with lease.engine.mutex:
         if not lease.depth:
-            raise LockError(f"lock {lease.name!r} was released during re-entry", name=lease.name)
+            return False
         lease.depth += 1
     try:
-        await record_depth(lease)
+        await record_depths([lease])
         if lease.lost:
             raise lease.error()
     except BaseException as error:
         await roll_back([lease], error)
         raise
+    return True
 
 
 async def roll_back(leases: Sequence[Lease], cause: BaseException | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Sequence
 
@@ -18,43 +19,45 @@ def not_owner(name: str) -> NotOwner:
     return NotOwner(f"lock {name!r} cannot be released: this owner does not hold it", name=name)
 
 
-async def release(lease: Lease, now: bool = True) -> None:
-    """Undo one acquire. With `now=False`, telling the server is left to the watchdog."""
+async def release(lease: Lease) -> None:
+    """Undo one acquire."""
     engine = lease.engine
     with engine.mutex:
         if not lease.depth:
             raise not_owner(lease.name)
-        lost, last = lease.lost, lease.depth == 1
-        if last:
-            lease.end()
-        else:
-            lease.depth -= 1
-
-    if engine.closed:
-        pass
-    elif not last:
-        if now:
-            await record_depth(lease)
-    elif not now:
-        engine.watchdog.owe(lease)
-    elif (outcome := await give_back(lease)) is not RELEASED and not lost:
+        lost, last = lease.lost, lease.step_out()
+    if not last:
+        await record_depths([lease])
+    elif not engine.disowned and (outcome := await give_back(lease)) is not RELEASED and not lost:
         _judge(lease, outcome)
     if lease.reason is not None:
         raise lease.error()
 
 
 async def release_all(leases: Sequence[Lease]) -> None:
-    """Release each, whatever becomes of the others, and raise the first error."""
-    errors, reachable = [], True
-    for lease in reversed(leases):  # Last first, so the next holder finds them all free.
-        began = clock()
-        try:
-            await release(lease, reachable)
-        except LockError as error:
-            errors.append(error)
-        reachable = reachable and clock() - began < PATIENCE
-    if errors:
-        raise errors[0]
+    """`release` for several leases of one store. All end here before the server is told of any."""
+    engine = leases[0].engine
+    with engine.mutex:
+        unheld = [lease for lease in leases if not lease.depth]
+        held = [(lease, lease.lost, lease.step_out()) for lease in leases if lease.depth]
+    ending = [lease for lease, _, last in held if last and not engine.disowned]
+    owed = set(ending)
+    try:
+        outcomes = await ending[0].store.release_many(ending, PATIENCE, False) if ending else ()
+        for lease, outcome in zip(ending, outcomes, strict=True):
+            if not unreachable(outcome):
+                owed.remove(lease)
+            if outcome is not RELEASED:
+                _judge(lease, outcome)
+    finally:
+        for lease in owed:
+            engine.watchdog.owe(lease)
+    await record_depths([lease for lease, _, last in held if not last])
+    for lease, _, _ in held:
+        if lease.reason is not None:
+            raise lease.error()
+    if unheld:
+        raise not_owner(unheld[0].name)
 
 
 def _judge(lease: Lease, outcome: Parting) -> None:
@@ -90,14 +93,15 @@ async def _insist(lease: Lease, cause: BaseException) -> None:
         if not unreachable(await lease.store.release(lease, UNDO_TIME)):
             lease.engine.watchdog.settle(lease)
 
-    lease.engine.watchdog.owe(lease)  # First, in case this is interrupted too.
+    with contextlib.suppress(RuntimeError):  # That no thread can start may be the very cause.
+        lease.engine.watchdog.owe(lease)  # First, in case this is interrupted too.
     if not isinstance(cause, GeneratorExit):  # A coroutine being collected cannot await.
         await lease.engine.runtime.shielded(attempt())
 
 
-async def record_depth(lease: Lease) -> None:
+async def record_depths(leases: Sequence[Lease]) -> None:
     """If this does not get through, the next renewal carries the depth."""
-    await _lengthen([(lease, 0.0)])
+    await _lengthen([(lease, 0.0) for lease in leases])
 
 
 async def extend(leases: Sequence[Lease], ttl: float | None) -> None:

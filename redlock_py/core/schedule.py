@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-import threading
 from collections.abc import Callable
 from typing import Generic
 
@@ -29,7 +28,7 @@ class Schedule(Generic[T]):
         self._work = work
         self._prepare = prepare  # Runs first whenever the timer wakes.
         self.wake_by = runtime.ticker(name, self._tick).wake_by
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         self._times: list[float] = []
         self._buckets: dict[float, set[T]] = {}
         self._places: dict[T, set[T]] = {}

@@ -40,7 +40,7 @@ async def _contend(waiter: Waiter, answer: Answer, sent: float, waits: bool) -> 
             if not (isinstance(answer, Outage) and _ride_out(waiter, sent, failures)):
                 raise answer
             if not await _sleep(waiter):
-                if overtaken(lease):
+                if _overtaken(lease):
                     return Busy(0)
                 raise answer
         else:
@@ -48,8 +48,8 @@ async def _contend(waiter: Waiter, answer: Answer, sent: float, waits: bool) -> 
             if not waits:
                 return answer
             waiting.seat(waiter, min(sent + store.check_in, clock() + answer.retry_in))
-            if await store.listen(lease) and not lease.heard:
-                waiter.ask_at = 0  # The subscription began after the request, and may have missed.
+            if await store.listen(lease) != lease.heard:
+                waiter.ask_at = 0  # The subscription began or ended under the request.
             if not await _sleep(waiter):
                 return answer
 
@@ -88,7 +88,7 @@ async def _sleep(waiter: Waiter) -> bool:
     while True:
         lease.engine.check_open(lease.name)
         now = clock()
-        if now >= waiter.deadline or overtaken(lease):
+        if now >= waiter.deadline or _overtaken(lease):
             return False
         ask_at = waiter.ask_at
         if waiter.room is not None and waiter.leads:
@@ -101,7 +101,7 @@ async def _sleep(waiter: Waiter) -> bool:
         await waiter.sleep(min(ask_at, waiter.deadline) - now)
 
 
-def overtaken(lease: Lease) -> bool:
+def _overtaken(lease: Lease) -> bool:
     """Whether the same owner got the name in a concurrent call. This one then re-enters."""
     return lease.slot in lease.owner.leases and lease.kind != PERMIT and lease.parent == b"-"
 

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import bisect
 import math
-import threading
 from collections.abc import Mapping
 
 from redlock_py.core.lease import Lease
 from redlock_py.protocols.store import Store
-from redlock_py.runtime import clock
+from redlock_py.runtime import Runtime, clock
 
 
 class Waiter:
@@ -53,9 +52,9 @@ def _ticket(waiter: Waiter) -> int:
 
 
 class Waiting:
-    def __init__(self, claims: Mapping[bytes, Lease]) -> None:
+    def __init__(self, runtime: Runtime, claims: Mapping[bytes, Lease]) -> None:
         self._claims = claims
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         self._rooms: dict[tuple[Store, bytes], Room] = {}
         self._by_channel: dict[bytes, set[Room]] = {}
 

@@ -9,7 +9,7 @@ from redlock_py.core.lease import FORGOTTEN, Lease
 from redlock_py.core.schedule import Schedule
 from redlock_py.errors import LockError, Unavailable, UnsafeServer
 from redlock_py.protocols.store import Store
-from redlock_py.runtime import Runtime, clock, log
+from redlock_py.runtime import PATIENCE, Runtime, clock, log
 
 LONGEST_WAIT = 3.0
 RETRY_RELEASE = 0.25
@@ -42,11 +42,12 @@ class Rota(Schedule[Lease]):
     def __init__(self, runtime: Runtime, prepare: Callable[[], None] | None = None) -> None:
         super().__init__(runtime, "redlock-watchdog", self._attend, prepare)
         self._shortest = (math.inf, 0.0)  # The shortest ttl here, and until when that matters.
+        self._failures = 0  # In a row.
 
     def plan(self, lease: Lease, renewed_at: float) -> None:
-        if lease.ttl <= self._shortest[0] or renewed_at > self._shortest[1]:
-            self._shortest = (lease.ttl, lease.deadline)
         renewing = renewed_at < lease.renew_until
+        if renewing and (lease.ttl <= self._shortest[0] or renewed_at > self._shortest[1]):
+            self._shortest = (lease.ttl, lease.deadline)
         self.add(lease, renewed_at + lease.ttl / 3 if renewing else lease.deadline)
 
     async def _attend(self, due: list[Lease]) -> None:
@@ -54,9 +55,11 @@ class Rota(Schedule[Lease]):
         owed = [lease for lease in due if lease.owed_until]
         renewable = [lease for lease in due if lease.depth and self._still_wanted(lease, now)]
         waiting = set(renewable)
-        # A request that hangs must leave the shortest lease time for another.
+        # A request that hangs must leave the shortest lease time for another. If they keep
+        # failing, the server may be slow rather than gone.
         shortest, until = self._shortest
-        timeout = min(shortest / 4 if now < until else math.inf, LONGEST_WAIT)
+        timeout = min(shortest / 4 if now < until else math.inf, PATIENCE)
+        timeout = min(timeout * (1 + self._failures), LONGEST_WAIT)
         try:
             for store, leases in by_store(renewable):
                 waiting.difference_update(await self._renew(store, leases, timeout))
@@ -67,6 +70,7 @@ class Rota(Schedule[Lease]):
                         lease.owed_until = 0.0
         finally:  # Whatever went wrong, no lease may drop out of the schedule.
             now = clock()
+            self._failures = self._failures + 1 if waiting else 0
             for lease in waiting:
                 if lease.depth and not lease.lost:
                     self.add(lease, now + min(lease.ttl / 30, 1.0))
@@ -80,7 +84,7 @@ class Rota(Schedule[Lease]):
         if lease.lost:
             return False
         if now < lease.renew_until:
-            if not lease.abandoned:
+            if lease.kept or not lease.owner.ended:
                 return True
             lease.renew_until, lease.excuse = 0.0, "its owner ended without releasing it"
             log.warning(
@@ -126,8 +130,12 @@ class Watchdog:
         self.new.add(lease)
         when = lease.since + lease.ttl / 8
         if when < self._filing_at:
-            self._filing_at = when
-            self._main.wake_by(when)
+            try:
+                self._filing_at = when
+                self._main.wake_by(when)
+            except BaseException:  # No thread could be started: the next lease must try again.
+                self._filing_at = math.inf
+                raise
 
     def _file_new(self) -> None:
         if clock() < self._filing_at:

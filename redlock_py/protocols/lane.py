@@ -10,13 +10,13 @@ from typing import Any
 from redlock_py.errors import LockError, Outage, UnsafeServer
 from redlock_py.protocols.queue import QueueStore
 from redlock_py.runtime import Runtime, clock
-from redlock_py.transport.node import Node
 from redlock_py.transport.request import Request
 
 NODE_TIME = 0.5
 REST = 0.1  # How long a lane that failed waits before it tries again.
 ROUND_TIME = 4 * NODE_TIME  # A lane may be in mid-request, and each request has a second try.
 
+Answers = dict["Lane", Any]
 Reader = Callable[["Lane", Request | None, Any], Any]
 
 
@@ -29,21 +29,24 @@ class Errand:
 class Lane:
     """One node's requests, sent in order, so that an undo never overtakes what it undoes."""
 
-    def __init__(self, runtime: Runtime, store: QueueStore, index: int) -> None:
+    def __init__(self, runtime: Runtime, store: QueueStore) -> None:
         self.store = store
-        self.index = index
+        self.node = store.server.topology.node_for(b"")
         self.down = False
         self._backlog: deque[Errand] = deque()
         self._ticker = runtime.ticker("redlock-quorum", self._work)
         self._rest_until = 0.0
 
-    @property
-    def node(self) -> Node:
-        return self.store.server.topology.node_for(b"")
-
     def post(self, errand: Errand) -> None:
         self._backlog.append(errand)
         self._ticker.wake_by(self._rest_until)
+
+    def _check_node(self) -> None:
+        facts, address = self.node.facts, self.node.address
+        if facts and facts.cluster:
+            raise UnsafeServer(f"{address} is part of a cluster: a quorum needs standalone servers")
+        if facts and facts.uptime is None:
+            raise UnsafeServer(f"{address} hides its uptime, which a quorum needs: allow INFO")
 
     async def _work(self) -> None:
         errands = [self._backlog.popleft() for _ in range(len(self._backlog))]
@@ -53,8 +56,7 @@ class Lane:
         try:
             if sending:
                 await self.store.start()
-                if self.node.facts and self.node.facts.uptime is None:
-                    raise UnsafeServer(f"{self.node.address} hides its uptime: allow INFO")
+                self._check_node()
                 replies = await self.store.server.call(sending, NODE_TIME)
         except LockError as error:
             replies = [error] * len(sending)
@@ -71,7 +73,7 @@ class Round:
     """One question put to every lane, and the answers so far."""
 
     def __init__(self, runtime: Runtime, lanes: Sequence[Lane]) -> None:
-        self.answers: dict[Lane, Any] = {}
+        self.answers: Answers = {}
         self.over = False
         self._lanes = lanes
         self._signal = runtime.signal()
@@ -89,13 +91,9 @@ class Round:
             lane.post(Errand(build, finish))
         return self
 
-    def heard_from_living(self, answers: dict[Lane, Any]) -> bool:
-        """Whether all lanes have answered, but for those that are known to be down."""
-        return all(lane.down or lane in answers for lane in self._lanes)
-
     async def until(
-        self, decided: Callable[[dict[Lane, Any]], bool], timeout: float = ROUND_TIME
-    ) -> dict[Lane, Any]:
+        self, decided: Callable[[Answers], bool], timeout: float = ROUND_TIME
+    ) -> Answers:
         """The answers, once they decide the matter or no more will come."""
         deadline = clock() + timeout
         try:

@@ -50,7 +50,7 @@ class QueueStore(SingleStore):
         key, inbox = claim.key, b""
         if waits:
             (channel,) = self.subscriptions(key)
-            claim.heard = bool(self.server.inboxes) and self.server.inbox(key).hears(channel)
+            claim.heard = self.server.hears(key, channel)
             inbox = INBOX_FLAGS[channel.sharded][claim.heard] + channel.name
         claim.seq += 1
         line = b"%d %d %d %b %b" % (claim.ttl * 1e6, claim.seq, claim.ticket, claim.parent, inbox)

@@ -24,7 +24,7 @@ class _Terms(NamedTuple):
 
 def _read_terms(terms: bytes) -> _Terms:
     letter, permits, limit, pid, host, owner = terms.split(b" ", 5)
-    kind, mode = _KINDS[letter]
+    kind, mode = _KINDS.get(letter, _KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
     party = (host.decode(), int(pid), owner.decode(), mode, int(permits))
     return _Terms(kind, int(limit) if letter == PERMIT else None, party)
 

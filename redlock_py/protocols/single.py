@@ -20,6 +20,11 @@ def is_grant(reply: Any) -> bool:
     return type(reply) is int
 
 
+def final(reply: Any) -> bool:
+    """A last "busy" is confirmed too: the holder may be a grant that no replica will confirm."""
+    return True
+
+
 class SingleStore(Store):
     """Subclasses build requests and read replies. The sending is done here."""
 
@@ -63,6 +68,8 @@ class SingleStore(Store):
                 return error
         request = self.acquire_request(claim, waits)
         request.expected = likely
+        if not waits:
+            request.confirm = final
         try:
             reply = await server.send(request, timeout)
         finally:
@@ -72,6 +79,8 @@ class SingleStore(Store):
     async def release(self, claim: Claim, timeout: float) -> Parting:
         request = self.release_request(claim)
         request.hurried = True
+        if not claim.since:
+            request.confirm = final
         reply = await self.server.send(request, timeout)
         return RELEASED if reply == 1 else self.read_parting(claim, request, reply)
 
@@ -93,7 +102,8 @@ class SingleStore(Store):
         entries = []
         for claim, ttl in leases:
             claim.seq += 1
-            entries.append(b"%b %d %d %d" % (claim.id, ttl * 1e6, claim.seq, claim.depth or 1))
+            numbers = (claim.token, ttl * 1e6, claim.seq, claim.depth or 1)
+            entries.append(b"%b %d %d %d %d" % (claim.id, *numbers))
         keys = [claim.key for claim, _ in leases]
         # With no time to add it only records a depth, which replicas need not confirm.
         lengthens = any(ttl for _, ttl in leases)
@@ -127,7 +137,7 @@ class SingleStore(Store):
         return False
 
     def hears(self, key: bytes, channels: Sequence[Channel]) -> bool:
-        return bool(channels) and all(map(self.server.inbox(key).hears, channels))
+        return bool(channels) and all(self.server.hears(key, each) for each in channels)
 
     @property
     def reached(self) -> bool:
@@ -142,9 +152,10 @@ class SingleStore(Store):
 
     async def fence(self, claims: Sequence[Claim], words: Sequence[bytes]) -> int | list[Any]:
         keys = [claim.key for claim in claims]
+        holds = [b"%b %d" % (claim.id, claim.token) for claim in claims]
         # The request cannot be resent, so let a harmless one find any stale connection first.
         await self.server.ask(Request(keys[0], pack(b"PING")))
-        request = Request(keys[0], self.FENCE.pack(keys, [*(c.id for c in claims), *words]))
+        request = Request(keys[0], self.FENCE.pack(keys, [*holds, *words]))
         request.once = True
         request.confirm = lambda reply: isinstance(
             reply, list

@@ -13,6 +13,9 @@ from redlock_py.transport.request import Request
 LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 """The kinds of claim. The first three are exclusive."""
 
+CANDIDATE = b"q"
+"""A quorum vote that has not won yet. It becomes `FAIR` when it does."""
+
 
 class Claim:
     """One attempt to hold a name, from its first request to its release.
@@ -33,7 +36,7 @@ class Claim:
     sent = False  # The server may know of it.
     doubt = False  # A copy of its acquire may still be on the way.
     heard = False  # Its last acquire was sent with the subscription in place.
-    votes: Sequence[Claim] = ()  # In a quorum, its counterpart on each node.
+    ballot: Any = None  # In a quorum, its votes.
 
     def __init__(self, claim_id: bytes, key: bytes, terms: bytes, ttl: float) -> None:
         self.id, self.key, self.terms, self.ttl = claim_id, key, terms, ttl

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
@@ -70,6 +71,11 @@ class Wire(Protocol):
 
 
 class Runtime(Protocol):
+    # The one mutex of a client, never held across I/O or a user's code. It is single and reentrant
+    # because the garbage collector may close a generator, and so leave a `with`, anywhere.
+    mutex: threading.RLock
+    stopped: bool
+
     def wire(self, connection: Any) -> Wire: ...
 
     def signal(self) -> Signal: ...

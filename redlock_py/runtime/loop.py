@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import math
 import os
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import Any
@@ -138,6 +139,7 @@ class LoopRuntime:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self.mutex = threading.RLock()
         self.stopped = False
         self._tickers: list[LoopTicker] = []
         self._tasks: set[asyncio.Task[None]] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import math
 import threading
@@ -48,7 +49,7 @@ class ThreadTicker:
         self._runtime = runtime
         self._name = name
         self._work = work
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         self._when = math.inf
         self._running = False
         self.signal = ThreadSignal()
@@ -134,7 +135,7 @@ class ThreadRuntime:
 
     def __init__(self) -> None:
         self.stopped = False
-        self._mutex = threading.RLock()
+        self.mutex = threading.RLock()
         self._tickers: list[ThreadTicker] = []
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._callbacks: deque[Callable[[], object]] = deque()
@@ -146,13 +147,25 @@ class ThreadRuntime:
         return ticker
 
     def spawn(self, name: str, job: Job[None]) -> None:
+        # Thread.start waits for the new thread, which our caller must not do under the mutex.
         thread = threading.Thread(target=drive, args=(job,), name=name, daemon=True)
-        thread.start()
-        with self._mutex:
-            self._threads.add(thread)
+        try:
+            _thread.start_new_thread(self._start, (thread,))
+        except RuntimeError:
+            job.close()
+            raise
+
+    def _start(self, thread: threading.Thread) -> None:
+        try:
+            thread.start()
+        except RuntimeError:  # There was room for only one more.
+            thread.run()
+        else:
+            with self.mutex:
+                self._threads.add(thread)
 
     def notify(self, callback: Callable[[], object]) -> None:
-        with self._mutex:
+        with self.mutex:
             self._callbacks.append(callback)
             if self._callback_threads == CALLBACK_THREADS:
                 return
@@ -163,7 +176,7 @@ class ThreadRuntime:
 
     async def _run_callbacks(self) -> None:
         while True:
-            with self._mutex:
+            with self.mutex:
                 if not self._callbacks:
                     self._callback_threads -= 1
                     return
@@ -180,7 +193,7 @@ class ThreadRuntime:
         self.stopped = True
         for ticker in self._tickers:
             ticker.signal.set()
-        with self._mutex:
+        with self.mutex:
             threads = set(self._threads) - {threading.current_thread()}
         deadline = clock() + JOIN_TIME
         for thread in threads:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 
 from redlock_py.errors import LockError, Outage
@@ -15,7 +14,7 @@ class SharedJob:
     def __init__(self, runtime: Runtime, job: Callable[[], Job[None]]) -> None:
         self._runtime = runtime
         self._job = job
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         self._followers: list[Signal] | None = None
         self._outcome: LockError | bool = False
 

@@ -49,7 +49,7 @@ class Lock(BaseLock[Hold]):
     @contextlib.contextmanager
     def attempt(self) -> Iterator[Hold | None]:
         """Try once, without waiting. Gives the `Hold`, or `None` if the lock is busy."""
-        block = self._open(0)
+        block = self._open(0, [])
         if isinstance(block, Busy):
             yield None
             return
@@ -61,10 +61,9 @@ class Lock(BaseLock[Hold]):
         drive(self._leave(block, None))
 
     def __enter__(self) -> Hold:
-        block = self._open(self._target.options.timeout)
+        block = self._open(self._target.options.timeout, self._blocks)
         if isinstance(block, Busy):
             raise self._timeout_error(block)
-        self._blocks.append(block)
         hold: Hold = block.hold
         return hold
 
@@ -76,7 +75,17 @@ class Lock(BaseLock[Hold]):
     ) -> None:
         drive(self._leave(self._take_block(), error))
 
-    def _open(self, timeout: float) -> Block | Busy:
-        owner = current_owner()
-        outcome = drive(self._target.acquire(self._client._engine, owner, timeout))
-        return outcome if isinstance(outcome, Busy) else Block(outcome, owner)
+    def _open(self, timeout: float, blocks: list[Block]) -> Block | Busy:
+        me = current_owner(acting=False)
+        outcome = drive(self._target.acquire(self._client._engine, me.acting_as or me, timeout))
+        if isinstance(outcome, Busy):
+            return outcome
+        block = None
+        try:
+            blocks.append(block := Block(outcome, me))
+        except BaseException as interrupt:  # From a signal handler: the exit will not be run.
+            if block in blocks:
+                blocks.remove(block)
+            drive(self._release_for(outcome, interrupt))
+            raise
+        return block

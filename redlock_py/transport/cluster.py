@@ -9,7 +9,7 @@ import random
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import Runtime
+from redlock_py.runtime import Runtime, clock
 from redlock_py.transport.facts import Policy
 from redlock_py.transport.link import ask_once
 from redlock_py.transport.node import Node
@@ -18,6 +18,7 @@ from redlock_py.transport.topology import Topology
 
 ANSWER_TIME = 0.5
 NODES_ASKED = 3
+MIGRATION_LASTS = 3.0  # After the last sign of it.
 
 
 def tag_for(key: bytes) -> bytes:
@@ -38,6 +39,7 @@ class ClusterTopology(Topology):
         self._seeds = settings.cluster_seeds or (settings.address.place,)
         self._members: set[HostPort] = set()
         self._slots: list[Node] = []
+        self._migrating: dict[int, float] = {}
 
     def node_for(self, key: bytes) -> Node:
         return self._slots[key_slot(key)]
@@ -47,6 +49,13 @@ class ClusterTopology(Topology):
 
     def reassign(self, key: bytes, node: Node) -> None:
         self._slots[key_slot(key)] = node
+        self._migrating.pop(key_slot(key), None)
+
+    def note_migration(self, key: bytes) -> None:
+        self._migrating[key_slot(key)] = clock() + MIGRATION_LASTS
+
+    def migrating(self, key: bytes) -> bool:
+        return bool(self._migrating) and self._migrating.get(key_slot(key), 0) > clock()
 
     async def discover(self) -> None:
         places = list(self._members.union(self._seeds))

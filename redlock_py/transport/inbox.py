@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from typing import Any, NamedTuple, Protocol
 
 import redis
@@ -40,7 +39,7 @@ class Inbox:
         self._address = address
         self._listener = listener
         self._link = Link(runtime, address)
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         self._pause = runtime.signal()
         self._wanted: dict[Channel, float] = {}
         self._asked: set[Channel] = set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass
@@ -104,7 +103,7 @@ class Pool:
         self._runtime = runtime
         self._address = address
         self._size = size
-        self._mutex = threading.RLock()
+        self._mutex = runtime.mutex
         # Weak, so that a link dropped by an interrupt at the wrong moment frees its place.
         self._all: weakref.WeakSet[Link] = weakref.WeakSet()
         self._idle: list[Link] = []

@@ -28,13 +28,20 @@ class SentinelTopology(Topology):
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)
         self._place = settings.address.place
+        self._epoch = -1
+        self._majority = len(settings.sentinels) // 2 + 1
         self._benched: dict[str, float] = {}
 
     def node_for(self, key: bytes) -> Node:
         return self.node_at(self._place)
 
     async def discover(self) -> None:
-        self._place = max(await self._opinions()).place
+        opinions = await self._opinions()
+        newest = max(opinions)
+        # A Sentinel that was cut off still names an old primary. Epochs do start again if the
+        # Sentinels are set up anew, but then they agree.
+        if newest.epoch >= self._epoch or self._agree(opinions, newest.place):
+            self._epoch, self._place = newest.epoch, newest.place
 
     def _new_node(self, place: HostPort) -> Node:
         address = self._settings.address.at(place)
@@ -46,14 +53,21 @@ class SentinelTopology(Topology):
         opinions = await self._opinions()
         if max(opinions).place != place or any(each.failing_over for each in opinions):
             raise Outage(f"Sentinel is replacing the primary of {self._settings.service!r}")
+        if not self._agree(opinions, place):
+            raise Outage("the primary has no replica, and too few Sentinels answer for it")
+
+    def _agree(self, opinions: list[Opinion], place: HostPort) -> bool:
+        return sum(each.place == place for each in opinions) >= self._majority
 
     async def _opinions(self) -> list[Opinion]:
-        everyone = self._settings.sentinels
-        fit = [each for each in everyone if self._benched.get(str(each), 0) < clock()] or everyone
+        fit = [
+            each for each in self._settings.sentinels if self._benched.get(str(each), 0) < clock()
+        ]
+        if len(fit) < self._majority:
+            fit = list(self._settings.sentinels)
         answers = await gather(self._runtime, [self._ask(each) for each in fit], 3 * ANSWER_TIME)
         opinions = [answer for answer in answers if isinstance(answer, Opinion)]
         if not opinions:
-            self._benched.clear()
             causes = "; ".join(map(str, answers))
             raise Outage(f"no Sentinel names a primary for {self._settings.service!r}: {causes}")
         for sentinel, answer in zip(fit, answers, strict=True):

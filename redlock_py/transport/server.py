@@ -12,7 +12,7 @@ from redlock_py.runtime.together import SharedJob
 from redlock_py.transport.cluster import ClusterTopology
 from redlock_py.transport.facts import Policy
 from redlock_py.transport.faults import Redirect
-from redlock_py.transport.inbox import Inbox, Listener
+from redlock_py.transport.inbox import Channel, Inbox, Listener
 from redlock_py.transport.node import Node
 from redlock_py.transport.request import Request, pack
 from redlock_py.transport.sentinel import SentinelTopology
@@ -36,7 +36,7 @@ class Server:
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.topology = kind(runtime, settings, policy)
-        self.inboxes: dict[Node, Inbox] = {}
+        self._inboxes: dict[Node, Inbox] = {}
         self._start = SharedJob(runtime, self._first_contact)
         self._discover = SharedJob(runtime, self._discover_again)
         self._discovered_at = 0.0
@@ -97,15 +97,21 @@ class Server:
                 keys.update(reply[1])
         return keys
 
+    def hears(self, key: bytes, channel: Channel) -> bool:
+        """Whether the node that has the key also has our subscription."""
+        if not self._inboxes:
+            return False
+        return self.inbox(key).hears(channel) and not self.topology.migrating(key)
+
     def inbox(self, key: bytes) -> Inbox:
         node = self.topology.node_for(key)
-        if node not in self.inboxes:
-            self.inboxes.setdefault(node, Inbox(self._runtime, node.address, self._listener))
-        return self.inboxes[node]
+        if node not in self._inboxes:
+            self._inboxes.setdefault(node, Inbox(self._runtime, node.address, self._listener))
+        return self._inboxes[node]
 
     async def close(self) -> None:
         self._closed = True
-        for inbox in list(self.inboxes.values()):
+        for inbox in list(self._inboxes.values()):
             await inbox.close()
         for node in list(self.topology.nodes.values()):
             await node.close()
@@ -177,6 +183,7 @@ class Server:
         if isinstance(error, Redirect) and isinstance(topology, ClusterTopology):
             node = topology.node_at(topology.remapped(error.place))
             if not error.permanent:
+                topology.note_migration(request.key)
                 return node, [Request(b"", pack(b"ASKING"))]
             topology.reassign(request.key, node)
         return topology.node_for(request.key), []

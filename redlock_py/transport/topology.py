@@ -28,6 +28,10 @@ class Topology:
     def primaries(self) -> list[Node]:
         return [self.node_for(b"")]
 
+    def migrating(self, key: bytes) -> bool:
+        """Whether the key has left for a node that does not own its slot yet."""
+        return False
+
     async def discover(self) -> None:
         """Find the primaries: at the start, and again after one has failed."""
 

@@ -184,7 +184,8 @@ class ClusterGroup(Group):
 
     def add_node(self):
         bus = free_port()
-        server = self.add("cluster-enabled yes", f"cluster-port {bus}", "cluster-node-timeout 2000")
+        settings = ["enabled yes", f"port {bus}", "node-timeout 3000", "require-full-coverage no"]
+        server = self.add(*(f"cluster-{each}" for each in settings))
         self.command(server, "SET-CONFIG-EPOCH", len(self.servers) + 1)
         for other in self.servers:
             self.command(other, "MEET", HOST, server.port, bus)

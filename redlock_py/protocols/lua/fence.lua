@@ -1,12 +1,12 @@
 -- Run a user's commands, only if every hold still stands. Never sent twice.
 --
 -- KEYS   the key of each hold. The commands' keys are undeclared, so this is not for Cluster.
--- ARGV   the id of each hold; then for each command its number of words, and the words
+-- ARGV   "id token" for each hold; then for each command its number of words, and the words
 -- Reply  the number of the first hold that does not stand, or else the commands' replies
 --#include $FORMAT
 
 for i, name in ipairs(KEYS) do
-  if not held(name, ARGV[i]) then return i end
+  if not held(name, string.match(ARGV[i], '(%S+) (%d+)')) then return i end
 end
 
 -- Lua rounds integers beyond 2^53, so a counter that large is read back as text.

@@ -49,6 +49,12 @@ local function delete(id)
   records[id], changed[id] = false, true
 end
 
+-- The token too, as a late copy of an acquire can make a new hold with the id of a lost one.
+local function stands(record, token)
+  return record and record.status == HOLDER and record.token == tonumber(token)
+    and record.ends > now
+end
+
 local function occupancy()
   return state.writers + state.readers + state.permits
 end
@@ -63,9 +69,10 @@ end
 -- A full server checks only a script's first write, and lets an HDEL through. So `urgent` saves,
 -- which keep or end a hold, begin with one.
 local function save(urgent)
-  if not next(changed) and not state.swept then return end
+  if not (next(changed) or state.swept or state.touched) then return end
   local expires = state.expires
-  local needed = math.max(state.needed, now + LINGER)
+  -- A token from a faster clock is kept until this one has passed it.
+  local needed = math.max(state.needed, now + LINGER, state.token)
   if needed > expires or (occupancy() == 0 and expires > needed + SLACK) then
     expires = needed + SLACK
   end

@@ -3,7 +3,6 @@
 local now = server_time()
 --#include parts/hash
 
-local function held(name, id)
-  local hold = pcall(open, name, id) and records[id]
-  return hold and hold.status == HOLDER and hold.ends > now
+local function held(name, id, token)
+  return pcall(open, name, id) and stands(records[id], token)
 end

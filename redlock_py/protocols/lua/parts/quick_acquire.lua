@@ -3,7 +3,7 @@
 do
   local floor, token, expires = match(fields[1] or format('1 %d 0 0', now - 1),
                                       '^1 (%d+) (%d+) (%d+)$')
-  local free = floor and not fields[4] and match(terms, '^[lfw]')
+  local free = floor and not fields[4] and match(terms, '^[^rs]')
   if free and fields[2] then
     local ends, client = match(fields[3] or '', '^(%d+) 1 (%S+)')
     free = free == 'l' and ends and now < tonumber(ends) and client == '@' .. match(id, '^[^:]*')

@@ -3,7 +3,7 @@ do
   local idle, granted, expires, holder =
     match(fields[1] or '', '^(1 %d+ (%d+) (%d+)) 1 0 0 %d+ (%S+)$')
   -- After a long lease the key's expiry has to be brought forward, which takes the long way.
-  local simple = holder == id and fields[4] and token ~= '0' and not doubt
+  local simple = holder == id and granted == token and fields[4] and not doubt
     and expires - granted <= LINGER + 2 * SLACK
   if simple and fields[2] then
     local turn_ends = match(fields[3] or '', '^(%d+) 1 ')

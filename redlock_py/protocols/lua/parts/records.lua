@@ -1,6 +1,6 @@
 -- The records in a name's hash, to and from text. docs/format.md describes them.
 local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
-local LOCK, READ, PERMIT = 'l', 'r', 's'
+local LOCK, FAIR, CANDIDATE, READ, PERMIT = 'l', 'f', 'q', 'r', 's'
 local NOBODY = '-'
 
 local function decode(id, text)

@@ -56,7 +56,8 @@ if not claim.status then
     check_in(id, inbox)
     enqueue(claim)
   else
-    settle(id)
+    state.touched = true  -- so that a WAIT shows whether the replicas know of the holder
+    settle(id, true)
     return {now, obstacle()}
   end
 elseif claim.status == OFFER then

@@ -12,7 +12,7 @@ local now = server_time()
 local vote = open_current(KEYS[1], id)
 -- A late copy must not take away a vote of a later attempt, which may have won.
 if not vote or vote.status ~= HOLDER or seq < vote.seq then return 0 end
-vote.seq, vote.ticket = seq, ticket
+vote.seq, vote.ticket, vote.terms = seq, ticket, CANDIDATE .. string.sub(vote.terms, 2)
 withdraw(vote)
 make_offers(id)
 settle(id, true)

@@ -27,5 +27,5 @@ make_offers(id)
 settle(id, true)
 
 if token == 0 then return obstacle() end
-if claim and claim.status == HOLDER then return 1 end
+if claim and claim.status == HOLDER then return claim.token == token and 1 or 0 end
 return token > tonumber(state.floor) and token <= state.token and 2 or 0

@@ -1,4 +1,5 @@
--- Quorum: give a hold the token that its client chose, so that later grants here exceed it.
+-- Quorum: mark a vote as part of a win, and give it the winner's token, which later grants here
+-- will exceed.
 --
 -- KEYS   the name's hash
 -- ARGV   id, token
@@ -11,6 +12,7 @@ local now = server_time()
 local hold = open_current(KEYS[1], id)
 if not hold or hold.status ~= HOLDER then return 0 end
 hold.token, state.token = token, math.max(state.token, token)
+hold.terms = FAIR .. string.sub(hold.terms, 2)
 put(hold)
 save(true)
 return 1
