@@ -10,7 +10,8 @@ import pytest
 import redlock_py
 from redlock_py import LockLost, NotOwner
 from redlock_py.asyncio import Client, Redlock
-from redlock_py.runtime.loop import LoopSignal, LoopWire
+from redlock_py.runtime.loop import LoopSignal
+from redlock_py.runtime.loop_wire import LoopWire
 from tests.support import eventually
 from tests.support.stage import MUTEXES, engine_of, stored_claims
 

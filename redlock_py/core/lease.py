@@ -104,6 +104,11 @@ class Lease(Claim):
             engine.watchdog.adopt(self)
         return True
 
+    def inherit(self, token: int, sent: float) -> None:
+        if (waiter := self.waiter) is not None:
+            waiter.bequest = (token, sent)
+            waiter.ask_by(0)
+
     def renew_from(self, start: float) -> None:
         if self.options.renew:
             self.renew_until = start + self.options.max_hold

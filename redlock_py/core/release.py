@@ -68,15 +68,20 @@ def _judge(lease: Lease, outcome: Parting) -> None:
 
 async def give_back(lease: Lease) -> Parting:
     """Tell the server that a claim has ended. If it cannot be told now, the watchdog will."""
+    waiting = lease.engine.waiting
     try:
+        if waiting.rooms and lease.since:
+            lease.heir = waiting.first(lease.slot)
         outcome = await lease.store.release(lease, PATIENCE)
     except BaseException as error:
         await _insist(lease, error)
         raise
+    finally:
+        lease.heir = None  # Or a kept hold would keep all its successors alive.
     if outcome is not RELEASED and unreachable(outcome):
         lease.engine.watchdog.owe(lease)
     if not lease.store.queued:
-        lease.engine.waiting.stir(lease.store, lease.key)
+        waiting.stir(lease.slot)
     return outcome
 
 

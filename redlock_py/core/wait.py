@@ -55,6 +55,8 @@ async def _contend(waiter: Waiter, answer: Answer, sent: float, waits: bool) -> 
 
         checking_in = waiter.room is not None and not waiter.offered
         waiter.ask_at, waiter.offered = math.inf, False
+        if waiter.bequest is not None and lease.begin(*waiter.bequest):
+            return None
         sent = clock()
         if waiter.room is not None and waiter.leads:
             waiter.room.due = sent + store.check_in

@@ -24,6 +24,7 @@ class Waiter:
         self.deadline = since + timeout
         self.ask_at = math.inf  # When it has a reason of its own to ask again.
         self.offered = False
+        self.bequest: tuple[int, float] | None = None  # A grant, and when it was asked for.
         self.outage_since = math.inf
         self.room: Room | None = None
         signal = lease.engine.runtime.signal()
@@ -55,7 +56,7 @@ class Waiting:
     def __init__(self, runtime: Runtime, claims: Mapping[bytes, Lease]) -> None:
         self._claims = claims
         self._mutex = runtime.mutex
-        self._rooms: dict[tuple[Store, bytes], Room] = {}
+        self.rooms: dict[tuple[Store, bytes], Room] = {}
         self._by_channel: dict[bytes, set[Room]] = {}
 
     def seat(self, waiter: Waiter, check_in_by: float) -> None:
@@ -63,10 +64,10 @@ class Waiting:
         lease = waiter.lease
         with self._mutex:
             if waiter.room is None:
-                room = self._rooms.get(lease.slot)
+                room = self.rooms.get(lease.slot)
                 if room is None:
                     room = Room(lease.store.channel(lease.key))
-                    self._rooms[lease.slot] = room
+                    self.rooms[lease.slot] = room
                     self._by_channel.setdefault(room.channel, set()).add(room)
                 bisect.insort(room.waiters, waiter, key=_ticket)
                 waiter.room = room
@@ -81,7 +82,7 @@ class Waiting:
             room.waiters.remove(waiter)
             waiter.room = None
             if not room.waiters:
-                del self._rooms[lease.slot]
+                del self.rooms[lease.slot]
                 self._by_channel[room.channel].remove(room)
                 if not self._by_channel[room.channel]:
                     del self._by_channel[room.channel]
@@ -105,10 +106,15 @@ class Waiting:
                 if overdue and other.deadline == math.inf and other is not waiter:
                     other.ask_by(0)
 
-    def stir(self, store: Store, key: bytes) -> None:
+    def first(self, slot: tuple[Store, bytes]) -> Lease | None:
+        with self._mutex:
+            room = self.rooms.get(slot)
+            return room.waiters[0].lease if room else None
+
+    def stir(self, slot: tuple[Store, bytes]) -> None:
         """Have the name's first waiter ask now."""
         with self._mutex:
-            if room := self._rooms.get((store, key)):
+            if room := self.rooms.get(slot):
                 self._advance(room, 0)
 
     def on_message(self, channel: bytes, message: bytes) -> None:

@@ -13,7 +13,8 @@ from redlock_py.info import LockInfo
 from redlock_py.protocols.reports import read_info, read_obstacle
 from redlock_py.protocols.scripts import script
 from redlock_py.protocols.single import SingleStore, is_grant
-from redlock_py.protocols.store import READ, WRITE, Busy, Claim, Ended
+from redlock_py.protocols.store import READ, WRITE, Busy, Claim, Ended, Parting
+from redlock_py.runtime import Job, clock
 from redlock_py.transport.inbox import Channel
 from redlock_py.transport.request import Request
 from redlock_py.transport.server import Server
@@ -26,6 +27,10 @@ FORCE = script("queue/force")
 
 INSPECTIONS_PER_TRIP = 200
 INBOX_FLAGS = ((b"pn", b"py"), (b"sn", b"sy"))  # By whether sharded, then whether subscribed.
+
+
+def _is_token(reply: Any) -> bool:
+    return type(reply) is int and reply > 2
 
 
 class QueueStore(SingleStore):
@@ -65,9 +70,26 @@ class QueueStore(SingleStore):
                 return Busy(0, obstacle=read_obstacle(obstacle))
         raise Outage("the server took the request for a late copy")
 
-    def release_request(self, claim: Claim) -> Request:
-        token, doubt = b"%d" % claim.token, b"1" if claim.doubt else b"0"
-        return Request(claim.key, RELEASE.pack_quickly(claim.key, claim.id, token, doubt))
+    def release_request(self, claim: Claim, bequest: bytes = b"") -> Request:
+        token, line = b"%d" % claim.token, b"%d%b" % (claim.doubt, bequest)
+        return Request(claim.key, RELEASE.pack_quickly(claim.key, claim.id, token, line))
+
+    def release(self, claim: Claim, timeout: float) -> Job[Parting]:
+        if claim.heir is None:
+            return super().release(claim, timeout)
+        return self._bequeath(claim, claim.heir, timeout)
+
+    async def _bequeath(self, claim: Claim, heir: Claim, timeout: float) -> Parting:
+        run_began = claim.run_began or claim.token
+        request = self.release_request(claim, b" %b %d %d" % (heir.id, heir.ttl * 1e6, run_began))
+        request.hurried, request.confirm = True, _is_token
+        sent = clock()
+        reply = await self.server.send(request, timeout)
+        if not _is_token(reply):
+            return self.read_parting(claim, request, reply)
+        heir.run_began = run_began
+        heir.inherit(reply, sent)
+        return Ended.RELEASED
 
     def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy:
         if reply == 2 and request.unanswered:  # Then the first copy did it.

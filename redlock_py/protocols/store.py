@@ -36,10 +36,15 @@ class Claim:
     sent = False  # The server may know of it.
     doubt = False  # A copy of its acquire may still be on the way.
     heard = False  # Its last acquire was sent with the subscription in place.
+    heir: Claim | None = None  # This client's first waiter, which a release may hand the lock to.
+    run_began = 0  # The first token of the run of such hand-overs that led to it.
     ballot: Any = None  # In a quorum, its votes.
 
     def __init__(self, claim_id: bytes, key: bytes, terms: bytes, ttl: float) -> None:
         self.id, self.key, self.terms, self.ttl = claim_id, key, terms, ttl
+
+    def inherit(self, token: int, sent: float) -> None:
+        """It was granted by another claim's release, which was sent at that time."""
 
     def note(self, acquire: Request) -> None:
         self.sent |= acquire.sent

@@ -9,11 +9,9 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
-import redis
-
-from redlock_py.runtime import LONGEST_SLEEP, PATIENCE, Job, T, clock, log
+from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+from redlock_py.runtime.thread_wire import ThreadWire
 
 CALLBACK_THREADS = 8
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
@@ -82,51 +80,6 @@ class ThreadTicker:
             except Exception:
                 log.exception("%s failed, and carries on", self._name)
             idle_until = clock() + IDLE_EXIT
-
-
-class ThreadWire:
-    __slots__ = ("_connection", "_timeout")
-
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        self._timeout = connection.socket_timeout
-
-    async def connect(self, timeout: float) -> None:
-        self._connection.connect()
-
-    async def ask(self, data: bytes) -> Any:
-        connection = self._connection
-        connection.send_packed_command((data,), False)
-        if self._timeout != PATIENCE and not connection.can_read(PATIENCE):
-            raise TimeoutError
-        return connection.read_response()
-
-    async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
-        connection = self._connection
-        connection.send_packed_command((data,), False)
-        if timeout != self._timeout and not connection.can_read(timeout):
-            raise TimeoutError
-        replies = []
-        for _ in range(count):
-            try:
-                replies.append(connection.read_response())
-            except redis.ResponseError as error:
-                replies.append(error.with_traceback(None))
-        return replies
-
-    async def send(self, data: bytes) -> None:
-        self._connection.send_packed_command((data,), False)
-
-    async def receive(self, timeout: float) -> Any:
-        # A read that timed out would close the connection, so idle in can_read.
-        connection = self._connection
-        return connection.read_response() if connection.can_read(timeout) else None
-
-    async def close(self) -> None:
-        self._connection.disconnect()
-
-    def disown(self) -> None:
-        self._connection.disconnect()  # redis-py skips shutdown() in another process.
 
 
 class ThreadRuntime:

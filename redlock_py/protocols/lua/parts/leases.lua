@@ -29,6 +29,16 @@ local function enter(claim)
   state.newest = claim.id
 end
 
+-- Makes a claim that has entered a hold, if it is not one yet, for at least ttl from now.
+local function grant(claim, ttl)
+  if claim.status ~= HOLDER then
+    state.token = math.max(state.token + 1, now)
+    claim.status, claim.token, claim.since, claim.depth = HOLDER, state.token, now, '1'
+    claim.ends = 0
+  end
+  set_lease(claim, math.max(claim.ends, now + ttl))
+end
+
 local function remove(record)
   if record.status == HOLDER or record.status == OFFER then count(record, -1) end
   delete(record.id)

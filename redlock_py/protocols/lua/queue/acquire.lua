@@ -68,11 +68,6 @@ if claim.status == WAITER then
   settle(id)
   return {claim.ticket, next_chance(), returning and 1 or 0}
 end
-if claim.status ~= HOLDER then
-  state.token = math.max(state.token + 1, now)
-  claim.status, claim.token, claim.since, claim.depth = HOLDER, state.token, now, '1'
-  claim.ends = 0
-end
-set_lease(claim, math.max(claim.ends, now + ttl))
+grant(claim, ttl)
 settle(id)
 return claim.token

@@ -3,17 +3,22 @@
 -- KEYS   the name's hash
 -- ARGV   id
 --        token  the hold's, or 0 if the caller has none
---        doubt  1 if a copy of its acquire may still arrive, else 0
--- Reply  with a token: 1 if released
+--        line   "doubt" or "doubt heir ttl run_began", where
+--          doubt  is 1 if a copy of its acquire may still arrive, else 0
+--          heir   is the same client's first waiter (see parts/heir)
+-- Reply  with a token: the heir's token if released to it
+--                      1 if released otherwise
 --                      2 if absent, from a hash that has known the token and not been forced since
 --                      0 if absent otherwise
 --        without one:  the obstacle
-local name, id, token, doubt = KEYS[1], ARGV[1], ARGV[2], ARGV[3] == '1'
+local name, id, token, line = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local doubt = string.sub(line, 1, 1) == '1'
 --#include parts/read
 local fields = read(name, id)
 --#include parts/quick_release
 local now = server_time()
 --#include parts/queue
+--#include parts/heir
 local TOMBSTONE_LASTS = 50000000
 
 token = tonumber(token)
@@ -23,9 +28,11 @@ if claim and claim.status ~= TOMBSTONE then
   remove(claim)
 end
 if doubt then put({id = id, status = TOMBSTONE, ends = now + TOMBSTONE_LASTS}) end
+local released = claim and claim.status == HOLDER and claim.token == token
+local heirs_token = bequeath(released, match(line, ' (%S+) (%d+) (%d+)'))
 make_offers(id)
 settle(id, true)
 
 if token == 0 then return obstacle() end
-if claim and claim.status == HOLDER then return claim.token == token and 1 or 0 end
+if claim and claim.status == HOLDER then return released and (heirs_token or 1) or 0 end
 return token > tonumber(state.floor) and token <= state.token and 2 or 0
