@@ -232,8 +232,7 @@ def test_a_cancel_at_any_step_leaves_nothing_behind(server, nodes, monkeypatch, 
             await blocker.release()
             await asyncio.wait([task])
             assert task.cancelled() if saboteur.struck else task.result() is None
-            engine = engine_of(client)
-            assert not engine.claims and not engine.watchdog.new
+            assert not engine_of(client).claims
             await until(lambda: not any(stored_claims(each.redis) for each in servers))
             await client.close()
         assert asyncio.all_tasks() == {asyncio.current_task()}

@@ -107,7 +107,7 @@ class Machine(RuleBasedStateMachine):
     def ask(self, claim, waits):
         claim.seq += 1
         terms = f"{claim.kind} {claim.permits} {claim.limit} 1 host {claim.id}"
-        line = f"{claim.ttl} {claim.seq} {claim.ticket} - {'pnnobody' * waits}"
+        line = f"{claim.ttl} {claim.seq} {claim.ticket} - {'pymodel' * waits}"
         reply = self.run(queue.ACQUIRE, claim.id, terms, line)
         assert isinstance(reply, int) == self.model.acquire(claim, waits)
         if isinstance(reply, int):
@@ -139,10 +139,10 @@ class Machine(RuleBasedStateMachine):
         self.ask(self.pick(number, held=False), True)
 
     @precondition(lambda self: self.claims)
-    @rule(number=picks, doubt=st.booleans())
+    @rule(number=picks, doubt=st.sampled_from([0, 0, 0, 1]))
     def release_or_give_up(self, number, doubt):
         claim, model = self.claims.pop(number % len(self.claims)), self.model
-        reply = self.run(queue.RELEASE, claim.id, claim.token, int(doubt))
+        reply = self.run(queue.RELEASE, claim.id, claim.token, doubt)
         assert reply == 1 or not model.holds(claim)
         model.inside = [each for each in model.inside if each is not claim]
         model.queue = [each for each in model.queue if each is not claim]
@@ -192,6 +192,11 @@ class Turns:
 
     def release(self, claim):
         assert self.run(queue.RELEASE, claim, self.tokens[claim], 0) == 1
+
+    def hands(self, claim, heir, run_began):
+        line = f"0 {heir} {30 * SECOND} {run_began}"
+        self.tokens[heir] = self.run(queue.RELEASE, claim, self.tokens[claim], line)
+        return self.tokens[heir] > self.tokens[claim]
 
     def begin_turn_of_a(self, next_kind="l"):
         assert self.takes("z:1") and not self.takes("a:1") and not self.takes("b:1", next_kind)
@@ -243,6 +248,24 @@ def test_a_try_is_not_refused_for_a_lock_that_is_only_being_kept(turns):
     assert not turns.takes("c:1") and turns.takes("d:1", waits=False)
 
 
+@pytest.mark.parametrize(
+    ("head", "heir", "hold", "passes"),
+    [("l", "l", 1000, True), ("l", "l", 25_000, False), ("f", "l", 0, False), ("l", "f", 0, False)],
+)
+def test_a_local_waiter_passes_the_head_only_in_a_short_run_of_plain_locks(
+    turns, head, heir, hold, passes
+):
+    assert turns.takes("z:1")
+    assert not (turns.takes("a:1") or turns.takes("b:1", head) or turns.takes("a:2", heir))
+    turns.release("z:1")
+    assert turns.takes("a:1")
+    turns.now += hold
+    assert turns.hands("a:1", "a:2", run_began := turns.tokens["a:1"]) == passes
+    if passes:  # But one who came during the run does not.
+        assert not turns.takes("a:3") and not turns.hands("a:2", "a:3", run_began)
+    assert turns.takes("b:1", head)
+
+
 @pytest.mark.parametrize(("backend", "examples"), [("redis", 150), ("fakeredis", 20)])
 def test_the_lua_admits_exactly_whom_the_model_does(request, backend, examples):
     real = backend == "redis"
@@ -255,4 +278,7 @@ def test_the_lua_admits_exactly_whom_the_model_does(request, backend, examples):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Machine(server), settings=seeded)
+    with server.pubsub() as inbox:  # So that the waiters count as listening.
+        inbox.subscribe("model")
+        assert inbox.get_message(timeout=15)
+        run_state_machine_as_test(lambda: Machine(server), settings=seeded)

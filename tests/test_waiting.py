@@ -29,6 +29,13 @@ def no_check_ins(monkeypatch):
     monkeypatch.setattr(QueueStore, "check_in", 1000)
 
 
+def subscribe(stage, client):
+    """Open the inbox by a short wait for "x", so that later waiters need no second request."""
+    assert not stage.other(client.lock("x")).acquire(timeout=0.2)
+    store = engine_of(client).stores["native"]
+    eventually(lambda: store.hears(b"x", store.subscriptions(b"x")))
+
+
 def test_an_uncontended_lock_takes_two_round_trips(real, proxy):
     client = real.client(proxy.url)
     client.start()
@@ -57,8 +64,9 @@ def test_a_release_wakes_exactly_one_waiter(real, proxy, no_check_ins):
     client = real.client(proxy.url)
     holder = real.client().lock("x")
     holder.acquire()
+    subscribe(real, client)
     waits = [real.other(client.lock("x")).soon.acquire()]
-    await_listening(real.redis, "x")
+    await_waiters(client, 1)
     waits += [real.other(client.lock("x")).soon.acquire() for _ in range(5)]
     await_waiters(client, 6)
     proxy.requests.clear()
@@ -66,6 +74,23 @@ def test_a_release_wakes_exactly_one_waiter(real, proxy, no_check_ins):
     assert waits[0].result(15)
     time.sleep(0.1)
     assert proxy.count(b"EVALSHA") == 1
+
+
+@pytest.mark.parametrize("fault", [None, "lose_reply", "lose_request"])
+def test_a_waiter_in_the_same_client_gets_its_lease_from_the_release(
+    real, proxy, no_check_ins, fault
+):
+    client = real.client(proxy.url)
+    heir = real.other(client.fair_lock("x", ttl=20))
+    with client.lock("x") as first:
+        subscribe(real, client)
+        waiting = heir.soon.acquire()
+        await_waiters(client, 1)
+        proxy.requests.clear()
+        trap = fault and proxy.trap(fault, marker("RELEASE"))
+    assert waiting.result(15) and heir.hold.token > first.token
+    assert trap.sprung.is_set() if fault else proxy.count(b"EVALSHA") == 1
+    assert 10 < client.inspect("x").holders[0].lease_left < 20
 
 
 def test_the_head_waiter_knows_when_a_silent_holders_lease_ends(stage, no_check_ins):

@@ -40,7 +40,7 @@ class Engine:
         self.claims: dict[bytes, Lease] = {}  # By id: those being acquired, and those in force.
         self.waiting = Waiting(runtime, self.claims)
         self.watchdog = Watchdog(runtime)
-        self.alarms = Schedule(runtime, "redlock-alarm", self._ring)
+        self.alarms = Schedule(runtime, "redlock-alarm", self._ring, self._set_alarm)
         self.stores = make_stores(runtime, self.waiting, self.id)
 
     def check_open(self, name: str | None = None) -> None:
@@ -112,8 +112,11 @@ class Engine:
             await self.stores["native"].close()
             await self.runtime.stop()
 
+    def _set_alarm(self, lease: Lease) -> None:
+        with self.mutex:
+            if not lease.lost and lease.depth:  # Looking is what signals a loss.
+                self.alarms.add(lease, lease.deadline)
+
     async def _ring(self, leases: list[Lease]) -> None:
         for lease in leases:
-            with self.mutex:
-                if not lease.lost and lease.depth:  # Looking is what signals a loss.
-                    self.alarms.add(lease, lease.deadline)
+            self._set_alarm(lease)

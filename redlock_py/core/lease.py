@@ -162,7 +162,7 @@ class Lease(Claim):
                 self.engine.runtime.notify(callback)
             elif self.depth and self.callbacks is None:
                 self.callbacks = [callback]
-                self.engine.alarms.add(self, self.deadline)
+                self.engine.alarms.plan_by(self, self.deadline - self.ttl / 2)
             elif self.callbacks is not None:
                 self.callbacks.append(callback)
 
@@ -173,7 +173,6 @@ class Lease(Claim):
 
     def _retire(self) -> None:
         self.engine.claims.pop(self.id, None)
-        self.engine.watchdog.new.discard(self)
         if self.rota is not None and not self.owed_until:
             self.rota.remove(self)
         if self.callbacks is not None:

@@ -23,15 +23,28 @@ class Schedule(Generic[T]):
         runtime: Runtime,
         name: str,
         work: Callable[[list[T]], Job[None]],
-        prepare: Callable[[], None] | None = None,
+        plan: Callable[[T], None],
     ) -> None:
         self._work = work
-        self._prepare = prepare  # Runs first whenever the timer wakes.
-        self.wake_by = runtime.ticker(name, self._tick).wake_by
+        self._plan = plan
+        self._wake_by = runtime.ticker(name, self._tick).wake_by
+        self._new: set[T] = set()
+        self._planning_at = math.inf
         self._mutex = runtime.mutex
         self._times: list[float] = []
         self._buckets: dict[float, set[T]] = {}
         self._places: dict[T, set[T]] = {}
+
+    def plan_by(self, item: T, when: float) -> None:
+        """Pass the item to `plan` by then, unless it is removed first, as most are."""
+        self._new.add(item)
+        if when < self._planning_at:
+            try:
+                self._planning_at = when
+                self._wake_by(when)
+            except BaseException:  # No thread could be started: the next item must try again.
+                self._planning_at = math.inf
+                raise
 
     def add(self, item: T, when: float) -> None:
         """Replaces any earlier time for the item."""
@@ -41,7 +54,7 @@ class Schedule(Generic[T]):
         with self._mutex:
             bucket = self._buckets.get(when)
             if bucket is None:
-                self.wake_by(when)
+                self._wake_by(when)
                 heapq.heappush(self._times, when)
                 bucket = self._buckets[when] = set()
             self.remove(item)
@@ -49,14 +62,24 @@ class Schedule(Generic[T]):
             bucket.add(item)
 
     def remove(self, item: T) -> None:
-        with self._mutex:
-            bucket = self._places.pop(item, None)
-            if bucket is not None:
-                bucket.discard(item)
+        """Needs the mutex."""
+        self._new.discard(item)
+        if item in self._places:
+            self._places.pop(item).discard(item)
+
+    def _plan_new(self) -> None:
+        if clock() < self._planning_at:
+            self._wake_by(self._planning_at)
+            return
+        self._planning_at = math.inf
+        for item in list(self._new):
+            with self._mutex:
+                if item in self._new:
+                    self._new.remove(item)
+                    self._plan(item)
 
     async def _tick(self) -> None:
-        if self._prepare is not None:
-            self._prepare()
+        self._plan_new()
         due: list[T] = []
         with self._mutex:
             now, unfinished = clock(), []
@@ -73,6 +96,6 @@ class Schedule(Generic[T]):
             for when in unfinished:
                 heapq.heappush(self._times, when)
             if self._times:
-                self.wake_by(self._times[0])
+                self._wake_by(self._times[0])
         if due:
             await self._work(due)

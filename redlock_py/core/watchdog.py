@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from redlock_py.core.lease import FORGOTTEN, Lease
 from redlock_py.core.schedule import Schedule
@@ -39,12 +39,13 @@ def record_renewal(lease: Lease, outcome: bool | LockError, sent: float, ttl: fl
 class Rota(Schedule[Lease]):
     """The watchdog's work on one shard."""
 
-    def __init__(self, runtime: Runtime, prepare: Callable[[], None] | None = None) -> None:
-        super().__init__(runtime, "redlock-watchdog", self._attend, prepare)
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, "redlock-watchdog", self._attend, self.plan)
         self._shortest = (math.inf, 0.0)  # The shortest ttl here, and until when that matters.
         self._failures = 0  # In a row.
 
-    def plan(self, lease: Lease, renewed_at: float) -> None:
+    def plan(self, lease: Lease, renewed_at: float | None = None) -> None:
+        renewed_at = renewed_at or lease.since
         renewing = renewed_at < lease.renew_until
         if renewing and (lease.ttl <= self._shortest[0] or renewed_at > self._shortest[1]):
             self._shortest = (lease.ttl, lease.deadline)
@@ -119,34 +120,11 @@ class Watchdog:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._main = Rota(runtime, self._file_new)
-        self._rotas: dict[Hashable, Rota] = {None: self._main}
-        self._filing_at = math.inf
-        self.new: set[Lease] = set()
+        self._rotas: dict[Hashable, Rota] = {}
         self.owed: set[Lease] = set()
 
     def adopt(self, lease: Lease) -> None:
-        """Most leases end long before their first renewal, so they are not scheduled yet."""
-        self.new.add(lease)
-        when = lease.since + lease.ttl / 8
-        if when < self._filing_at:
-            try:
-                self._filing_at = when
-                self._main.wake_by(when)
-            except BaseException:  # No thread could be started: the next lease must try again.
-                self._filing_at = math.inf
-                raise
-
-    def _file_new(self) -> None:
-        if clock() < self._filing_at:
-            self._main.wake_by(self._filing_at)
-            return
-        self._filing_at = math.inf
-        for lease in list(self.new):
-            with lease.engine.mutex:
-                if lease in self.new:
-                    self.new.remove(lease)
-                    self.plan(lease, lease.since)
+        self._rota(lease).plan_by(lease, lease.since + lease.ttl / 8)
 
     def plan(self, lease: Lease, renewed_at: float) -> None:
         self._rota(lease).plan(lease, renewed_at)
@@ -160,10 +138,11 @@ class Watchdog:
         self._rota(lease).add(lease, now + RETRY_RELEASE)
 
     def settle(self, lease: Lease) -> None:
-        lease.owed_until = 0.0
-        self.owed.discard(lease)
-        if lease.rota is not None:
-            lease.rota.remove(lease)
+        with self._runtime.mutex:
+            lease.owed_until = 0.0
+            self.owed.discard(lease)
+            if lease.rota is not None:
+                lease.rota.remove(lease)
 
     def _rota(self, lease: Lease) -> Rota:
         shard = lease.store.shard(lease.key)

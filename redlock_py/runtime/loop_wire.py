@@ -4,32 +4,68 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
+from contextvars import Context
 from typing import Any
 
 import redis
 
-from redlock_py.runtime import PATIENCE
+from redlock_py.runtime import PATIENCE, clock
+from redlock_py.runtime.lookout import Lookout
 
 CLOSE_TIME = 0.25
 
 
 class LoopWire:
-    __slots__ = ("_connection",)
+    __slots__ = ("_connection", "_deadline", "_lookout", "_timer")
 
     def __init__(self, connection: Any) -> None:
         # With socket_timeout set, redis-py sends through wait_for, which swallows a cancel on 3.11.
         connection.socket_timeout = None
         self._connection = connection
+        self._deadline = math.inf  # Of the running `ask`.
+        self._lookout = Lookout()
+        self._timer: asyncio.TimerHandle | None = None
 
     async def connect(self, timeout: float) -> None:
         async with asyncio.timeout(timeout):
             await self._connection.connect()
 
     async def ask(self, data: bytes) -> Any:
-        async with asyncio.timeout(PATIENCE):
+        # One timer serves many requests, as asyncio.timeout would cost a tenth of each.
+        self._deadline = clock() + PATIENCE
+        if self._timer is None:
+            self._check_deadline()
+        try:
             await self._connection.send_packed_command((data,), False)
+            if until := self._lookout.begin():
+                self._keep_loop_awake(self._deadline, until)
             return await self._connection.read_response()
+        except redis.ConnectionError:
+            if clock() >= self._deadline:
+                raise TimeoutError from None
+            raise
+        finally:
+            self._deadline = math.inf
+
+    def _keep_loop_awake(self, request: float, until: float) -> None:
+        """Blocks nothing: with a callback ready, the loop polls its sockets without sleeping."""
+        answered = self._deadline != request
+        if answered or clock() > until:
+            self._lookout.end(answered)
+        else:
+            asyncio.get_running_loop().call_soon(self._keep_loop_awake, request, until)
+
+    def _check_deadline(self) -> None:
+        self._timer = None
+        left = self._deadline - clock()
+        if left <= 0:
+            with contextlib.suppress(AttributeError):  # It is closed already.
+                self._connection._writer.transport.abort()
+        elif left < math.inf:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(left, self._check_deadline, context=Context())
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         connection = self._connection

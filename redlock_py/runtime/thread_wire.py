@@ -9,57 +9,32 @@ from typing import Any
 import redis
 
 from redlock_py.runtime import PATIENCE, clock
-
-WATCH_FOR = 0.000_15
-MOST_SKIPS = 1000
-
-
-class Lookout:
-    """Watches a socket for a moment before the thread goes to sleep on it.
-
-    A server on the same machine answers sooner than a sleeping thread wakes. Each time that it
-    does not, twice as many requests go unwatched, so a remote server costs next to nothing.
-    """
-
-    def __init__(self, sock: socket.SocketType) -> None:
-        self._poller = select.poll()
-        self._poller.register(sock, select.POLLIN)
-        self._penalty = self._skips = 0
-
-    def watch(self) -> None:
-        if self._skips:
-            self._skips -= 1
-            return
-        poll, until = self._poller.poll, clock() + WATCH_FOR
-        while not poll(0):
-            if clock() > until:
-                self._skips = self._penalty
-                self._penalty = min(self._penalty * 2 + 1, MOST_SKIPS)
-                return
-        self._penalty = 0
+from redlock_py.runtime.lookout import Lookout
 
 
 class ThreadWire:
-    __slots__ = ("_connection", "_lookout", "_timeout")
+    __slots__ = ("_connection", "_lookout", "_poller", "_timeout")
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._timeout = connection.socket_timeout
-        self._lookout: Lookout | None = None
+        self._lookout = Lookout()
+        self._poller: select.poll | None = None
 
     async def connect(self, timeout: float) -> None:
         self._connection.connect()
         sock = self._connection._sock
-        if isinstance(sock, socket.SocketType) and hasattr(
-            select, "poll"
-        ):  # Not gevent's, or fake.
-            self._lookout = Lookout(sock)
+        if isinstance(sock, socket.SocketType) and hasattr(select, "poll"):  # Not gevent or a fake.
+            self._poller = select.poll()
+            self._poller.register(sock, select.POLLIN)
 
     async def ask(self, data: bytes) -> Any:
         connection = self._connection
         connection.send_packed_command((data,), False)
-        if self._lookout is not None:
-            self._lookout.watch()
+        if self._poller is not None and (until := self._lookout.begin()):
+            while not (answered := self._poller.poll(0)) and clock() < until:
+                pass
+            self._lookout.end(bool(answered))
         if self._timeout != PATIENCE and not connection.can_read(PATIENCE):
             raise TimeoutError
         return connection.read_response()

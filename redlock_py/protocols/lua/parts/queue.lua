@@ -1,8 +1,6 @@
 -- The waiters: a list linked through their records and sorted by ticket, and the offers made to
 -- its head.
 --#include parts/leases
-local CHECK_IN = 1000000  -- how often a waiting client shows that it is alive
-local ALIVE = 3000000     -- how long that is believed
 
 local function client_of(id)
   return '@' .. match(id, '^[^:]*')

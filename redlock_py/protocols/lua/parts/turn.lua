@@ -2,9 +2,8 @@
 -- lock() has a turn, in which it may take the lock again ahead of the queue. Its first release
 -- still makes an offer, so a lock that it does not want back is not left idle. Once it has come
 -- back the turn is `kept`, and no offers are made until the turn ends.
-local RETURN_WITHIN = 900  -- a holder that stays longer gains little from a turn
 local LONGEST_TURN = 5000
-local ROUND = 32000        -- the turns of all who wait add up to no more than this
+local ROUND = 32000  -- the turns of all who wait add up to no more than this
 
 local function start_turn(claim)
   turn = claim.kind == LOCK

@@ -18,6 +18,7 @@ local name, id, terms, line = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 --#include parts/read
 local now, fields = server_time(), read(name, id)
 --#include parts/quick_acquire
+--#include parts/quick_claim
 --#include parts/queue
 --#include parts/turn
 

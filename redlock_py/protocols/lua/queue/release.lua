@@ -14,9 +14,9 @@
 local name, id, token, line = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local doubt = string.sub(line, 1, 1) == '1'
 --#include parts/read
-local fields = read(name, id)
+local fields, now = read(name, id), nil
 --#include parts/quick_release
-local now = server_time()
+now = now or server_time()
 --#include parts/queue
 --#include parts/heir
 local TOMBSTONE_LASTS = 50000000
