@@ -55,8 +55,9 @@ def test_the_delays_of_frozen_waiters_do_not_add_up(server, client, program):
         for each in sleepers:
             each.pause()
     assert client.fair_lock("x").acquire(timeout=7)  # At 2 s each, they would need 80 or 8.
-    sleepers[0].resume()
-    await_queue(client, "x", 10)
+    for each in sleepers:  # One of them wakes to an offer that has lapsed.
+        each.resume()
+    await_queue(client, "x", 40)
 
 
 def test_a_holder_frozen_past_its_lease_writes_and_frees_nothing(server, client, program):

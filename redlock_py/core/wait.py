@@ -68,7 +68,7 @@ async def _contend(waiter: Waiter, answer: Answer, sent: float, waits: bool) -> 
         if waiter.outage_since != math.inf:
             waiter.outage_since = math.inf
             waiting.report_outage(waiter)
-        if checking_in and (isinstance(answer, int) or answer.requeued):
+        if answer.requeued if isinstance(answer, Busy) else checking_in:
             waiting.pass_on(waiter)
         if isinstance(answer, int) and lease.begin(answer, sent):
             return None

@@ -142,7 +142,7 @@ class SentinelGroup(Group):
     def ready(self):
         """Whether every Sentinel could lead a failover."""
         for sentinel in self.sentinels:
-            state = sentinel.redis.sentinel_master(self.SERVICE)
+            state = sentinel.redis.sentinel_masters()[self.SERVICE]
             replicas = sentinel.redis.sentinel_slaves(self.SERVICE)
             if state["num-other-sentinels"] < 2 or state["flags"] != "master":
                 return False
@@ -152,7 +152,7 @@ class SentinelGroup(Group):
 
     @property
     def primary(self):
-        port = self.sentinels[0].redis.sentinel_master(self.SERVICE)["port"]
+        port = self.sentinels[0].redis.sentinel_masters()[self.SERVICE]["port"]
         return next(server for server in self.servers if server.port == port)
 
 
