@@ -266,6 +266,11 @@ def test_a_local_waiter_passes_the_head_only_in_a_short_run_of_plain_locks(
     assert turns.takes("b:1", head)
 
 
+def test_a_token_from_the_future_starts_no_endless_run(turns):
+    assert turns.takes("a:1") and not (turns.takes("b:1") or turns.takes("a:2"))
+    assert not turns.hands("a:1", "a:2", turns.now + 60 * SECOND)
+
+
 @pytest.mark.parametrize(("backend", "examples"), [("redis", 150), ("fakeredis", 20)])
 def test_the_lua_admits_exactly_whom_the_model_does(request, backend, examples):
     real = backend == "redis"

@@ -130,6 +130,51 @@ def test_a_normal_exit_frees_what_no_running_code_holds(client, program):
     assert "Traceback" not in leaver.errors and "Warning" not in leaver.errors
 
 
+def test_an_exit_frees_a_lock_that_was_just_handed_to_a_daemon_thread(client, program):
+    program("""
+        from redlock_py.core.lease import Lease
+        Lease.inherit = lambda *args: None  # The thread does not get to run again.
+        with client.lock("x"):
+            threading.Thread(target=client.lock("x").acquire, daemon=True).start()
+            while not client._engine.waiting.rooms:
+                time.sleep(0.01)
+    """).finish()
+    assert client.list() == []
+
+
+def test_a_late_release_hands_nothing_to_a_waiter_that_has_died(server, proxy, client, program):
+    doomed = program(
+        """
+        with client.lock("x"):
+            threading.Thread(target=client.lock("x").acquire, daemon=True).start()
+            idle()
+        """,
+        proxy.url,
+    )
+    await_listening(server.redis, "x")
+    trap = proxy.trap("stall", marker("RELEASE"))
+    proxy.refusing = True
+    doomed.proceed()
+    trap.wait()
+    doomed.kill()
+    eventually(lambda: not server.redis.pubsub_channels())
+    trap.deliver()
+    assert client.list() == []
+
+
+def test_an_exit_frees_a_quorum_lock_though_no_thread_can_start(nodes, program):
+    leaver = program(f"""
+        import _thread
+        Redlock({[node.url for node in nodes]}).lock("x").acquire()
+        while any(each.name == "redlock-quorum" for each in threading.enumerate()):
+            time.sleep(0.05)
+        def refuse(*args): raise RuntimeError("can't create new thread at interpreter shutdown")
+        _thread.start_new_thread = refuse
+    """)
+    leaver.finish()
+    assert leaver.errors == "" and not any(stored_claims(node.redis) for node in nodes)
+
+
 def test_an_exit_does_not_wait_for_a_server_that_hangs(proxy, program):
     leaver = program(
         "[client.lock(str(n)).acquire() for n in range(200)]; say(); idle()", proxy.url

@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from redlock_py import LockLost, Unavailable, UnsafeServer
+from redlock_py import ClientClosed, LockLost, Unavailable, UnsafeServer
 from redlock_py.protocols import lane
+from redlock_py.protocols.ballot import STAMP
 from tests.support import eventually
 from tests.support.proxy import Proxy
-from tests.support.stage import await_waiters, marker, stored_claims
+from tests.support.stage import await_waiters, engine_of, marker, stored_claims
 
 MAX_TTL = 1.5
 
@@ -124,6 +125,39 @@ def test_a_bare_majority_survives_the_restart_of_one_of_its_nodes(real, start_se
         servers[1].restart()
         eventually(lambda: all(map(holds, servers)))
         hold.extend()
+
+
+def test_close_takes_back_the_votes_of_an_acquire_in_flight(real, nodes, proxies):
+    client = real.client([each.url for each in proxies])
+    client.start()
+    traps = [proxy.trap("hold_reply", marker("ACQUIRE")) for proxy in proxies]
+    waiting = real.other(client.lock("x")).soon.acquire()
+    for trap in traps:
+        trap.wait()
+    closing = client.soon.close()
+    eventually(lambda: engine_of(client).closed)
+    for trap in traps:
+        trap.go.set()
+    closing.result(15)
+    assert isinstance(waiting.exception(15), ClientClosed)
+    eventually(lambda: not any(stored_claims(node.redis) for node in nodes))
+
+
+def test_a_late_stamp_leaves_the_hold_of_a_later_attempt_alone(proxies, connect):
+    client = connect()
+    client.start()
+    traps = [proxy.trap("stall", STAMP.sha) for proxy in proxies]
+    for proxy in proxies:
+        proxy.refusing = True
+    lock = client.lock("x")
+    waiting = lock.soon.acquire(timeout=30)
+    time.sleep(MAX_TTL + 0.1)  # The first votes run out.
+    for proxy in proxies:
+        proxy.heal()
+    assert waiting.result(30)
+    for trap in traps:
+        trap.deliver()
+    lock.hold.extend()
 
 
 def test_waiters_are_woken_not_polling(real, proxies, connect, monkeypatch):

@@ -49,10 +49,10 @@ def test_an_uncontended_lock_takes_two_round_trips(real, proxy):
 def test_one_waiter_checks_in_for_all(real, proxy):
     client = real.client(proxy.url)
     with real.client().lock("x"):
+        subscribe(real, client)
         for _ in range(50):
             real.other(client.lock("x")).soon.acquire()
         await_waiters(client, 50)
-        await_listening(real.redis, "x")
         proxy.requests.clear()
         began = time.monotonic()
         time.sleep(2.2)

@@ -9,7 +9,7 @@ from redlock_py.core.owner import Owner
 from redlock_py.core.reentry import reenter, relative
 from redlock_py.core.release import give_back, undo
 from redlock_py.core.wait import wait
-from redlock_py.errors import ClientClosed, LockError, public
+from redlock_py.errors import LockError, public
 from redlock_py.protocols.store import READ, Busy
 from redlock_py.runtime import PATIENCE, clock
 
@@ -45,7 +45,7 @@ async def acquire(target: Single, engine: Engine, owner: Owner, timeout: float) 
             return lease
     except BaseException as error:
         await undo(lease, error)
-        if isinstance(error, LockError) and not isinstance(error, ClientClosed):
+        if isinstance(error, LockError) and error.name is None:
             raise public(error, target.name) from None
         raise
 

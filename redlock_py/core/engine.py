@@ -72,9 +72,13 @@ class Engine:
                     self.watchdog.owed.add(lease)
                 else:
                     lease.lose("the client was closed while its owner was running")
-        for lease in list(self.claims.values()):
-            if (waiter := lease.waiter) is not None:
-                waiter.wake()
+            # Their callers may never run again, and the server may have just granted them.
+            for claim in list(self.claims.values()):
+                claim.withdrawn = claim.doubt = True
+                if claim.sent:
+                    self.watchdog.owed.add(claim)
+                if (waiter := claim.waiter) is not None:
+                    waiter.wake()
 
     async def close(self, closer: Owner | None) -> None:
         """Release what no running code depends on, and shut down."""

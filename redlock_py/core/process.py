@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import weakref
 from typing import Any
@@ -33,7 +34,8 @@ def _close_all() -> None:
     for engine in list(engines):
         if isinstance(engine.runtime, ThreadRuntime):  # The others end with their loops.
             engine.cease(owner.current_owner(acting=False), quietly=True)
-            drive(engine.close(None))
+            with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread by now.
+                drive(engine.close(None))
 
 
 if hasattr(os, "register_at_fork"):

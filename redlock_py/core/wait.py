@@ -49,7 +49,7 @@ async def _contend(waiter: Waiter, answer: Answer, sent: float, waits: bool) -> 
                 return answer
             waiting.seat(waiter, min(sent + store.check_in, clock() + answer.retry_in))
             if await store.listen(lease) != lease.heard:
-                waiter.ask_at = 0  # The subscription began or ended under the request.
+                waiting.stir(lease.slot)  # The subscription began or ended under the request.
             if not await _sleep(waiter):
                 return answer
 

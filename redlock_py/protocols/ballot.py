@@ -11,7 +11,7 @@ from redlock_py.protocols.scripts import script
 from redlock_py.protocols.single import is_grant
 from redlock_py.protocols.store import CANDIDATE, Busy, Claim, Ended, Parting
 from redlock_py.runtime import clock
-from redlock_py.transport.request import Request
+from redlock_py.transport.request import Request, Script
 
 STAMP = script("queue/stamp")
 CONCEDE = script("queue/concede")
@@ -63,8 +63,11 @@ class Ballot:
         """Write the highest token to a majority, which every later winner's majority overlaps."""
         panel, poll = self._panel, self._panel.round()
         token: int = max(filter(is_grant, answers.values()))
-        poll.ask(lambda lane: None if poll.over and lane.down else self._stamp(token))
-        answers = await poll.until(lambda so_far: panel.count(valid(so_far)) is not None)
+
+        def build(lane: Lane) -> Request | None:
+            return None if poll.over and lane.down else self._numbered(STAMP, lane, token)
+
+        answers = await poll.ask(build).until(lambda so_far: panel.count(valid(so_far)) is not None)
         if not panel.count(valid(answers)):
             raise panel.failure(answers)
         self._token = token
@@ -74,12 +77,7 @@ class Ballot:
         """Turn the votes that won nothing back into places in the queues."""
 
         def build(lane: Lane) -> Request | None:
-            if not self._known_to(lane):
-                return None
-            vote = self.votes[lane]
-            vote.seq += 1
-            arguments = (self._id, b"%d" % vote.seq, b"%d" % ticket)
-            return Request(self._key, CONCEDE.pack((self._key,), arguments))
+            return self._numbered(CONCEDE, lane, ticket) if self._known_to(lane) else None
 
         self._panel.round().ask(build)
 
@@ -87,7 +85,7 @@ class Ballot:
         """Take a vote that the hold lacks, so that it can outlive the loss of another node."""
         # Ticket 1 puts it ahead of any waiter that the node has made an offer.
         lane.post(Errand(lambda lane: self._acquire(lane, 1, False), self._note))
-        lane.post(Errand(lambda _: self._stamp(self._token), lambda *_: None))
+        lane.post(Errand(lambda lane: self._numbered(STAMP, lane, self._token), lambda *_: None))
 
     def vote_to_renew(self, lane: Lane, depth: int) -> Claim:
         vote = self.votes[lane]
@@ -150,5 +148,9 @@ class Ballot:
         self.votes[lane].note(request)
         return reply
 
-    def _stamp(self, token: int) -> Request:
-        return Request(self._key, STAMP.pack((self._key,), (self._id, b"%d" % token)))
+    def _numbered(self, script: Script, lane: Lane, value: int) -> Request:
+        """A late copy of these must not act on the vote of a later attempt."""
+        vote = self.votes[lane]
+        vote.seq += 1
+        arguments = (self._id, b"%d" % vote.seq, b"%d" % value)
+        return Request(self._key, script.pack((self._key,), arguments))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 from redlock_py.errors import LockError, Outage, UnsafeServer
 from redlock_py.protocols.queue import QueueStore
 from redlock_py.runtime import Runtime, clock
+from redlock_py.runtime.threads import drive
 from redlock_py.transport.request import Request
 
 NODE_TIME = 0.5
@@ -36,10 +38,14 @@ class Lane:
         self._backlog: deque[Errand] = deque()
         self._ticker = runtime.ticker("redlock-quorum", self._work)
         self._rest_until = 0.0
+        self._working = threading.Lock()
 
     def post(self, errand: Errand) -> None:
         self._backlog.append(errand)
-        self._ticker.wake_by(self._rest_until)
+        try:
+            self._ticker.wake_by(self._rest_until)
+        except RuntimeError:  # No thread can start, as on Python 3.12 once it is exiting.
+            drive(self._work())
 
     def _check_node(self) -> None:
         facts, address = self.node.facts, self.node.address
@@ -49,6 +55,13 @@ class Lane:
             raise UnsafeServer(f"{address} hides its uptime, which a quorum needs: allow INFO")
 
     async def _work(self) -> None:
+        if self._working.acquire(blocking=False):
+            try:
+                await self._send_backlog()
+            finally:
+                self._working.release()
+
+    async def _send_backlog(self) -> None:
         errands = [self._backlog.popleft() for _ in range(len(self._backlog))]
         requests = [errand.build(self) for errand in errands]
         sending = [request for request in requests if request]

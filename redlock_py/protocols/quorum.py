@@ -9,7 +9,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 
-from redlock_py.errors import LockError, UnsafeServer
+from redlock_py.errors import ClientClosed, LockError, UnsafeServer
 from redlock_py.protocols.ballot import Ballot
 from redlock_py.protocols.lane import Answers, Lane
 from redlock_py.protocols.panel import Panel, valid
@@ -71,7 +71,6 @@ class QuorumStore(Store):
     async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
         try:
             await self.start()
-            claim.sent = True
             return await (self._stand_in_line(claim) if waits else self._try(claim))
         except LockError as error:
             return error
@@ -115,8 +114,16 @@ class QuorumStore(Store):
         taken = sum(map(any, counts))
         return taken > 0 and len(counts) - taken < panel.majority
 
+    def _open_ballot(self, claim: Claim, vote_id: bytes) -> Ballot:
+        with self._panel.runtime.mutex:
+            if claim.withdrawn:
+                raise ClientClosed("the client is closed")
+            ballot = claim.ballot = Ballot(self._panel, claim, vote_id)
+            claim.sent = True
+            return ballot
+
     async def _stand_in_line(self, claim: Claim) -> int | Busy:
-        ballot = claim.ballot = claim.ballot or Ballot(self._panel, claim, claim.id)
+        ballot = claim.ballot or self._open_ballot(claim, claim.id)
         answers = await ballot.canvass(claim.ticket)
         if not claim.ticket and not ballot.wins(answers):
             # Grants and refusals both tell the nodes' time, which becomes the ticket.
@@ -135,7 +142,7 @@ class QuorumStore(Store):
         """Busy has to mean that somebody holds it, so a split among tries is voted on again."""
         for number in range(TIE_BREAKS):
             # A new id each time, which no late release of an earlier ballot can touch.
-            ballot = claim.ballot = Ballot(self._panel, claim, b"%b.%d" % (claim.id, number))
+            ballot = self._open_ballot(claim, b"%b.%d" % (claim.id, number))
             began = clock()
             answers = await ballot.canvass(0)
             self._panel.refuse_twins()

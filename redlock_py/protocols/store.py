@@ -35,6 +35,7 @@ class Claim:
     since = 0.0  # When it was granted.
     sent = False  # The server may know of it.
     doubt = False  # A copy of its acquire may still be on the way.
+    withdrawn = False  # The client was closed while it was being acquired.
     heard = False  # Its last acquire was sent with the subscription in place.
     heir: Claim | None = None  # This client's first waiter, which a release may hand the lock to.
     run_began = 0  # The first token of the run of such hand-overs that led to it.

@@ -82,8 +82,8 @@ class Runtime(Protocol):
 
     def ticker(self, name: str, work: Callable[[], Job[None]]) -> Ticker: ...
 
-    def spawn(self, name: str, job: Job[None]) -> None:
-        """Run `job` in the background."""
+    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
+        """Run `work` in the background."""
 
     def notify(self, callback: Callable[[], object]) -> None:
         """Run a user's callback soon, away from the caller."""

@@ -123,8 +123,8 @@ class LoopRuntime:
         if not task.cancelled() and task.exception():
             log.error("%s failed", task.get_name(), exc_info=task.exception())
 
-    def spawn(self, name: str, job: Job[None]) -> None:
-        self.start(name, job)
+    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
+        self.start(name, work())
 
     def notify(self, callback: Callable[[], object]) -> None:
         async def call() -> None:

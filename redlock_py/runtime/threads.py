@@ -55,7 +55,7 @@ class ThreadTicker:
     def wake_by(self, when: float) -> None:
         with self._mutex:
             if not self._running and not self._runtime.stopped:
-                self._runtime.spawn(self._name, self._run())
+                self._runtime.spawn(self._name, self._run)
                 self._running = True
             if when < self._when:
                 self._when = when
@@ -99,14 +99,10 @@ class ThreadRuntime:
         self._tickers.append(ticker)
         return ticker
 
-    def spawn(self, name: str, job: Job[None]) -> None:
+    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
         # Thread.start waits for the new thread, which our caller must not do under the mutex.
-        thread = threading.Thread(target=drive, args=(job,), name=name, daemon=True)
-        try:
-            _thread.start_new_thread(self._start, (thread,))
-        except RuntimeError:
-            job.close()
-            raise
+        thread = threading.Thread(target=lambda: drive(work()), name=name, daemon=True)
+        _thread.start_new_thread(self._start, (thread,))
 
     def _start(self, thread: threading.Thread) -> None:
         try:
@@ -124,7 +120,7 @@ class ThreadRuntime:
                 return
             # Python 3.12 starts no thread once the interpreter is exiting.
             with contextlib.suppress(RuntimeError):
-                self.spawn("redlock-callback", self._run_callbacks())
+                self.spawn("redlock-callback", self._run_callbacks)
                 self._callback_threads += 1
 
     async def _run_callbacks(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import Job, Runtime, Signal, T, clock
@@ -45,20 +46,22 @@ class SharedJob:
                 signal.set()
 
 
-async def gather(runtime: Runtime, jobs: Sequence[Job[T]], timeout: float) -> list[T | LockError]:
+async def gather(
+    runtime: Runtime, jobs: Sequence[Callable[[], Job[T]]], timeout: float
+) -> list[T | LockError]:
     """Run jobs side by side. Each gives its result or its error, within `timeout`."""
     results: dict[int, T | LockError] = {}
     done = runtime.signal()
 
     async def run(index: int) -> None:
         try:
-            results[index] = await jobs[index]
+            results[index] = await jobs[index]()
         except LockError as error:
             results[index] = error
         done.set()
 
     for index in range(len(jobs)):
-        runtime.spawn("redlock-request", run(index))
+        runtime.spawn("redlock-request", partial(run, index))
     deadline = clock() + timeout
     while len(results) < len(jobs) and (left := deadline - clock()) > 0:
         await done.wait(left)

@@ -46,7 +46,7 @@ _PASSING = r"\b(BUSY|CLUSTERDOWN|MASTERDOWN|MISCONF|NOREPLICAS|OOM|TRYAGAIN|UNBL
 
 def _text(error: BaseException) -> str:
     # An "unknown command" reply quotes the arguments, and those of AUTH are secret.
-    return re.split(r", with args| script: [0-9a-f]{40}", str(error))[0].strip()
+    return re.split(r", with args| script: (?:[0-9a-f]{40}|on @)", str(error))[0].strip()
 
 
 def from_failure(error: Exception, address: Address) -> LockError:

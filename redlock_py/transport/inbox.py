@@ -59,7 +59,7 @@ class Inbox:
         with self._mutex:
             self._wanted[channel] = clock()
             if not self._running and not self._closed:
-                self._runtime.spawn("redlock-inbox", self._run())
+                self._runtime.spawn("redlock-inbox", self._run)
                 self._running = True
             wire = self._wire
             if wire is None or channel in self._asked:

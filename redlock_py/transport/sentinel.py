@@ -65,7 +65,9 @@ class SentinelTopology(Topology):
         ]
         if len(fit) < self._majority:
             fit = list(self._settings.sentinels)
-        answers = await gather(self._runtime, [self._ask(each) for each in fit], 3 * ANSWER_TIME)
+        answers = await gather(
+            self._runtime, [partial(self._ask, each) for each in fit], 3 * ANSWER_TIME
+        )
         opinions = [answer for answer in answers if isinstance(answer, Opinion)]
         if not opinions:
             causes = "; ".join(map(str, answers))

@@ -4,17 +4,19 @@
 local LONGEST_RUN = 25000
 
 local function in_run(heir, run_began)
-  return heir.kind == LOCK and heir.ticket < run_began and now < run_began + LONGEST_RUN
-    and get(queue.head).kind == LOCK
+  -- run_began is a token, and those lie in the future for a while if the clock has gone back.
+  return run_began <= now and now < run_began + LONGEST_RUN and heir.ticket < run_began
+    and heir.kind == LOCK and get(queue.head).kind == LOCK
 end
 
 -- Returns the heir's token, if it now holds the lock.
 local function bequeath(released, id, ttl, run_began)
   local heir = id and get(id)
-  if not heir or (turn and turn.kept) then return end
+  -- A release can arrive late, from a client that has died since.
+  local client = heir and not (turn and turn.kept) and get(client_of(id))
+  if not alive(client) then return end
   if heir.status == HOLDER then  -- by an earlier copy of this release, whose reply was lost
-    local client = get(client_of(id))
-    if client then tell(client, id) end
+    tell(client, id)
   elseif released and heir.status == WAITER and admissible(heir)
       and (id == queue.head or in_run(heir, tonumber(run_began))) then
     unlink(heir)
