@@ -267,7 +267,7 @@ def test_an_owner_that_ends_without_releasing_is_not_renewed(it, caplog):
     assert careless(it.lock(ttl=TTL)).acquire()
     careless.end()
     assert it.rival().acquire(timeout=15)
-    assert "ended without releasing" in caplog.text
+    eventually(lambda: "no longer renewed" in caplog.text)
 
 
 def test_a_kept_hold_outlives_its_owner(it):

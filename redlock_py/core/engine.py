@@ -18,7 +18,7 @@ from redlock_py.core.waiting import Waiting
 from redlock_py.core.watchdog import Watchdog, by_store
 from redlock_py.errors import ClientClosed, LockError, public
 from redlock_py.protocols.deployments import StoreMaker
-from redlock_py.runtime import Job, Runtime, T, clock
+from redlock_py.runtime import Job, Runtime, T, clock, log
 
 if TYPE_CHECKING:
     from redlock_py.core.hold import BaseHold
@@ -46,6 +46,11 @@ class Engine:
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
             raise public(ClientClosed("the client is closed"), name)
+
+    def report(self, level: int, message: str, *values: object) -> None:
+        """Log from elsewhere: a handler may block, and the caller may be the watchdog."""
+        if log.isEnabledFor(level):
+            self.runtime.notify(lambda: log.log(level, message, *values))
 
     async def ask(self, job: Job[T], name: str | None = None) -> T:
         """Run a request that needs no hold."""

@@ -33,7 +33,7 @@ class Block:
 
 
 class BaseLock(Generic[H]):
-    __slots__ = ("__weakref__", "_blocks", "_client", "_doubtful_exits", "_target")
+    __slots__ = ("_blocks", "_client", "_doubtful_exits", "_target")
 
     def __init__(self, client: BaseClient[Any], target: Single | Multi) -> None:
         self._client = client

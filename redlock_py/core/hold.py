@@ -10,10 +10,11 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from redlock_py.core import arguments
+from redlock_py.core.extend import extend
 from redlock_py.core.lease import Lease
 from redlock_py.core.multi import Bundle
 from redlock_py.core.owner import current_owner
-from redlock_py.core.release import extend, release
+from redlock_py.core.release import release
 from redlock_py.errors import LockLost
 from redlock_py.runtime import Job
 

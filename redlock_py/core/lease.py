@@ -6,12 +6,11 @@ import logging
 import math
 import weakref
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import Claim, Store
-from redlock_py.runtime import clock, log
+from redlock_py.runtime import clock
 
 if TYPE_CHECKING:
     from redlock_py.core.engine import Engine
@@ -73,11 +72,7 @@ class Lease(Claim):
 
     @property
     def lost(self) -> bool:
-        if self.reason is None and self.depth and clock() >= self.deadline:
-            with self.engine.mutex:  # A renewal may be landing right now.
-                if self.depth and clock() >= self.deadline:
-                    level = logging.WARNING if self.options.renew else logging.INFO
-                    self.lose(f"its lease of {self.ttl:g} s ran out, as {self.excuse}", level)
+        self._expire_if_due()
         return self.reason is not None
 
     @property
@@ -131,13 +126,13 @@ class Lease(Claim):
             # Fixed leases may be meant to run out, and must not pile up if they are.
             if not self.options.renew and not self.kept and len(self.owner.leases) > REMEMBERED:
                 self.end()
-        if log.isEnabledFor(level):  # Not from here, where the caller may have the mutex.
-            callbacks.insert(0, partial(log.log, level, "lock %r was lost: %s", self.name, reason))
+        self.engine.report(level, "lock %r was lost: %s", self.name, reason)
         for callback in callbacks:
             self.engine.runtime.notify(callback)
 
     def step_out(self) -> bool:
         """Undo one acquire here, and say if it was the last. Needs the engine's mutex."""
+        self._expire_if_due()
         last = self.depth == 1
         if last:
             self.end()
@@ -170,6 +165,13 @@ class Lease(Claim):
         with self.engine.mutex:
             if self.callbacks and callback in self.callbacks:
                 self.callbacks.remove(callback)
+
+    def _expire_if_due(self) -> None:
+        if self.reason is None and self.depth and clock() >= self.deadline:
+            with self.engine.mutex:  # A renewal may be landing right now.
+                if self.depth and clock() >= self.deadline:
+                    level = logging.WARNING if self.options.renew else logging.INFO
+                    self.lose(f"its lease of {self.ttl:g} s ran out, as {self.excuse}", level)
 
     def _retire(self) -> None:
         self.engine.claims.pop(self.id, None)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from redlock_py.core import arguments
 from redlock_py.core.arguments import Options
 from redlock_py.core.engine import Engine
+from redlock_py.core.extend import extend
 from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
 from redlock_py.core.reentry import roll_back
-from redlock_py.core.release import extend, not_owner, release_all
+from redlock_py.core.release import not_owner, release_all
 from redlock_py.core.target import Single
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import LOCK, Busy

@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from redlock_py.core.extend import record_depths
 from redlock_py.core.lease import Lease
-from redlock_py.core.release import record_depths, release_all
+from redlock_py.core.release import release_all
 from redlock_py.errors import DeadlockError, LockError
 from redlock_py.protocols.store import PERMIT, READ
 

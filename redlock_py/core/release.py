@@ -1,4 +1,4 @@
-"""Giving leases back, and the other requests that a holder makes."""
+"""Giving leases back: at release, and after an acquire that did not succeed."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
+from redlock_py.core.extend import record_depths
 from redlock_py.core.lease import FORGOTTEN, Lease
-from redlock_py.core.watchdog import record_renewal, unreachable
-from redlock_py.errors import LockError, NotOwner, public
+from redlock_py.core.watchdog import unreachable
+from redlock_py.errors import LockError, NotOwner
 from redlock_py.protocols.store import RELEASED, Ended, Parting
 from redlock_py.runtime import PATIENCE, clock
 
@@ -25,10 +26,10 @@ async def release(lease: Lease) -> None:
     with engine.mutex:
         if not lease.depth:
             raise not_owner(lease.name)
-        lost, last = lease.lost, lease.step_out()
+        last = lease.step_out()
     if not last:
         await record_depths([lease])
-    elif not engine.disowned and (outcome := await give_back(lease)) is not RELEASED and not lost:
+    elif not engine.disowned and (outcome := await give_back(lease)) is not RELEASED:
         _judge(lease, outcome)
     if lease.reason is not None:
         raise lease.error()
@@ -39,8 +40,8 @@ async def release_all(leases: Sequence[Lease]) -> None:
     engine = leases[0].engine
     with engine.mutex:
         unheld = [lease for lease in leases if not lease.depth]
-        held = [(lease, lease.lost, lease.step_out()) for lease in leases if lease.depth]
-    ending = [lease for lease, _, last in held if last and not engine.disowned]
+        held = [(lease, lease.step_out()) for lease in leases if lease.depth]
+    ending = [lease for lease, last in held if last and not engine.disowned]
     owed = set(ending)
     try:
         outcomes = await ending[0].store.release_many(ending, PATIENCE, False) if ending else ()
@@ -52,8 +53,8 @@ async def release_all(leases: Sequence[Lease]) -> None:
     finally:
         for lease in owed:
             engine.watchdog.owe(lease)
-    await record_depths([lease for lease, _, last in held if not last])
-    for lease, _, _ in held:
+    await record_depths([lease for lease, last in held if not last])
+    for lease, _ in held:
         if lease.reason is not None:
             raise lease.error()
     if unheld:
@@ -102,34 +103,3 @@ async def _insist(lease: Lease, cause: BaseException) -> None:
         lease.engine.watchdog.owe(lease)  # First, in case this is interrupted too.
     if not isinstance(cause, GeneratorExit):  # A coroutine being collected cannot await.
         await lease.engine.runtime.shielded(attempt())
-
-
-async def record_depths(leases: Sequence[Lease]) -> None:
-    """If this does not get through, the next renewal carries the depth."""
-    await _lengthen([(lease, 0.0) for lease in leases])
-
-
-async def extend(leases: Sequence[Lease], ttl: float | None) -> None:
-    for lease in leases:
-        if lease.lost:
-            raise lease.error()
-        if not lease.depth:
-            raise NotOwner(f"lock {lease.name!r} was released already", name=lease.name)
-    outcomes = await _lengthen([(lease, ttl or lease.ttl) for lease in leases])
-    for lease in leases:
-        if lease.lost:
-            raise lease.error()
-    for lease, outcome in zip(leases, outcomes, strict=True):
-        if isinstance(outcome, LockError):
-            raise public(outcome, lease.name)
-
-
-async def _lengthen(wishes: Sequence[tuple[Lease, float]]) -> Sequence[bool | LockError]:
-    wishes = [wish for wish in wishes if wish[0].reason is None]
-    if not wishes:
-        return []
-    sent = clock()
-    outcomes = await wishes[0][0].store.renew(wishes, PATIENCE)
-    for (lease, ttl), outcome in zip(wishes, outcomes, strict=True):
-        record_renewal(lease, outcome, sent, ttl)
-    return outcomes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -9,7 +10,7 @@ from redlock_py.core.lease import FORGOTTEN, Lease
 from redlock_py.core.schedule import Schedule
 from redlock_py.errors import LockError, Unavailable, UnsafeServer
 from redlock_py.protocols.store import Store
-from redlock_py.runtime import PATIENCE, Runtime, clock, log
+from redlock_py.runtime import PATIENCE, Runtime, clock
 
 LONGEST_WAIT = 3.0
 RETRY_RELEASE = 0.25
@@ -88,7 +89,8 @@ class Rota(Schedule[Lease]):
             if lease.kept or not lease.owner.ended:
                 return True
             lease.renew_until, lease.excuse = 0.0, "its owner ended without releasing it"
-            log.warning(
+            lease.engine.report(
+                logging.WARNING,
                 "lock %r is no longer renewed: its owner %s ended without releasing it",
                 lease.name,
                 lease.owner.label,

@@ -157,9 +157,8 @@ class SingleStore(Store):
         await self.server.ask(Request(keys[0], pack(b"PING")))
         request = Request(keys[0], self.FENCE.pack(keys, [*holds, *words]))
         request.once = True
-        request.confirm = lambda reply: isinstance(
-            reply, list
-        )  # A cut-off primary's write is void.
+        # A write that only a cut-off primary has is about to be discarded.
+        request.confirm = lambda reply: isinstance(reply, list)
         try:
             reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
         except Outage as error:

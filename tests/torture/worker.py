@@ -41,13 +41,15 @@ async def take_locks(client, plan, journal, caller, sleep):
     """Written once for both faces, as the library is."""
     dice = random.Random(f"{plan['seed']}:{caller}")
     fenced = not isinstance(plan["server"], list)
-    shared = [LOCK, FAIR, FAIR, READ, WRITE, WRITE, PERMIT, PERMIT] if fenced else [LOCK] * 8
+    shared = [LOCK, LOCK, FAIR, FAIR, FAIR, READ, WRITE, WRITE, PERMIT] if fenced else [LOCK] * 9
     while not stopping.is_set():
-        attempt = history.Attempt(dice.choice([*shared, PRIVATE]), caller, worker=plan["worker"])
+        attempt = history.Attempt(
+            dice.choice([*shared * 2, PRIVATE]), caller, worker=plan["worker"]
+        )
         luck = dice.random() / plan["oddity"]
         # Now and then a hold outlives a fixed lease, or lasts until it is renewed.
-        options, dwell = ({"ttl": 0.05, "renew": False}, 0.07) if luck < 0.0005 else ({}, 0)
-        dwell = dwell or (0.4 if luck < 0.0006 else 0.002 if luck < 0.02 else 0)
+        options = {"ttl": 0.05, "renew": False} if luck < 0.0005 else {}
+        dwell = [0.01] * (7 if options else 40) if luck < 0.0006 else [0.002] * (luck < 0.02)
         lock, slot = handle(client, attempt, **options), next(journal.slots)
         attempt.asked = time.monotonic()
         journal.write(slot, attempt)
@@ -57,7 +59,7 @@ async def take_locks(client, plan, journal, caller, sleep):
                 try:
                     hold = lock.hold
                     attempt.token, attempt.ticket = hold.token, hold._held.ticket
-                    for pause in (0, dwell):
+                    for pause in (0, *dwell):
                         await settled(sleep(pause) if pause else None)
                         now = time.monotonic()
                         attempt.trusted = attempt.trusted if hold.lost else now

@@ -1,5 +1,5 @@
--- The usual cases, in a third of the time: the sole exclusive holder leaves, and either no offer is
--- due, or one to an exclusive waiter that is listening. It stores what the rest of the script would.
+-- The usual cases, in a third of the time: the sole exclusive holder leaves, and either no offer
+-- is due, or one to an exclusive waiter that is listening. It stores what the rest would.
 local function quick_offer(idle, expires)
   local length, head, tail = match(fields[2], '(%d+) (%S+) (%S+)')
   local found = call('HMGET', name, head, '@' .. match(head, '^[^:]*'))
