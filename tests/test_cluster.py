@@ -7,6 +7,7 @@ import redis.asyncio
 
 from redlock_py import LockError
 from tests.support import eventually
+from tests.support.docs import acl_rule
 from tests.support.servers import HOST, ClusterGroup
 from tests.support.stage import Stage, await_queue, stored_claims
 from tests.support.workout import workout
@@ -44,6 +45,14 @@ def test_the_users_cluster_client_or_any_node_will_do(real, cluster):
     theirs = library.RedisCluster(HOST, cluster.servers[0].port, decode_responses=True)
     workout(real, real.client(theirs))
     workout(real, real.client(cluster.servers[-1].url))
+
+
+def test_the_acl_rule_in_the_docs_is_enough(real, cluster):
+    rule = acl_rule("Cluster").split()
+    for server in cluster.servers:
+        server.redis.execute_command("ACL", "SETUSER", "app", "on", ">secret", *rule)
+    workout(real, real.client(cluster.url.replace("//", "//app:secret@")), native_only=True)
+    assert not any(server.redis.execute_command("ACL", "LOG") for server in cluster.servers)
 
 
 def test_names_across_nodes_are_locked_renewed_and_listed_together(real, cluster):

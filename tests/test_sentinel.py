@@ -5,6 +5,7 @@ import redis
 import redis.asyncio
 
 from redlock_py import Unavailable
+from redlock_py.runtime import clock
 from tests.support import eventually
 from tests.support.servers import HOST, SentinelGroup, free_port, ignoring_errors
 from tests.support.stage import Stage, await_queue
@@ -42,7 +43,7 @@ def test_holders_keep_their_locks_and_waiters_their_places(cleanup, both, failur
     group = cleanup.enter_context(SentinelGroup())
     scenes = []
     for stage in both:
-        client = stage.client(group.url, ttl=45)
+        client = stage.client(group.url, ttl=30)
         holder, *waiters = (stage.other(client.fair_lock(stage.face)) for _ in range(3))
         holder.acquire()
         waits = []
@@ -53,9 +54,11 @@ def test_holders_keep_their_locks_and_waiters_their_places(cleanup, both, failur
 
     old = group.primary
     getattr(old, failure)()
+    failed_at = clock()
     eventually(lambda: group.primary is not old, 40)
     for holder, waiters, waits in scenes:
-        eventually(lambda h=holder: not h.hold.soon.extend().exception())
+        lease = holder.hold._held  # The watchdog must find the new primary by itself.
+        eventually(lambda lease=lease: lease.deadline > failed_at + 29.7, 40)
         token = holder.hold.token
         assert not any(each.done() for each in waits)
         holder.release()

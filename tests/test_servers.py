@@ -1,10 +1,8 @@
 """One server, set up in the ways that people set them up."""
 
-import re
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 import redis
@@ -15,6 +13,7 @@ from redlock_py.protocols import scripts
 from redlock_py.transport import facts
 from tests.conftest import require
 from tests.support import eventually
+from tests.support.docs import acl_rule
 from tests.support.servers import HOST, free_port
 from tests.support.stage import stored_claims
 from tests.support.workout import workout
@@ -98,13 +97,12 @@ def test_the_users_client_settings_make_no_difference_and_stay_as_they_are(real,
     assert list(real.redis.info("keyspace")) == ["db2"]
 
 
-def test_the_least_acl_rule_in_the_docs_is_enough(real, start_server, caplog):
-    page = (Path(__file__).parents[1] / "docs/operations.md").read_text()
-    rule = re.search(r"ACL SETUSER app on >secret (.*?)```", page, re.DOTALL)[1]
+@pytest.mark.parametrize("foreign", [False, True])
+def test_the_least_acl_rule_in_the_docs_is_enough(real, start_server, caplog, foreign):
+    rule = acl_rule("`simple_lock`") + " ~x" if foreign else acl_rule()
     server, replica = start_server(), start_server()
     replica.follow(server)
-    client = real.client(user(server, rule) + "/1")
-    workout(real, client, native_only=True)
+    workout(real, real.client(user(server, rule) + "/1"), native_only=not foreign)
     assert server.redis.execute_command("ACL", "LOG") == [] and "denies" not in caplog.text
 
 

@@ -18,3 +18,12 @@ def file_name(example):
     """A recipe is a file of its own, named in its first line. tests/test_hosts.py runs those."""
     found = re.match(r"# (\w+\.py)\n", example)
     return found and found[1]
+
+
+def acl_rule(*extras):
+    """The least rule in the docs, with the additions that they give for each of `extras`."""
+    page = (ROOT / "docs/operations.md").read_text()
+    words = re.search(r"ACL SETUSER app on >secret (.*?)```", page, re.DOTALL)[1].split()
+    for extra in extras:
+        words += re.search(rf"^\| {extra}.*`(.*)` \|$", page, re.MULTILINE)[1].split()
+    return " ".join(words).replace("\\|", "|")
