@@ -323,6 +323,19 @@ def client_records(server):
     return [value for field, value in server.hgetall("redlock:{x}").items() if field[:1] == b"@"]
 
 
+def test_a_waiter_whose_first_reply_is_lost_keeps_the_place_it_took(real, proxy, client):
+    direct = real.client()
+    with direct.lock("x"):
+        proxy.refusing = True
+        proxy.trap("lose_reply", marker("ACQUIRE"))
+        early = real.other(client.fair_lock("x")).soon.acquire()
+        await_queue(direct, "x", 1)
+        late = real.other(direct.fair_lock("x")).soon.acquire()
+        await_queue(direct, "x", 2)
+    proxy.heal()
+    assert early.result(15) and not late.done()
+
+
 def test_a_cut_inbox_reconnects(real, proxy, client):
     with real.client().lock("x"):
         waiting = real.other(client.lock("x")).soon.acquire()

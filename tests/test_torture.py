@@ -3,7 +3,7 @@
 import pytest
 
 from tests.torture import checker
-from tests.torture.history import ACCEPTED, LOCK, REFUSED, UNFENCED, Attempt, Fault
+from tests.torture.history import ACCEPTED, FAIR, LOCK, REFUSED, UNFENCED, Attempt, Fault
 from tests.torture.mutants import MUTANTS
 from tests.torture.run import TOPOLOGIES, run
 
@@ -38,3 +38,11 @@ def test_an_overlap_is_excused_only_by_lost_data_and_fencing(loses_data, fence, 
     fresh = Attempt(LOCK, 1, token=2, asked=5, entered=6, trusted=7)
     violations, count = checker.check([stale, fresh], [Fault("", None, 3, 4, loses_data)], True)
     assert (len(violations), count) == ((0, 1) if excused else (1, 0))
+
+
+@pytest.mark.parametrize(("struck", "violations"), [(0, 0), (2, 1)])
+def test_a_grant_without_a_ticket_jumped_the_queue_unless_it_lost_a_reply(struck, violations):
+    first = Attempt(FAIR, 0, token=20, asked=1, entered=4, trusted=4, worker=0)
+    second = Attempt(FAIR, 0, token=30, ticket=10, asked=3, entered=5, trusted=5, worker=1)
+    found, _ = checker.check([first, second], [Fault("", struck, 1, 2)], True)
+    assert len(found) == violations

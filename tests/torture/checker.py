@@ -70,16 +70,22 @@ def token_order(grants):
 
 def fair_order(grants, faults):
     """Nobody is served before an earlier arrival, unless a fault had struck that one."""
-    latest = None
-    for grant in sorted(grants, key=lambda each: each.token):
-        if latest is None or (grant.ticket or grant.token) > (latest.ticket or latest.token):
-            latest = grant
-        elif not any(
+
+    def struck(grant, recovery):
+        return any(
             fault.worker in (None, grant.worker)
             and fault.began < grant.entered
-            and grant.asked < fault.ended + RECOVERY
+            and grant.asked < fault.ended + recovery
             for fault in faults
-        ):
+        )
+
+    latest = None
+    for grant in sorted(grants, key=lambda each: each.token):
+        if not grant.ticket and struck(grant, 0):
+            continue  # It may have queued, and lost the reply that told it when.
+        if latest is None or (grant.ticket or grant.token) > (latest.ticket or latest.token):
+            latest = grant
+        elif not struck(grant, RECOVERY):
             yield f"fair order: {grant} was overtaken by {latest}"
 
 
