@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,14 @@ from tests.support import servers
 from tests.support.processes import Program
 from tests.support.proxy import Proxy
 from tests.support.stage import Stage
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_reach_children():
+    """A background job or nohup ignores these, and programs that the tests start would too."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler is not inherited.
 
 
 def require(found, how_to_install):
