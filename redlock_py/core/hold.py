@@ -16,7 +16,7 @@ from redlock_py.core.multi import Bundle
 from redlock_py.core.owner import current_owner
 from redlock_py.core.release import release
 from redlock_py.errors import LockLost
-from redlock_py.runtime import Job
+from redlock_py.runtime import Job, forks
 
 Held = Lease | Bundle
 
@@ -42,6 +42,7 @@ def hold_of(held: Held) -> Any:
 
 
 def release_once(held: Held) -> Job[None]:
+    forks.notice()
     return held.release() if isinstance(held, Bundle) else release(held)
 
 
@@ -84,6 +85,7 @@ class BaseHold:
         """Have `callback(hold)` called once if the hold is lost, or already was."""
         if not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
+        forks.notice()
         held, first = self._held, threading.Lock()
 
         def call() -> object:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import Claim, Store
-from redlock_py.runtime import clock
+from redlock_py.runtime import clock, forks
 
 if TYPE_CHECKING:
     from redlock_py.core.engine import Engine
@@ -72,6 +72,7 @@ class Lease(Claim):
 
     @property
     def lost(self) -> bool:
+        forks.notice()
         self._expire_if_due()
         return self.reason is not None
 

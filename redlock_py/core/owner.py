@@ -12,6 +12,8 @@ import weakref
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
+from redlock_py.runtime import forks
+
 if TYPE_CHECKING:
     from redlock_py.core.lease import Lease
     from redlock_py.core.multi import Bundle
@@ -75,6 +77,7 @@ class Owner:
 
 def current_owner(acting: bool = True) -> Owner:
     """With `acting=False`, the calling code's own identity, whoever it may be acting as."""
+    forks.notice()
     # A variable's value is inherited by copies of a context, so it cannot tell a parent from its
     # children, nor when the parent has gone. Only the Context object can, and CPython shows it
     # nowhere but as the first thing that a Token refers to.

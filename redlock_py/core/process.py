@@ -10,6 +10,7 @@ from typing import Any
 
 from redlock_py.core import owner
 from redlock_py.core.engine import Engine
+from redlock_py.runtime import forks
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport import link
 
@@ -31,6 +32,7 @@ def _after_fork_in_child() -> None:
 
 @atexit.register
 def _close_all() -> None:
+    forks.notice()
     for engine in list(engines):
         if isinstance(engine.runtime, ThreadRuntime):  # The others end with their loops.
             engine.cease(owner.current_owner(acting=False), quietly=True)
@@ -38,5 +40,6 @@ def _close_all() -> None:
                 drive(engine.close(None))
 
 
+forks.in_child.append(_after_fork_in_child)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+    os.register_at_fork(after_in_child=forks.notice)

@@ -42,10 +42,10 @@ class ThreadWire:
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         connection = self._connection
         connection.send_packed_command((data,), False)
-        if timeout != self._timeout and not connection.can_read(timeout):
-            raise TimeoutError
         replies = []
         for _ in range(count):
+            if timeout != self._timeout and not connection.can_read(timeout):
+                raise TimeoutError
             try:
                 replies.append(connection.read_response())
             except redis.ResponseError as error:

@@ -120,14 +120,15 @@ class Group(contextlib.ExitStack):
 
 
 class SentinelGroup(Group):
-    """A primary, a replica and three Sentinels."""
+    """A primary, its replicas and three Sentinels."""
 
     SERVICE = "locks"
 
-    def __init__(self, down_after_ms=1000):
+    def __init__(self, down_after_ms=1000, replicas=1):
         super().__init__()
-        self.servers = primary, replica = [self.add(), self.add()]
-        replica.follow(primary)
+        self.servers = primary, *followers = [self.add() for _ in range(1 + replicas)]
+        for follower in followers:
+            follower.follow(primary)
         settings = [
             f"sentinel monitor {self.SERVICE} {HOST} {primary.port} 2",
             f"sentinel down-after-milliseconds {self.SERVICE} {down_after_ms}",
@@ -146,7 +147,8 @@ class SentinelGroup(Group):
             replicas = sentinel.redis.sentinel_slaves(self.SERVICE)
             if state["num-other-sentinels"] < 2 or state["flags"] != "master":
                 return False
-            if not any(r["flags"] == "slave" and r["master-link-status"] == "ok" for r in replicas):
+            fit = [r for r in replicas if r["flags"] == "slave" and r["master-link-status"] == "ok"]
+            if len(fit) < len(self.servers) - 1:
                 return False
         return True
 
