@@ -39,7 +39,9 @@ class Trap:
 
 
 class Proxy:
-    def __init__(self, port):
+    """Listens on a free port, or `at` a host and port, and passes all on to the server's `port`."""
+
+    def __init__(self, port, at=(HOST, 0)):
         self.target = port
         self.delay = 0  # Added to each request.
         self.silent = False  # Accepts connections and bytes, and passes nothing on.
@@ -51,9 +53,9 @@ class Proxy:
         self._subscribers = set()
         self._traps = []
         self._mutex = threading.Lock()
-        self._listener = socket.create_server((HOST, 0), backlog=512)
+        self._listener = socket.create_server(at, backlog=512)
         self.port = self._listener.getsockname()[1]
-        self.url = f"redis://{HOST}:{self.port}"
+        self.url = f"redis://{at[0]}:{self.port}"
         self._spawn(self._accept)
 
     def trap(self, action, marker=b"EVALSHA", skip=0):
@@ -95,20 +97,30 @@ class Proxy:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
-                try:
-                    if self.refusing:
-                        raise ConnectionRefusedError
-                    server = socket.create_connection((HOST, self.target))
-                except OSError:
-                    shut(client)
-                    continue
-                for each in (client, server):
-                    each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self.pairs.add((client, server))
-                pending = []  # The trap that the next reply belongs to.
-                self._spawn(self._upstream, client, server, pending)
-                self._spawn(self._downstream, client, server, pending)
+                client, (source, _) = self._listener.accept()
+                self._admit(client, source)
+
+    def _admit(self, client, source):
+        self._connect(client, self.target)
+
+    def _connect(self, client, port):
+        try:
+            if self.refusing:
+                raise ConnectionRefusedError
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server = socket.create_connection((HOST, port))
+        except OSError:
+            shut(client)
+            return
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.pairs.add((client, server))
+        pending = []  # The trap that the next reply belongs to.
+        self._spawn(self._upstream, client, server, pending)
+        self._spawn(self._downstream, client, server, pending)
+
+    def _receive(self, sender, client):
+        """The next bytes from either end of `client`'s connection."""
+        return sender.recv(1 << 20)
 
     def _spring(self, data):
         with self._mutex:
@@ -121,7 +133,7 @@ class Proxy:
 
     def _upstream(self, client, server, pending):
         with contextlib.suppress(OSError):
-            while data := client.recv(1 << 20):
+            while data := self._receive(client, client):
                 if self.recording:
                     self.requests.append(data)
                 if b"SUBSCRIBE\r\n" in data:
@@ -148,7 +160,7 @@ class Proxy:
 
     def _downstream(self, client, server, pending):
         with contextlib.suppress(OSError):
-            while data := server.recv(1 << 20):
+            while data := self._receive(server, client):
                 if pending:
                     trap = pending.pop()
                     trap.answered.set()

@@ -35,6 +35,16 @@ def ignoring_errors(function):
     return attempt
 
 
+@contextlib.contextmanager
+def closed_on_failure(resource):
+    """For a constructor: if it raises, no caller gets the chance to close what it started."""
+    try:
+        yield
+    except BaseException:
+        resource.close()
+        raise
+
+
 class RedisServer:
     """`settings` are lines of redis.conf. Use it as a context manager, or call `close`."""
 
@@ -51,7 +61,8 @@ class RedisServer:
         config = self.directory / "redis.conf"
         config.write_text("\n".join([*lines, *settings, ""]))
         self._command = [BINARY, str(config), *(["--sentinel"] if sentinel else [])]
-        self.start()
+        with closed_on_failure(self):
+            self.start()
 
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
@@ -71,6 +82,20 @@ class RedisServer:
         self.kill()
         self.start()
 
+    def snapshot(self):
+        """Its data as of now, for `restart_from`."""
+        self.redis.save()
+        data = (dump := self.directory / "dump.rdb").read_bytes()
+        dump.unlink()
+        return data
+
+    def restart_from(self, snapshot):
+        """Crash, and come back with the data of `snapshot`. A later `restart` is empty again."""
+        self.kill()
+        (dump := self.directory / "dump.rdb").write_bytes(snapshot)
+        self.start()
+        dump.unlink(missing_ok=True)
+
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
 
@@ -85,10 +110,10 @@ class RedisServer:
     def is_primary(self):
         return self.redis.info("replication")["role"] == "master"
 
-    def follow(self, primary, port=None):
+    def follow(self, primary, port=None, host=HOST):
         """Become its replica, perhaps through a proxy's `port`, and wait until in step."""
         before = primary.redis.info("replication")["connected_slaves"]
-        self.redis.execute_command("REPLICAOF", HOST, port or primary.port)
+        self.redis.execute_command("REPLICAOF", host, port or primary.port)
         primary.await_replicas(before + 1)
 
     def await_replicas(self, count):
@@ -100,7 +125,8 @@ class RedisServer:
             online = [each for each in listed if isinstance(each, dict) and each.get("offset")]
             return acknowledged >= count and len(online) >= count
 
-        eventually(confirmed, 30)
+        # Twice: a new replica confirms its snapshot up to a second before it gets later writes.
+        eventually(lambda: confirmed() and confirmed(), 30)
 
     def close(self):
         self.kill()
@@ -115,6 +141,10 @@ class RedisServer:
 
 
 class Group(contextlib.ExitStack):
+    """Servers that are stopped together."""
+
+    host = HOST  # Where its servers reach each other.
+
     def add(self, *settings, **keywords):
         return self.enter_context(RedisServer(*settings, **keywords))
 
@@ -126,19 +156,26 @@ class SentinelGroup(Group):
 
     def __init__(self, down_after_ms=1000, replicas=1):
         super().__init__()
+        with closed_on_failure(self):
+            self._start(down_after_ms, replicas)
+
+    def _start(self, down_after_ms, replicas):
         self.servers = primary, *followers = [self.add() for _ in range(1 + replicas)]
         for follower in followers:
-            follower.follow(primary)
+            follower.follow(primary, host=self.host)
         settings = [
-            f"sentinel monitor {self.SERVICE} {HOST} {primary.port} 2",
+            f"sentinel monitor {self.SERVICE} {self.host} {primary.port} 2",
             f"sentinel down-after-milliseconds {self.SERVICE} {down_after_ms}",
             f"sentinel failover-timeout {self.SERVICE} 2000",
         ]
         self.sentinels = [self.add(*settings, sentinel=True) for _ in range(3)]
-        self.places = [(HOST, each.port) for each in self.sentinels]
-        hosts = ",".join(f"{host}:{port}" for host, port in self.places)
-        self.url = f"redis+sentinel://{hosts}/{self.SERVICE}"
+        self.places = [(self.host, each.port) for each in self.sentinels]
+        self.url = self.url_at(self.host)
         eventually(self.ready, 30)
+
+    def url_at(self, host):
+        hosts = ",".join(f"{host}:{each.port}" for each in self.sentinels)
+        return f"redis+sentinel://{hosts}/{self.SERVICE}"
 
     def ready(self):
         """Whether every Sentinel could lead a failover."""
@@ -159,23 +196,35 @@ class SentinelGroup(Group):
 
 
 class ClusterGroup(Group):
-    """Three primaries, with a replica each if asked."""
+    """Three primaries. `replicas` is whether each has one, or how many each has: `(2, 1, 1)`."""
 
-    def __init__(self, replicas=True):
+    def __init__(self, replicas=True, node_timeout_ms=3000):
         super().__init__()
         self.servers = []
+        self._node_timeout_ms = node_timeout_ms
+        with closed_on_failure(self):
+            self._start(replicas if isinstance(replicas, tuple) else (int(replicas),) * 3)
+
+    def _start(self, counts):
         primaries = [self.add_node() for _ in range(3)]
         for index, server in enumerate(primaries):
             slots = (index * 16384 // 3, (index + 1) * 16384 // 3 - 1)
             self.command(server, "ADDSLOTSRANGE", *slots)
-        followers = [self.add_node() for _ in range(3 if replicas else 0)]
+        shards = {
+            primary: [self.add_node() for _ in range(count)]
+            for primary, count in zip(primaries, counts, strict=True)
+        }
         self.await_agreement()
-        for follower, primary in zip(followers, primaries, strict=False):
-            self.command(follower, "REPLICATE", self.id_of(primary))
-        for primary in primaries[: len(followers)]:
-            primary.await_replicas(1)
-        self.await_agreement(len(followers))
-        self.url = primaries[0].url
+        for primary, followers in shards.items():
+            for follower in followers:
+                self.command(follower, "REPLICATE", self.id_of(primary))
+        for primary, followers in shards.items():
+            primary.await_replicas(len(followers))
+        self.await_agreement(sum(counts))
+        self.url = self.url_at(self.host)
+
+    def url_at(self, host):
+        return f"redis://{host}:{self.servers[0].port}"
 
     @staticmethod
     def command(server, *words):
@@ -186,11 +235,12 @@ class ClusterGroup(Group):
 
     def add_node(self):
         bus = free_port()
-        settings = ["enabled yes", f"port {bus}", "node-timeout 3000", "require-full-coverage no"]
+        settings = ["enabled yes", f"port {bus}", f"node-timeout {self._node_timeout_ms}"]
+        settings += ["require-full-coverage no", "migration-barrier 9"]  # Replicas stay put.
         server = self.add(*(f"cluster-{each}" for each in settings))
         self.command(server, "SET-CONFIG-EPOCH", len(self.servers) + 1)
         for other in self.servers:
-            self.command(other, "MEET", HOST, server.port, bus)
+            self.command(other, "MEET", self.host, server.port, bus)
         self.servers.append(server)
         return server
 
