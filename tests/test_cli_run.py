@@ -159,6 +159,28 @@ def test_killing_redlocks_group_ends_the_commands_group_while_the_lock_is_still_
     assert client.inspect("job").holders
 
 
+def test_a_killed_redlock_leaves_the_command_its_grace(run):
+    command = run("trap 'sleep 0.1; echo tidied; exit' TERM; echo started; sleep 100 & wait")
+    command.hear()
+    command.kill()
+    command.finish()
+    assert command.output == "tidied\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do this")
+@pytest.mark.parametrize("order", [1, -1])
+def test_killing_redlock_and_its_guardian_together_ends_the_commands_group(run, order):
+    command = run("trap '' TERM; sleep 40 && echo survived & echo $$; wait")
+    shell = command.hear()
+    with open(f"/proc/{command.pid}/task/{command.pid}/children") as children:
+        (guardian,) = set(children.read().split()) - {shell}
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # Neither may act on the other's death.
+        for pid in (command.pid, int(guardian))[::order]:
+            os.kill(pid, number)
+    command.finish()
+    assert command.output == ""
+
+
 def test_stopping_redlock_past_its_lease_ends_the_command(run):
     command = run("sleep 100 & trap 'echo ended; exit' TERM; echo started; wait", "--ttl", "2")
     command.hear()

@@ -8,10 +8,12 @@ only the standard library.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import math
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -49,16 +51,42 @@ def end_group(group: int, grace: float) -> None:
         await_group(group, 0.1)  # Bounded, as a container may have nobody who reaps the dead.
 
 
+class Tripwire:
+    """Has Linux kill a process group once every process that has `held` is gone.
+
+    When `held` closes, its peer raises the I/O signal, which is set to `SIGKILL` for the group.
+    The peer has to be open at that moment. It is kept in flight, as an unread message to `held`,
+    so the command inherits nothing and cannot close it.
+    """
+
+    def __init__(self) -> None:
+        self.held, self._peer = socket.socketpair()
+
+    def aim(self, group: int) -> None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # A sandbox may refuse.
+                socket.send_fds(self._peer, [b"."], [self._peer.fileno()])
+                fcntl.fcntl(self._peer, fcntl.F_SETOWN, -group)
+                fcntl.fcntl(self._peer, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(self._peer, fcntl.F_SETFL, os.O_ASYNC)
+
+    def close(self) -> None:
+        self._peer.close()
+        self.held.close()
+
+
 class Guardian:
     """`redlock run`'s side. It becomes readable, for `select`, when the guardian acts or dies."""
 
     def __init__(self, grace: float) -> None:
+        self._tripwire = Tripwire()  # For when the guardian is killed together with us.
         # In a session of its own, whatever stops or kills our job passes it by.
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, str(grace)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
+            pass_fds=[self._tripwire.held.fileno()],
         )
         assert self._process.stdin and self._process.stdout
         self._orders, self._reports = self._process.stdin.fileno(), self._process.stdout.fileno()
@@ -67,6 +95,7 @@ class Guardian:
         return self._reports
 
     def watch(self, group: int) -> None:
+        self._tripwire.aim(group)
         self._tell(f"group {group}\n")
 
     def allow_until(self, deadline: float) -> None:
@@ -85,6 +114,7 @@ class Guardian:
     def dismiss(self) -> None:
         with self._process:
             self._process.kill()
+        self._tripwire.close()
 
     def _tell(self, line: str) -> None:
         with contextlib.suppress(BrokenPipeError):  # `alarm` reports that.
