@@ -1,8 +1,13 @@
 """One server, set up in the ways that people set them up."""
 
 import shutil
+import ssl
 import subprocess
+import threading
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import redis
@@ -10,7 +15,10 @@ import redis.asyncio
 
 from redlock_py import Unavailable, UnsafeServer
 from redlock_py.protocols import scripts
+from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport import facts
+from redlock_py.transport.inbox import Channel, Inbox
+from redlock_py.transport.settings import settings_for
 from tests.conftest import require
 from tests.support import eventually
 from tests.support.docs import acl_rule
@@ -60,7 +68,9 @@ def test_a_unix_socket(real, start_server):
     workout(real, real.client(f"unix://{server.directory}/redis.sock"))
 
 
-def test_tls(real, start_server, tmp_path, library):
+@pytest.fixture
+def tls(start_server, tmp_path):
+    """The port and certificate of a server that speaks TLS."""
     require(shutil.which("openssl"), "no openssl: apt install openssl")
     key, cert, port = tmp_path / "key", tmp_path / "cert", free_port()
     command = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{HOST}"
@@ -69,6 +79,46 @@ def test_tls(real, start_server, tmp_path, library):
     start_server(
         f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}", "tls-auth-clients no"
     )
+    return port, cert
+
+
+def test_many_threads_subscribe_over_tls_and_only_the_reader_touches_the_socket(tls, monkeypatch):
+    url = "rediss://{}:{}?ssl_ca_certs={}".format(HOST, *tls)
+    users, heard, gaps = defaultdict(set), set(), []
+
+    def spy(method):
+        def call(sock, *args, **keywords):
+            users[sock].add(threading.get_ident())
+            return method(sock, *args, **keywords)
+
+        return call
+
+    def subscribe(name):
+        drive(inbox.listen(Channel(name)))
+        eventually(lambda: inbox.hears(Channel(name)))
+        theirs.publish(name, name * 1000)
+
+    theirs = redis.from_url(url, protocol=2, single_connection_client=True)
+    publisher = theirs.connection._sock
+    for method in ("read", "send", "shutdown"):
+        monkeypatch.setattr(ssl.SSLSocket, method, spy(getattr(ssl.SSLSocket, method)))
+    monkeypatch.setattr("redlock_py.transport.inbox.PING_EVERY", 1000)  # No help from the timer.
+    listener = SimpleNamespace(on_message=lambda *push: heard.add(push), on_gap=gaps.append)
+    runtime = ThreadRuntime()
+    inbox = Inbox(runtime, settings_for(url, redis).address, listener)
+    names = [b"channel %d" % number for number in range(600)]
+    with theirs, ThreadPoolExecutor(16) as pool:
+        list(pool.map(subscribe, names))
+        eventually(lambda: heard == {(name, name * 1000) for name in names})
+    assert len(gaps) == len(names)  # It never had to reconnect.
+    drive(inbox.close())
+    eventually(lambda: len(gaps) == 2 * len(names))
+    drive(runtime.stop())
+    assert [len(threads) for sock, threads in users.items() if sock is not publisher] == [1]
+
+
+def test_tls(real, tls, library):
+    port, cert = tls
     workout(real, real.client(f"rediss://{HOST}:{port}?ssl_ca_certs={cert}"))
     workout(
         real, real.client(library.Redis(host=HOST, port=port, ssl=True, ssl_ca_certs=str(cert)))

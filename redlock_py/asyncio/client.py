@@ -19,7 +19,7 @@ from redlock_py.core.engine import Engine
 from redlock_py.core.naming import Name
 from redlock_py.core.owner import current_owner
 from redlock_py.info import LockInfo
-from redlock_py.runtime import Job
+from redlock_py.runtime import Job, forks
 from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.runtime.threads import drive
 
@@ -40,7 +40,9 @@ class LoopEngine(Engine):
             yield
         finally:
             registry.pop(loop, None)
-            await self.close(None)
+            forks.notice()
+            if not self.disowned:  # A child that leaves the loop must not release for its parent.
+                await self.close(None)
 
 
 class AsyncClient(BaseClient[Lock]):
@@ -61,6 +63,7 @@ class AsyncClient(BaseClient[Lock]):
         closer = current_owner(acting=False)
 
         async def close() -> None:
+            forks.notice()
             self._closed = True
             for loop, engine in list(self._by_loop.items()):
                 if loop.is_running():
@@ -88,9 +91,11 @@ class AsyncClient(BaseClient[Lock]):
         self._by_loop: dict[Loop, LoopEngine] = {}
 
     def _engines(self) -> Iterable[Engine]:
+        forks.notice()
         return tuple(self._by_loop.values())
 
     def _engine(self, name: str | None = None) -> Engine:
+        forks.notice()
         self._check_open(name)
         loop = asyncio.get_running_loop()
         engine = self._by_loop.get(loop)

@@ -21,10 +21,12 @@ _inherited: list[Engine] = []  # Never collected: their finalisers would act on 
 
 def _after_fork_in_child() -> None:
     link.disown_all()
-    owner.forget_all()
+    _inherited.extend(engines)
+    for engine in engines:  # First, as what follows may run finalisers that leave a `with`.
+        engine.runtime.disown()
     for engine in engines:
         engine.disown()
-        _inherited.append(engine)
+    owner.forget_all()
     engines.clear()
     for client in clients:
         client._reset()

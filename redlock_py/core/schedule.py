@@ -79,6 +79,12 @@ class Schedule(Generic[T]):
                     self._plan(item)
 
     async def _tick(self) -> None:
+        with self._mutex:
+            if not self._new and not self._places:  # Set no timer, so that the thread can end.
+                self._planning_at = math.inf
+                self._times.clear()
+                self._buckets.clear()
+                return
         self._plan_new()
         due: list[T] = []
         with self._mutex:

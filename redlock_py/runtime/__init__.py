@@ -33,7 +33,10 @@ PATIENCE = 1.0
 
 
 class Signal(Protocol):
-    """Wakes one sleeper. A `set` that finds nobody asleep ends the next `wait` at once."""
+    """Wakes one sleeper, from any thread.
+
+    A `set` that finds nobody asleep ends the next `wait` at once.
+    """
 
     def set(self) -> None: ...
 
@@ -61,8 +64,14 @@ class Wire(Protocol):
 
     async def send(self, data: bytes) -> None: ...
 
+    async def post(self, data: bytes) -> None:
+        """`send` for others than the reader, who is the one to learn of a failure."""
+
     async def receive(self, timeout: float) -> Any:
-        """The next pushed message, or `None` if none comes. The connection stays open."""
+        """The next pushed message, or `None`, perhaps early. The connection stays open."""
+
+    def abort(self) -> None:
+        """For others than the reader: have `receive` fail, so that the reader closes the wire."""
 
     async def close(self) -> None: ...
 
@@ -75,6 +84,7 @@ class Runtime(Protocol):
     # because the garbage collector may close a generator, and so leave a `with`, anywhere.
     mutex: threading.RLock
     stopped: bool
+    inherited: bool  # It belongs to the process that this one was forked from.
 
     def wire(self, connection: Any) -> Wire: ...
 
@@ -87,6 +97,12 @@ class Runtime(Protocol):
 
     def notify(self, callback: Callable[[], object]) -> None:
         """Run a user's callback soon, away from the caller."""
+
+    def on_drain(self, wind_up: Callable[[], None]) -> None:
+        """Register how to end a background job that lingers while the client is idle."""
+
+    def disown(self) -> None:
+        """In a forked child: run none of the parent's background work."""
 
     async def shielded(self, job: Job[None]) -> None:
         """Run a clean-up to its end, even if the caller is cancelled again."""

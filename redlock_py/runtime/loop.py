@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
 import math
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, forks, log
 from redlock_py.runtime.loop_wire import LoopWire
 
 JOIN_TIME = 0.25
@@ -24,23 +25,35 @@ class LoopSignal:
 
     def set(self) -> None:
         self._is_set = True
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._sleeper is not None and not self._sleeper.done():
-            self._sleeper.set_result(None)
+        sleeper = self._sleeper
+        if sleeper is None:
+            return
+        loop = sleeper.get_loop()
+        if asyncio._get_running_loop() is loop:
+            _wake(sleeper)
+        else:
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(_wake, sleeper, context=Context())
 
     async def wait(self, timeout: float) -> bool:
         if not self._is_set:
             loop = asyncio.get_running_loop()
-            self._sleeper = loop.create_future()
-            timer = loop.call_later(min(timeout, 86_400), self._wake)
+            sleeper = self._sleeper = loop.create_future()
+            timer = loop.call_later(min(timeout, 86_400), _wake, sleeper)
             try:
-                await self._sleeper
+                if not self._is_set:  # Another thread's `set` may have found no sleeper just now.
+                    await sleeper
             finally:
+                self._sleeper = None
                 timer.cancel()
-        was_set, self._is_set = self._is_set, False
+        if was_set := self._is_set:
+            self._is_set = False
         return was_set
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
 
 
 class LoopTicker:
@@ -60,6 +73,7 @@ class LoopTicker:
             self._runtime.at_home(self.arm)
 
     def arm(self) -> None:
+        forks.notice()  # A child may go on running its parent's loop.
         if self._timer is not None:
             self._timer.cancel()
         if self._running or self._runtime.stopped or self._when == math.inf:
@@ -87,7 +101,7 @@ class LoopRuntime:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.mutex = threading.RLock()
-        self.stopped = False
+        self.stopped = self.inherited = False
         self._tickers: list[LoopTicker] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._callbacks: set[asyncio.Task[None]] = set()
@@ -96,8 +110,9 @@ class LoopRuntime:
         """Call `function` on this runtime's loop, from whatever thread."""
         if asyncio._get_running_loop() is self.loop:
             function()
-        elif not self.loop.is_closed():
-            self.loop.call_soon_threadsafe(function, context=Context())
+        else:
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self.loop.call_soon_threadsafe(function, context=Context())
 
     def run(self, job: Job[T]) -> Awaitable[T]:
         """Await `job` on this runtime's loop, from whatever loop."""
@@ -132,6 +147,13 @@ class LoopRuntime:
                 await result
 
         self.at_home(lambda: self._callbacks.add(self.start("an on_lost callback", call())))
+
+    def on_drain(self, wind_up: Callable[[], None]) -> None:
+        """There are no threads to end."""
+
+    def disown(self) -> None:
+        forks.unlock(self.mutex)
+        self.stopped = self.inherited = True
 
     async def shielded(self, job: Job[None]) -> None:
         task = asyncio.ensure_future(job)

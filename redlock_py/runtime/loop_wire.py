@@ -5,32 +5,37 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-import os
 from contextvars import Context
 from typing import Any
 
 import redis
 
 from redlock_py.runtime import PATIENCE, clock
+from redlock_py.runtime.forks import Descriptor
 from redlock_py.runtime.lookout import Lookout
 
 CLOSE_TIME = 0.25
 
 
 class LoopWire:
-    __slots__ = ("_connection", "_deadline", "_lookout", "_timer")
+    __slots__ = ("_connection", "_deadline", "_descriptor", "_lookout", "_timer")
 
     def __init__(self, connection: Any) -> None:
         # With socket_timeout set, redis-py sends through wait_for, which swallows a cancel on 3.11.
         connection.socket_timeout = None
         self._connection = connection
         self._deadline = math.inf  # Of the running `ask`.
+        self._descriptor: Descriptor | None = None
         self._lookout = Lookout()
         self._timer: asyncio.TimerHandle | None = None
 
     async def connect(self, timeout: float) -> None:
         async with asyncio.timeout(timeout):
             await self._connection.connect()
+        with contextlib.suppress(AttributeError):  # A fake has no socket.
+            self._descriptor = Descriptor(
+                self._connection._writer.get_extra_info("socket").fileno()
+            )
 
     async def ask(self, data: bytes) -> Any:
         # One timer serves many requests, as asyncio.timeout would cost a tenth of each.
@@ -61,8 +66,7 @@ class LoopWire:
         self._timer = None
         left = self._deadline - clock()
         if left <= 0:
-            with contextlib.suppress(AttributeError):  # It is closed already.
-                self._connection._writer.transport.abort()
+            self.abort()
         elif left < math.inf:
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(left, self._check_deadline, context=Context())
@@ -82,8 +86,19 @@ class LoopWire:
     async def send(self, data: bytes) -> None:
         await self._connection.send_packed_command((data,), False)
 
+    async def post(self, data: bytes) -> None:
+        with contextlib.suppress(OSError, redis.RedisError, AttributeError):
+            if self._connection.is_connected:  # Else redis-py would connect again.
+                await self.send(data)
+
     async def receive(self, timeout: float) -> Any:
         return await self._connection.read_response(timeout=timeout)
+
+    def abort(self) -> None:
+        if self._descriptor is not None:
+            self._descriptor.shut_down()
+        with contextlib.suppress(AttributeError):  # It is closed already.
+            self._connection._writer.transport.abort()
 
     async def close(self) -> None:
         with contextlib.suppress(OSError, redis.RedisError):
@@ -91,9 +106,5 @@ class LoopWire:
                 await self._connection.disconnect()
 
     def disown(self) -> None:
-        # Closing the transport would take the socket out of the epoll set that the parent shares.
-        writer = self._connection._writer
-        sock = writer and writer.get_extra_info("socket")
-        if sock and sock.fileno() >= 0:
-            with open(os.devnull) as nothing:
-                os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
+        if self._descriptor is not None:
+            self._descriptor.disown()

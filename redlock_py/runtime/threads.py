@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import math
 import threading
-import weakref
+import time
 from collections import deque
 from collections.abc import Callable
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, log
+from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, drain, forks, log
+from redlock_py.runtime.blocking import ThreadSignal, start_thread
 from redlock_py.runtime.thread_wire import ThreadWire
 
 CALLBACK_THREADS = 8
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
 JOIN_TIME = 0.25
+DRAIN_STEP = 0.01
 
 
 def drive(job: Job[T]) -> T:
@@ -24,22 +25,17 @@ def drive(job: Job[T]) -> T:
         job.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    finally:
+        if drain.calls_left and not _background.active:
+            drain.after_call()
     raise AssertionError("a coroutine suspended on the blocking runtime")
 
 
-class ThreadSignal:
-    __slots__ = ("_gate",)
+class _Background(threading.local):
+    active = False  # Whether this thread is one of ours.
 
-    def __init__(self) -> None:
-        self._gate = threading.Lock()
-        self._gate.acquire()
 
-    def set(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It was set already.
-            self._gate.release()
-
-    async def wait(self, timeout: float) -> bool:
-        return self._gate.acquire(True, min(max(timeout, 0), 86_400))
+_background = _Background()
 
 
 class ThreadTicker:
@@ -50,23 +46,31 @@ class ThreadTicker:
         self._mutex = runtime.mutex
         self._when = math.inf
         self._running = False
+        self._lingers = True
         self.signal = ThreadSignal()
 
     def wake_by(self, when: float) -> None:
         with self._mutex:
             if not self._running and not self._runtime.stopped:
                 self._runtime.spawn(self._name, self._run)
-                self._running = True
+                self._running = self._lingers = True
             if when < self._when:
                 self._when = when
                 self.signal.set()
+
+    def hurry(self) -> None:
+        """Run now what is planned, and end the thread unless that plans more. Needs the mutex."""
+        self._lingers = False
+        if self._when < math.inf:
+            self._when = 0
+        self.signal.set()
 
     async def _run(self) -> None:
         idle_until = clock() + IDLE_EXIT
         while not self._runtime.stopped:
             with self._mutex:
                 now = clock()
-                if self._when == math.inf and now > idle_until:
+                if self._when == math.inf and (now > idle_until or not self._lingers):
                     self._running = False
                     return
                 delay = self._when - now
@@ -87,10 +91,12 @@ class ThreadRuntime:
     signal = ThreadSignal
 
     def __init__(self) -> None:
-        self.stopped = False
+        self.stopped = self.inherited = False
+        self.idle: Callable[[], bool] = lambda: False  # Whether no lock is held or asked for.
         self.mutex = threading.RLock()
         self._tickers: list[ThreadTicker] = []
-        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._wind_ups: list[Callable[[], None]] = []
+        self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
         self._callbacks: deque[Callable[[], object]] = deque()
         self._callback_threads = 0
 
@@ -100,18 +106,68 @@ class ThreadRuntime:
         return ticker
 
     def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
-        # Thread.start waits for the new thread, which our caller must not do under the mutex.
-        thread = threading.Thread(target=lambda: drive(work()), name=name, daemon=True)
-        _thread.start_new_thread(self._start, (thread,))
+        def run() -> None:
+            _background.active = True
+            drive(work())
 
-    def _start(self, thread: threading.Thread) -> None:
-        try:
-            thread.start()
-        except RuntimeError:  # There was room for only one more.
-            thread.run()
-        else:
+        def start() -> None:
+            try:
+                thread.start()
+            except RuntimeError:  # There was room for only one more.
+                try:
+                    run()
+                except Exception:
+                    log.exception("%s failed", name)
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        with self.mutex:
+            self._forget_ended()
+            # Thread.start waits for the new thread, which our caller must not do under the mutex.
+            self._threads[thread] = start_thread(start)
+            if drain.calls_left:
+                drain.threaded.add(self)
+
+    def _forget_ended(self) -> None:
+        for thread, starter in list(self._threads.items()):
+            if not starter.locked() and not thread.is_alive():
+                self._threads.pop(thread, None)
+
+    def _join(self, deadline: float) -> None:
+        for thread, starter in self._threads.copy().items():
+            if thread is not threading.current_thread():
+                while starter.locked() and clock() < deadline:
+                    time.sleep(0.000_05)
+                if thread.is_alive():
+                    thread.join(max(deadline - clock(), 0))
+
+    def on_drain(self, wind_up: Callable[[], None]) -> None:
+        self._wind_ups.append(wind_up)
+
+    def can_drain(self) -> bool:
+        # A finaliser may call in under the mutex, which the threads need in order to end.
+        return self.idle() and not self.mutex._is_owned()  # type: ignore[attr-defined]
+
+    def drain(self, deadline: float) -> bool:
+        """End all threads, unless the client is used meanwhile. False if time ran out."""
+        while clock() < deadline:
             with self.mutex:
-                self._threads.add(thread)
+                self._forget_ended()
+                if not self._threads:
+                    drain.threaded.discard(self)
+                if not self._threads or not self.idle():
+                    return True
+                for ticker in list(self._tickers):
+                    ticker.hurry()
+                for wind_up in list(self._wind_ups):
+                    wind_up()
+            self._join(min(clock() + DRAIN_STEP, deadline))
+        return False
+
+    def disown(self) -> None:
+        forks.unlock(self.mutex)
+        self.stopped = self.inherited = True
+        self._threads, self._callback_threads = {}, 0
+        self._callbacks.clear()
 
     def notify(self, callback: Callable[[], object]) -> None:
         with self.mutex:
@@ -142,8 +198,4 @@ class ThreadRuntime:
         self.stopped = True
         for ticker in self._tickers:
             ticker.signal.set()
-        with self.mutex:
-            threads = set(self._threads) - {threading.current_thread()}
-        deadline = clock() + JOIN_TIME
-        for thread in threads:
-            thread.join(max(deadline - clock(), 0))
+        self._join(clock() + JOIN_TIME)

@@ -15,6 +15,7 @@ from redlock_py.core.engine import Engine
 from redlock_py.core.naming import Name
 from redlock_py.core.owner import current_owner
 from redlock_py.info import LockInfo
+from redlock_py.runtime import forks
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.sync.decorator import F, synchronize
 from redlock_py.sync.hold import Hold
@@ -57,13 +58,17 @@ class SyncClient(BaseClient[Lock]):
         self._made: dict[None, Engine] = {}
 
     def _engines(self) -> Iterable[Engine]:
+        forks.notice()
         return tuple(self._made.values())
 
     @property
     def _engine(self) -> Engine:
+        forks.notice()
         # Made at first use: gunicorn applies gevent's patches only after it has forked.
         if not self._made:
-            engine = Engine(ThreadRuntime(), self._make_stores, Hold)
+            runtime = ThreadRuntime()
+            engine = Engine(runtime, self._make_stores, Hold)
+            runtime.idle = lambda: engine.closed or not (engine.claims or engine.watchdog.owed)
             engine.closed = self._closed
             process.engines.add(self._made.setdefault(None, engine))
         return self._made[None]

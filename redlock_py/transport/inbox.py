@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, NamedTuple, Protocol
 
 import redis
@@ -32,7 +31,10 @@ class Listener(Protocol):
 
 
 class Inbox:
-    """Never raises: waiters that cannot hear are served by their check-ins, a little later."""
+    """Never raises: waiters that cannot hear are served by their check-ins, a little later.
+
+    The connection belongs to the reader, `_run`. Others may only `post` to it or `abort` it.
+    """
 
     def __init__(self, runtime: Runtime, address: Address, listener: Listener) -> None:
         self._runtime = runtime
@@ -46,6 +48,7 @@ class Inbox:
         self._heard: set[Channel] = set()
         self._wire: Wire | None = None  # Set while connected.
         self._running = self._closed = self._warned = False
+        runtime.on_drain(self._disconnect)
 
     def hears(self, channel: Channel) -> bool:
         """Whether the subscription is in place. Asking keeps it there."""
@@ -65,14 +68,21 @@ class Inbox:
             if wire is None or channel in self._asked:
                 return
             self._asked.add(channel)
-        # The reader meets the same failure, and reconnects.
-        with contextlib.suppress(OSError, redis.RedisError, AttributeError):
-            await wire.send(channel.command(b"SUBSCRIBE"))
+        await wire.post(channel.command(b"SUBSCRIBE"))
 
     async def close(self) -> None:
         self._closed = True
-        self._pause.set()
-        await self._link.close()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        """Have the reader end, unless somebody listens again first."""
+        with self._mutex:
+            self._wanted.clear()
+            wire = self._wire
+            if self._running:
+                self._pause.set()
+        if wire is not None:
+            wire.abort()
 
     async def _run(self) -> None:
         pause = 0.0
@@ -84,10 +94,12 @@ class Inbox:
                 except Exception as error:  # redis-py raises all sorts when closed under a read.
                     log.debug("the inbox at %s failed: %r", self._address, error)
                 finally:
+                    if self._wire is not None:
+                        self._wire.abort()  # Also unsubscribes a forked child's copy.
                     self._go_deaf()
                     await self._link.close()
                 pause = 0.0 if clock() - began > 1 else min(pause * 2 + 0.005, 0.5)
-                if pause and not self._closed:
+                if pause and self._wanted and not self._closed:
                     await self._pause.wait(pause)
         except BaseException:
             self._running = False
@@ -96,7 +108,7 @@ class Inbox:
     def _needed(self) -> bool:
         with self._mutex:
             self._forget_unwanted()
-            self._running = bool(self._wanted) and not self._closed
+            self._running = bool(self._wanted) and not (self._closed or self._runtime.inherited)
             return self._running
 
     def _forget_unwanted(self) -> None:

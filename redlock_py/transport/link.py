@@ -9,12 +9,16 @@ from typing import Any
 
 import redis
 
-from redlock_py.runtime import PATIENCE, Runtime, Signal, Wire, clock
+from redlock_py.errors import ClientClosed
+from redlock_py.runtime import PATIENCE, Runtime, Signal, Wire, clock, forks
+from redlock_py.runtime.interrupts import interrupt_behind
+from redlock_py.runtime.thread_wire import ThreadWire
 from redlock_py.transport.faults import Silence, from_failure, from_reply
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
 
 _wires: weakref.WeakValueDictionary[int, Link] = weakref.WeakValueDictionary()
+_inherited: list[Wire] = []  # Never collected: the child may have reused their descriptors.
 
 
 def disown_all() -> None:
@@ -22,6 +26,8 @@ def disown_all() -> None:
     for link in list(_wires.values()):
         if link.wire is not None:
             link.wire.disown()
+            _inherited.append(link.wire)
+        link.wire, link.epoch = None, -1
     _wires.clear()
 
 
@@ -37,6 +43,8 @@ class Link:
 
     async def connect(self, timeout: float) -> None:
         await self.close()
+        if self._runtime.inherited:  # Greenlets and tasks outlive a fork, with the parent's ids.
+            raise ClientClosed("the call began in the process that this one was forked from")
         try:
             self.wire = self._runtime.wire(self._address.connection(timeout))
             await self.wire.connect(timeout)
@@ -61,22 +69,28 @@ class Link:
         return reply
 
     async def close(self) -> None:
+        forks.notice()
         wire, self.wire, self.epoch = self.wire, None, -1
         if wire is not None:
             await wire.close()
 
     def _open(self) -> Wire:
+        forks.notice()
         if self.wire is None:
             raise ConnectionError("the connection was closed")
         return self.wire
 
     async def failed(self, error: BaseException) -> BaseException:
-        """Close the link, and return what to raise."""
+        """Close the link, and return what to raise. Raises an interrupt that redis-py wrapped."""
         if not isinstance(error, GeneratorExit):  # A coroutine being collected cannot await.
             await self.close()
-        # Anything else came from a signal handler, or is a cancel, and belongs to the caller.
-        if isinstance(error, OSError | redis.RedisError):
+        if not isinstance(error, OSError | redis.RedisError):
+            return error  # An interrupt or a cancel, which belongs to the caller.
+        interrupt = interrupt_behind(error, blocking=self._runtime.wire is ThreadWire)
+        if interrupt is None:
             return from_failure(error, self._address)
+        if interrupt is not error:
+            raise interrupt from None
         return error
 
 
@@ -111,6 +125,7 @@ class Pool:
         self._progress = 0
 
     def take(self) -> Link | None:
+        forks.notice()
         try:
             return self._idle.pop()
         except IndexError:

@@ -1,0 +1,46 @@
+"""Ends the sync face's idle threads before a call returns, while a fork is likely to follow.
+
+A fork from C, as uWSGI's, does not reset the GIL. If another thread has it or is waiting for it at
+that moment, the child hangs before it runs any Python. Even a sleeping thread wakes for its timer,
+so only one that has ended is safe.
+
+Restarting threads for each lock is too slow to do for ever. It is done for a process's first
+calls, which is when servers fork their workers, and for all calls in a uWSGI master.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from redlock_py.runtime import clock, forks
+
+if TYPE_CHECKING:
+    from redlock_py.runtime.threads import ThreadRuntime
+
+FIRST_CALLS = 64
+DRAIN_TIME = 0.25
+MASTER_DRAIN_TIME = 5.0  # Long enough for a request to a silent server to time out.
+
+calls_left = FIRST_CALLS
+threaded: set[ThreadRuntime] = (
+    set()
+)  # The runtimes that have started threads, while calls are left.
+forks.in_child.append(threaded.clear)
+
+
+def after_call() -> None:
+    global calls_left
+    forks.notice()
+    in_master = forks.in_uwsgi_master()
+    if not in_master:
+        calls_left = max(calls_left - 1, 0)
+    runtimes = list(threaded)
+    # With a lock held a thread must stay, and an interrupt here would hide a successful acquire.
+    if all(each.can_drain() for each in runtimes) and not sys.is_finalizing():
+        deadline = clock() + (MASTER_DRAIN_TIME if in_master else DRAIN_TIME)
+        for runtime in runtimes:
+            if not runtime.drain(deadline) and not in_master:
+                calls_left = 0  # A server is silent or a callback is slow: do not wait again.
+    if not calls_left:
+        threaded.clear()
