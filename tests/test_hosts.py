@@ -2,18 +2,23 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from redlock_py import Client
+from tests.conftest import require
 from tests.support import eventually
 from tests.support.docs import ROOT, examples, file_name
 from tests.support.servers import HOST, free_port
+
+CLOSE = {"Connection": "close"}  # uWSGI closes each connection without saying so.
 
 
 @pytest.fixture
@@ -32,8 +37,8 @@ def python(server, tmp_path, cleanup):
         with process, contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
-    def start(arguments, **keywords):
-        command = [sys.executable, *arguments.split()]
+    def start(arguments, program=(sys.executable,), **keywords):
+        command = [*program, *arguments.split()]
         process = subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **keywords)
         cleanup.callback(stop, process)
         return process
@@ -43,14 +48,14 @@ def python(server, tmp_path, cleanup):
 
 @pytest.fixture
 def serve(python, cleanup):
-    def start(arguments):
+    def start(arguments, **keywords):
         port = free_port()
-        python(arguments.format(host=HOST, port=port))
+        python(arguments.format(host=HOST, port=port), **keywords)
         http = httpx.Client(base_url=f"http://{HOST}:{port}", timeout=60, trust_env=False)
 
         def listening():
             with contextlib.suppress(httpx.ConnectError):
-                return http.get("/")
+                return http.get("/", headers=CLOSE)
 
         eventually(listening, 60)
         return cleanup.enter_context(contextlib.closing(http))
@@ -80,6 +85,41 @@ def test_gunicorn_workers_renew_their_own_locks_and_exclude_each_other(serve, cl
     responses = together(http.get, ["/?1.3", *["/?0.01"] * 11])
     assert [each.status_code for each in responses] == [200] * 12
     assert len({each.text for each in responses}) == 12
+
+
+@pytest.fixture
+def uwsgi():
+    found = shutil.which("uwsgi", path=sysconfig.get_path("scripts"))
+    require(found, "no uwsgi: pip install uwsgi")
+    return [found, "--home", sys.prefix, "--pythonpath", ROOT, "--processes", "2"]
+
+
+@pytest.mark.parametrize("options", ["--master", "", "--master --py-call-uwsgi-fork-hooks"])
+def test_uwsgi_workers_renew_their_own_locks_and_exclude_each_other(serve, uwsgi, options):
+    http = serve("--http-socket {host}:{port} --module web:app " + options, program=uwsgi)
+    responses = together(lambda path: http.get(path, headers=CLOSE), ["/?1.3", *["/?0.01"] * 11])
+    assert [each.status_code for each in responses] == [200] * 12
+    assert len({each.text for each in responses}) == 12
+
+
+@pytest.mark.parametrize("options", ["--master", ""])
+def test_a_uwsgi_master_that_has_released_its_locks_has_no_thread_to_hang_a_worker(
+    serve, uwsgi, nodes, tmp_path, options
+):
+    (tmp_path / "busy.py").write_text(f"""if True:
+        import sys, redlock_py
+        urls = {[node.url for node in nodes]}
+        for client in redlock_py.Client(urls[0], prefix="one"), redlock_py.Redlock(urls):
+            for _ in range(100):
+                with client.lock("x"):
+                    pass
+        threads = len(sys._current_frames())
+        def app(environ, start_response):
+            start_response("200 OK", [])
+            return [b"%d" % threads]
+    """)
+    http = serve("--http-socket {host}:{port} --module busy:app " + options, program=uwsgi)
+    assert http.get("/").text == "1"
 
 
 def test_greenlets_are_owners_that_can_be_killed_or_end(program):
