@@ -83,8 +83,26 @@ def test_litter_is_swept_from_a_name_that_stays_in_use(stage):
     fields = {"state": f"1 0 {t} 0", "tidy": t, "aa:1": f"x {t} ", "@aa": f"c {t} pnchannel"}
     stage.redis.hset(KEY, mapping=fields)
     with stage.client().rw_lock("x").read:
-        pass
-    assert sorted(stage.redis.hkeys(KEY)) == [b"state", b"tidy"]
+        assert_fields(stage, "state=.*", "tidy=.*", f"{ID}=h .*")
+
+
+def test_receipts_and_revoked_holds_are_tombstones_which_any_release_sweeps(stage):
+    client = stage.client()
+    for _ in range(5):
+        with client.lock("x"):
+            pass
+    receipt = rf"=[0-9a-f]{{16}}\.1=x {N} {ID}"
+    assert_fields(stage, "state=.*", receipt)
+    client.lock("x").acquire()
+    client.force_release("x")
+    assert_fields(stage, "state=.*", "tidy=.*", receipt, f"~{ID}=x {N} 1")
+
+
+def test_a_name_that_is_never_contended_is_swept_too(stage):
+    t = now(stage) - 1
+    stage.redis.hset(KEY, mapping={"state": f"1 0 {t} {t}", "tidy": t, "=aa.1": f"x {t} aa:1"})
+    with stage.client().lock("x"):
+        assert_fields(stage, "state=.*", "tidy=.*", f"{ID}=h .*")
 
 
 def test_an_unknown_kind_is_exclusive(stage):

@@ -152,7 +152,9 @@ class Machine(RuleBasedStateMachine):
     @rule(number=picks)
     def renew(self, number):
         claim = self.pick(number, held=True)
-        (stands,) = self.run(queue.QueueStore.RENEW, f"{claim.id} {claim.token} {claim.ttl} 0 1")
+        claim.seq += 1
+        entry = f"{claim.id} {claim.token} {claim.ttl} {claim.seq} 1 0"
+        (stands,) = self.run(queue.QueueStore.RENEW, entry)
         assert stands == self.model.holds(claim)
         if stands:
             claim.ends = self.model.now + claim.ttl

@@ -1,5 +1,6 @@
 """Lost, late and doubled requests, and servers that go away."""
 
+import itertools
 import queue
 import threading
 import time
@@ -154,10 +155,13 @@ def test_a_renewal_that_gets_no_answer_is_retried_within_the_lease(proxy, client
 
 
 def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client):
-    with client.lock("long", ttl=3):
+    """A renewal that was given a quarter of the short ttl would time out, and be sent again."""
+    with client.lock("long", ttl=3) as hold:
         proxy.delay = 0.07
-        for name in map(str, range(40)):
-            client.lock(name, ttl=0.25, renew=False).acquire()
+        names, until = itertools.count(), time.monotonic() + 3.2
+        while time.monotonic() < until:
+            client.lock(str(next(names)), ttl=0.25, renew=False).acquire()
+        assert not hold.lost and 1 <= proxy.count(marker("RENEW")) <= 5
 
 
 def test_a_renewal_that_raises_costs_no_lock(client, monkeypatch):

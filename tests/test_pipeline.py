@@ -83,6 +83,25 @@ def test_a_stale_connection_or_a_flushed_script_is_no_obstacle(real, proxy):
         assert hold.pipeline().incr("n").execute() == [1]
 
 
+@pytest.mark.parametrize("kind", ["lock", "multi_lock", "simple_lock", "redisson_lock"])
+def test_a_full_server_applies_nothing_and_says_so(real, start_server, kind):
+    server = start_server()
+    server.redis.mset({"stock": 5, "cart": 1})
+    with MUTEXES[kind](real.client(server.url), "x") as hold:
+        server.redis.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable, match=r"nothing was applied.*OOM"):
+            hold.pipeline().decr("stock").delete("cart").set("order", "paid").execute()
+    assert server.redis.mget("stock", "cart", "order") == [b"5", b"1", None]
+
+
+def test_the_error_counts_the_other_commands_that_failed(stage):
+    with stage.client().lock("x") as hold, pytest.raises(redis.ResponseError) as caught:
+        hold.pipeline().set("a", 1).lpush("a", 2).sadd("a", 3).execute()
+    assert caught.value.__notes__ == [
+        "from command 2 (LPUSH); 1 more failed, and the rest were applied"
+    ]
+
+
 def test_a_quorum_lock_refuses(real, nodes):
     with real.client([node.url for node in nodes]).lock("x") as hold:
         with pytest.raises(LockError, match=r"hold\.token"):

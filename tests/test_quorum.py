@@ -1,9 +1,11 @@
 """What is particular to `Redlock`. The contract suite covers the rest."""
 
+import asyncio
 import time
 
 import pytest
 
+import redlock_py.asyncio
 from redlock_py import ClientClosed, LockLost, Unavailable, UnsafeServer
 from redlock_py.protocols import lane
 from redlock_py.protocols.ballot import STAMP
@@ -208,6 +210,28 @@ def test_a_node_that_restarted_empty_lets_no_second_holder_in(real, start_server
     second = real.other(real.client(urls, max_ttl=4).lock("x"))
     assert not second.acquire(blocking=False)  # Though two of the three nodes would let it.
     assert second.acquire(timeout=15) and first.hold.lost
+
+
+def test_a_client_that_saw_a_majority_restart_distrusts_them_though_all_agree(real, start_server):
+    servers = [start_server() for _ in range(3)]
+    holder, rival = (real.client([each.url for each in servers], max_ttl=5) for _ in range(2))
+    holder.lock("x").acquire()
+    assert not rival.lock("x").acquire(blocking=False)
+    for server in servers:
+        server.restart()
+    with pytest.raises(Unavailable, match="only once that has passed"):
+        rival.lock("x").acquire(timeout=1)
+    assert rival.lock("x").acquire(timeout=20) and holder.lock("x").hold.lost
+
+
+def test_a_restart_between_two_event_loops_is_seen(start_server):
+    servers = [start_server() for _ in range(3)]
+    client = redlock_py.asyncio.Redlock([each.url for each in servers])
+    asyncio.run(client.start())
+    for server in servers:
+        server.restart()
+    with pytest.raises(Unavailable, match="only once that has passed"):
+        asyncio.run(client.lock("x").acquire(blocking=False))
 
 
 def test_young_nodes_need_every_vote_and_say_so(real, start_server):

@@ -1,8 +1,11 @@
-"""A grant or renewal counts only once a replica has it."""
+"""A grant or renewal counts only once the replicas have it, or their grace is over."""
+
+import time
 
 import pytest
 
 from redlock_py import LockLost, Unavailable, UnsafeServer
+from redlock_py.transport.topology import Standalone
 from tests.support import eventually
 from tests.support.proxy import Proxy
 from tests.support.stage import MUTEXES, stored_claims
@@ -29,6 +32,16 @@ def pair(apart):
     return apart.connect()
 
 
+@pytest.fixture(params=[None, 1], ids=["default", "replicas=1"])
+def unconfirmed(request, real, pair, cleanup):
+    """A client of a primary whose replica is silent, and which nobody can confirm."""
+    endpoint = cleanup.enter_context(Proxy(pair.primary.port))
+    client = real.client(endpoint.url, replicas=request.param)
+    client.lock("held").acquire()
+    pair.link.silent = endpoint.refusing = True
+    return client
+
+
 def test_a_grant_is_on_the_replica_when_acquire_returns(real, pair):
     client = real.client(pair.url)
     workout(real, client)
@@ -38,30 +51,47 @@ def test_a_grant_is_on_the_replica_when_acquire_returns(real, pair):
         assert pair.replica.redis.exists(f"redlock:{{{name}}}")
 
 
+def test_a_grant_is_on_every_replica(real, pair, start_server):
+    start_server().follow(pair.primary)
+    client = real.client(pair.url)
+    pair.link.delay = 0.05
+    with client.lock("x"):
+        assert stored_claims(pair.replica.redis)
+    assert not stored_claims(pair.replica.redis)
+
+
+@pytest.mark.parametrize("replicas", [None, 1])
+def test_replicas_cost_no_round_trip_of_their_own(real, pair, cleanup, replicas):
+    proxy = cleanup.enter_context(Proxy(pair.primary.port))
+    client = real.client(proxy.url, replicas=replicas)
+    client.start()
+    proxy.requests.clear()
+    with client.lock("x"):
+        pass
+    assert [b"WAIT" in each for each in proxy.requests if b"EVALSHA" in each] == [True, True]
+
+
 @pytest.mark.parametrize("kind", ["lock", "simple_lock"])
-def test_a_grant_that_no_replica_confirms_is_undone(real, pair, kind):
-    lock = MUTEXES[kind](real.client(pair.url), "x")
-    pair.link.silent = True
-    with pytest.raises(Unavailable, match="0 of the 1 required replicas"):
+def test_a_grant_that_nobody_confirms_is_undone(real, pair, unconfirmed, kind):
+    lock = MUTEXES[kind](unconfirmed, "x")
+    with pytest.raises(Unavailable, match="replica"):
         lock.acquire(blocking=False)
-    eventually(lambda: not stored_claims(pair.primary.redis))
+    eventually(lambda: len(stored_claims(pair.primary.redis)) == 1)
     assert real.client(pair.url, replicas=0).lock("y").acquire(blocking=False)
     pair.link.heal()
     assert lock.acquire(timeout=20)
 
 
 @pytest.mark.parametrize("timeout", [0, 0.1])
-def test_someone_elses_unconfirmed_grant_is_not_reported_as_busy(real, pair, timeout):
-    pair.link.silent = True
-    real.other(real.client(pair.url).lock("x")).soon.acquire(timeout=60)
-    eventually(lambda: stored_claims(pair.primary.redis))
-    with pytest.raises(Unavailable, match="replicas"):
-        real.client(pair.url).lock("x").acquire(timeout=timeout)
+def test_someone_elses_unconfirmed_grant_is_not_reported_as_busy(real, pair, unconfirmed, timeout):
+    real.client(pair.url, replicas=0).lock("x").acquire()
+    with pytest.raises(Unavailable, match="replica"):
+        unconfirmed.lock("x").acquire(timeout=timeout)
 
 
 def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
     proxy = cleanup.enter_context(Proxy(pair.primary.port))
-    client = real.client(proxy.url)
+    client = real.client(proxy.url, replicas=1)
     client.start()
     pair.link.silent = True
     proxy.trap("lose_reply")
@@ -75,12 +105,45 @@ def test_a_renewal_that_no_replica_confirms_does_not_count(real, pair):
         eventually(lambda: hold.lost)
 
 
-def test_a_fenced_write_that_no_replica_confirms_is_not_reported_as_done(real, pair):
-    with real.client(pair.url).lock("x") as hold:
-        pair.link.silent = True
-        with pytest.raises(Unavailable, match="outcome is unknown"):
-            hold.pipeline().incr("n").execute()
+def test_a_fenced_write_that_nobody_confirms_is_not_reported_as_done(pair, unconfirmed):
+    with pytest.raises(Unavailable, match="outcome is unknown"):
+        unconfirmed.lock("held").hold.pipeline().incr("n").execute()
     assert pair.primary.redis.get("n") == b"1"
+
+
+def test_a_release_tells_of_a_loss_though_nobody_confirms_it(pair, unconfirmed):
+    pair.primary.redis.delete("redlock:{held}")
+    with pytest.raises(LockLost):
+        unconfirmed.lock("held").release()
+
+
+def test_a_silent_replica_is_waited_for_once_and_again_when_it_is_back(real, pair):
+    client = real.client(pair.url)
+    with client.lock("long") as hold:
+        pair.replica.pause()
+        began = time.monotonic()
+        assert client.lock("a").acquire(blocking=False)
+        assert time.monotonic() - began > Standalone.grace
+        waits = pair.primary.redis.info("commandstats")["cmdstat_wait"]["calls"]
+        hold.extend()
+        assert hold.pipeline().incr("n").execute() == [1]
+        assert pair.primary.redis.info("commandstats")["cmdstat_wait"]["calls"] == waits
+        pair.replica.resume()
+
+        def waited_for():
+            time.sleep(0.11)
+            hold.extend()
+            return pair.primary.redis.info("commandstats")["cmdstat_wait"]["calls"] > waits
+
+        eventually(waited_for)
+
+
+def test_a_replica_that_is_slow_for_a_moment_is_not_left_behind(real, pair):
+    client = real.client(pair.url)
+    client.start()
+    pair.link.delay = 0.7
+    client.lock("x").acquire()
+    assert stored_claims(pair.replica.redis)
 
 
 def test_a_replica_that_is_shut_down_stops_only_those_who_insist(real, pair):
@@ -97,10 +160,10 @@ def test_a_replica_added_later_is_waited_for(real, apart):
     lock = real.client(apart.url).lock("x")
     with lock:
         pass
-    apart.connect().link.silent = True
-    eventually(
-        lambda: isinstance(lock.soon.acquire(False).exception(), Unavailable) or lock.release()
-    )
+    apart.connect().link.delay = 0.05
+    time.sleep(0.1)
+    with lock:
+        assert stored_claims(apart.replica.redis)
 
 
 def test_a_server_that_rejects_wait_says_how_to_go_without(real, start_server):

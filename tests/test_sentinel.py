@@ -74,6 +74,18 @@ def test_a_minority_of_sentinels_cannot_vouch_for_a_primary_without_replicas(rea
     assert real.client(f"redis+sentinel://{alive}/locks").lock("y").acquire(False)
 
 
+def test_one_listed_sentinel_is_no_majority_of_three(real, cleanup):
+    group = cleanup.enter_context(SentinelGroup(down_after_ms=30_000))
+    group.servers[1].kill()
+    listed, *others = group.sentinels
+    url = f"redis+sentinel://{HOST}:{listed.port}/{group.SERVICE}"
+    assert real.client(url).lock("x").acquire(timeout=20)
+    for sentinel in others:
+        sentinel.kill()
+    with pytest.raises(Unavailable, match="1 of the 2 needed"):
+        real.client(url).lock("y").acquire(blocking=False)
+
+
 def test_a_replaced_primary_that_still_takes_writes_grants_nothing(cleanup, both):
     group = cleanup.enter_context(SentinelGroup(down_after_ms=30_000))
     clients = [stage.client(group.url) for stage in both]

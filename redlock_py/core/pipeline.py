@@ -85,7 +85,9 @@ class BasePipeline(CoreCommands):
             reply = replies[index]
             if isinstance(reply, Exception):
                 if raise_on_error:
-                    reply.add_note(f"from command {index + 1} ({command}); the others were applied")
+                    later = sum(isinstance(each, Exception) for each in replies[index + 1 :])
+                    others = f"{later} more failed, and the rest" if later else "the others"
+                    reply.add_note(f"from command {index + 1} ({command}); {others} were applied")
                     raise reply
             elif command in COUNTERS:
                 replies[index] = int(reply)

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections import OrderedDict
 from collections.abc import Mapping
 
 from redlock_py.core.lease import Lease
 from redlock_py.protocols.store import Store
 from redlock_py.runtime import Runtime, clock
+
+RECENT = 3.0  # How long the server believes a check-in, and so may offer to a stray.
 
 
 class Waiter:
@@ -41,8 +44,10 @@ class Waiter:
 
 
 class Room:
-    def __init__(self, channel: bytes) -> None:
+    def __init__(self, slot: tuple[Store, bytes], channel: bytes) -> None:
+        self.slot = slot
         self.channel = channel
+        self.vacated = False  # Some waiter has left, and may come back as a stray.
         self.waiters: list[Waiter] = []  # In ticket order.
         self.due = math.inf  # When the first of them has to check in.
         self.examined = 0.0  # When it last looked for a holder in this very client.
@@ -58,6 +63,11 @@ class Waiting:
         self._mutex = runtime.mutex
         self.rooms: dict[tuple[Store, bytes], Room] = {}
         self._by_channel: dict[bytes, set[Room]] = {}
+        # Rooms that have closed lately, oldest first, with the time.
+        self._closed: OrderedDict[tuple[Store, bytes], float] = OrderedDict()
+
+    def knows(self, claim_id: bytes) -> bool:
+        return claim_id in self._claims
 
     def seat(self, waiter: Waiter, check_in_by: float) -> None:
         """Put a waiter that was refused in its room, if it is not there yet."""
@@ -66,7 +76,8 @@ class Waiting:
             if waiter.room is None:
                 room = self.rooms.get(lease.slot)
                 if room is None:
-                    room = Room(lease.store.channel(lease.key))
+                    room = Room(lease.slot, lease.store.channel(lease.key))
+                    room.vacated = self._closed.pop(lease.slot, None) is not None
                     self.rooms[lease.slot] = room
                     self._by_channel.setdefault(room.channel, set()).add(room)
                 bisect.insort(room.waiters, waiter, key=_ticket)
@@ -80,9 +91,11 @@ class Waiting:
         with self._mutex:
             led = waiter.leads
             room.waiters.remove(waiter)
-            waiter.room = None
+            waiter.room, room.vacated = None, True
             if not room.waiters:
                 del self.rooms[lease.slot]
+                self._closed[lease.slot] = clock()
+                self._forget_old_rooms()
                 self._by_channel[room.channel].remove(room)
                 if not self._by_channel[room.channel]:
                     del self._by_channel[room.channel]
@@ -126,9 +139,23 @@ class Waiting:
                 waiter.offered = waiter.offered or not delay
                 waiter.ask_by(clock() + int(delay) / 1e6 if delay else 0)
         elif b":" not in claim_id:  # Redisson's, which is for nobody in particular.
-            self.on_gap(channel)
+            self._stir_channel(channel)
 
     def on_gap(self, channel: bytes) -> None:
+        """The server may also have been replaced, by one that has waiters who have left."""
+        with self._mutex:
+            self._stir_channel(channel)
+            self._forget_old_rooms()
+            slots = [room.slot for room in self._by_channel.get(channel, ()) if room.vacated]
+            slots += [(store, key) for store, key in self._closed if store.channel(key) == channel]
+        for store, key in slots:
+            store.drop_strays(key)
+
+    def _forget_old_rooms(self) -> None:
+        while self._closed and next(iter(self._closed.values())) < clock() - RECENT:
+            self._closed.popitem(last=False)
+
+    def _stir_channel(self, channel: bytes) -> None:
         with self._mutex:
             for room in self._by_channel.get(channel, ()):
                 self._advance(room, 0)

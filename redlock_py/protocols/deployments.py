@@ -6,27 +6,28 @@ from collections.abc import Callable, Mapping, Sequence
 
 from redlock_py.protocols import scripts
 from redlock_py.protocols.foreign import RedissonStore, SimpleStore
+from redlock_py.protocols.panel import Panel
 from redlock_py.protocols.queue import QueueStore
 from redlock_py.protocols.quorum import QuorumStore
 from redlock_py.protocols.store import Store
+from redlock_py.protocols.strays import Claimants
 from redlock_py.runtime import Runtime
 from redlock_py.transport.facts import Policy
-from redlock_py.transport.inbox import Listener
 from redlock_py.transport.server import Server
 from redlock_py.transport.settings import Settings
 
-StoreMaker = Callable[[Runtime, Listener, bytes], Mapping[str, Store]]
+StoreMaker = Callable[[Runtime, Claimants, bytes], Mapping[str, Store]]
 
 
 def one_deployment(
     settings: Settings, prefix: bytes, replicas: int | None, allow_eviction: bool
 ) -> StoreMaker:
-    policy = Policy(scripts.ALL, replicas, allow_eviction)
+    policy = Policy(scripts.ALL, prefix, replicas, allow_eviction)
 
-    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
+    def make(runtime: Runtime, listener: Claimants, client_id: bytes) -> Mapping[str, Store]:
         parts = (Server(runtime, settings, policy, listener), prefix, client_id)
         return {
-            "native": QueueStore(*parts),
+            "native": QueueStore(*parts, listener),
             "simple": SimpleStore(*parts),
             "redisson": RedissonStore(*parts),
         }
@@ -45,13 +46,14 @@ def quorum_of(
     for address in addresses:
         if addresses.count(address) > 1:
             raise ValueError(f"servers lists {address} twice, so it would vote twice")
-    policy = Policy(scripts.ALL, 0, allow_eviction)
+    policy = Policy(scripts.ALL, prefix, 0, allow_eviction)
+    first_run_ids: dict[int, str] = {}  # Shared, so that a new event loop knows of a restart too.
 
-    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
+    def make(runtime: Runtime, listener: Claimants, client_id: bytes) -> Mapping[str, Store]:
         nodes = [
-            QueueStore(Server(runtime, settings, policy, listener), prefix, client_id)
+            QueueStore(Server(runtime, settings, policy, listener), prefix, client_id, listener)
             for settings in servers
         ]
-        return {"native": QuorumStore(runtime, nodes, max_ttl)}
+        return {"native": QuorumStore(Panel(runtime, nodes, max_ttl, first_run_ids))}
 
     return make

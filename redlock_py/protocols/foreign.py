@@ -9,12 +9,15 @@ from typing import Any
 
 from redis.crc import key_slot
 
+from redlock_py.errors import Outage
 from redlock_py.protocols.scripts import script
 from redlock_py.protocols.single import SingleStore, is_grant
-from redlock_py.protocols.store import Busy, Claim, Ended
+from redlock_py.protocols.store import Answer, Busy, Claim, Ended, Parting
 from redlock_py.transport.cluster import tag_for
 from redlock_py.transport.inbox import Channel
-from redlock_py.transport.request import Request, Script
+from redlock_py.transport.request import Request, Script, always
+
+SUPERSEDE = script("foreign/supersede")
 
 _tickets = itertools.count(1)  # Orders the waiters within this process.
 
@@ -35,33 +38,62 @@ class ForeignStore(SingleStore):
     def key(self, name: bytes) -> bytes:
         return name
 
-    def _tombstone(self, claim: Claim) -> bytes:
-        tag = tag_for(claim.key) if self.server.topology.sharded else b""
-        return b"%b:undone:%b%b" % (self._prefix, tag, claim.id)
+    def _beside(self, key: bytes, name: bytes) -> bytes:
+        """A key for what the format has no room for: a claim's tombstone, or a receipt."""
+        tag = tag_for(key) if self.server.topology.sharded else b""
+        return b"%b:undone:%b%b" % (self._prefix, tag, name)
+
+    def keys_of(self, claims: Sequence[Claim]) -> list[bytes]:
+        keys = super().keys_of(claims)
+        if self.server.topology.sharded:  # A second key would stop renewal while the slot migrates.
+            return keys
+        return keys + [self._beside(claim.key, claim.id) for claim in claims]
 
     def acquire_request(self, claim: Claim, waits: bool) -> Request:
         claim.heard = self.hears(claim.key, self.subscriptions(claim.key))
-        keys = (claim.key, self._tombstone(claim))
-        data = self.ACQUIRE.pack(keys, (claim.id, b"%d" % (claim.ttl * 1e6)))
+        claim.seq += 1
+        keys = (claim.key, self._beside(claim.key, claim.id))
+        data = self.ACQUIRE.pack(keys, (claim.id, b"%d" % (claim.ttl * 1e6), b"%d" % claim.seq))
         return Request(claim.key, data, is_grant)
+
+    async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
+        answer = await super().acquire(claim, waits, likely, timeout)
+        if is_grant(answer) and claim.doubt:
+            # With no token to tell them apart, a late copy could pass a new hold off as this one.
+            keys = (self._beside(claim.key, claim.id),)
+            request = Request(claim.key, SUPERSEDE.pack(keys, (b"%d" % claim.seq,)))
+            await self.server.send(request, timeout)
+        return answer
 
     def read_busy(self, claim: Claim, reply: Any) -> Busy:
         claim.ticket = claim.ticket or next(_tickets)
         (milliseconds,) = reply
         return Busy((milliseconds + 1) / 1000 if milliseconds >= 0 else math.inf)
 
-    def release_request(self, claim: Claim) -> Request:
-        keys = (claim.key, self._tombstone(claim)) if claim.doubt else (claim.key,)
-        arguments = (claim.id, self.channel(claim.key), b"%d" % self.server.topology.sharded)
-        return Request(claim.key, self.RELEASE.pack(keys, arguments))
+    def release_request(self, claim: Claim, receipt: bool = False) -> Request:
+        keys = [claim.key]
+        if claim.doubt:
+            keys.append(self._beside(claim.key, claim.id))
+        if receipt:
+            keys.append(self._beside(claim.key, self.take_receipt(claim)))
+        flags = b"%d%d%d" % (self.server.topology.sharded, claim.doubt, receipt)
+        data = self.RELEASE.pack(keys, (claim.id, self.channel(claim.key), flags))
+        return Request(claim.key, data, always)
 
-    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended:
-        if self.server.topology.node_for(claim.key).restart_seen > claim.since:
-            return Ended.GONE
-        return Ended.RELEASED if request.unanswered else Ended.ABSENT
+    async def release(self, claim: Claim, timeout: float) -> Parting:
+        request = self.release_request(claim, receipt=bool(claim.since))
+        request.hurried = True
+        reply = await self.server.send(request, timeout)
+        parting = self.read_parting(claim, request, reply)
+        if isinstance(reply, Outage) and "TRYAGAIN" in str(reply) and not request.unanswered:
+            return await super().release(claim, timeout)  # A migrating slot allows only one key.
+        return parting
+
+    def read_absence(self, claim: Claim, reply: Any) -> Ended:
+        return Ended.ABSENT
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        return bool(await self.server.ask(Request(key, self.LOCKED.pack((key,), ()))))
+        return bool(await self.server.ask(Request.reading(key, self.LOCKED.pack((key,), ()))))
 
 
 class SimpleStore(ForeignStore, part="parts/simple"):

@@ -14,9 +14,11 @@ from redlock_py.protocols.reports import read_info, read_obstacle
 from redlock_py.protocols.scripts import script
 from redlock_py.protocols.single import SingleStore, is_grant
 from redlock_py.protocols.store import READ, WRITE, Busy, Claim, Ended, Parting
+from redlock_py.protocols.strays import Claimants, Strays
 from redlock_py.runtime import Job, clock
+from redlock_py.transport.faults import Deposed
 from redlock_py.transport.inbox import Channel
-from redlock_py.transport.request import Request
+from redlock_py.transport.request import Request, always
 from redlock_py.transport.server import Server
 
 ACQUIRE = script("queue/acquire")
@@ -26,19 +28,20 @@ INSPECT = script("queue/inspect")
 FORCE = script("queue/force")
 
 INSPECTIONS_PER_TRIP = 200
+FORCE_TRIES = 10
 INBOX_FLAGS = ((b"pn", b"py"), (b"sn", b"sy"))  # By whether sharded, then whether subscribed.
-
-
-def _is_token(reply: Any) -> bool:
-    return type(reply) is int and reply > 2
 
 
 class QueueStore(SingleStore):
     RENEW = script("queue/renew")
     FENCE = script("fence", "parts/queue_held")
 
-    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+    def __init__(
+        self, server: Server, prefix: bytes, client_id: bytes, claimants: Claimants
+    ) -> None:
         super().__init__(server, prefix, client_id)
+        self._claimants = claimants
+        self._strays = Strays(server, client_id, claimants)
         self._channel = Channel(b"%b:inbox:%b" % (prefix, client_id))
 
     def key(self, name: bytes) -> bytes:
@@ -63,16 +66,22 @@ class QueueStore(SingleStore):
 
     def read_busy(self, claim: Claim, reply: Any) -> Busy:
         match reply:
-            case [ticket, delay, requeued]:
+            case [ticket, delay, requeued, ahead]:
                 claim.ticket = ticket
+                if ahead and not self._claimants.knows(ahead):
+                    self.drop_strays(claim.key)
                 return Busy(delay / 1e6, bool(requeued))
             case [_, obstacle]:
                 return Busy(0, obstacle=read_obstacle(obstacle))
         raise Outage("the server took the request for a late copy")
 
+    def drop_strays(self, key: bytes) -> None:
+        self._strays.suspect(key)
+
     def release_request(self, claim: Claim, bequest: bytes = b"") -> Request:
-        token, line = b"%d" % claim.token, b"%d%b" % (claim.doubt, bequest)
-        return Request(claim.key, RELEASE.pack_quickly(claim.key, claim.id, token, line))
+        hold = b"%d %b" % (claim.token, self.take_receipt(claim)) if claim.token else b"0"
+        data = RELEASE.pack_quickly(claim.key, claim.id, hold, b"%d%b" % (claim.doubt, bequest))
+        return Request(claim.key, data, always)
 
     def release(self, claim: Claim, timeout: float) -> Job[Parting]:
         if claim.heir is None:
@@ -82,33 +91,42 @@ class QueueStore(SingleStore):
     async def _bequeath(self, claim: Claim, heir: Claim, timeout: float) -> Parting:
         run_began = claim.run_began or claim.token
         request = self.release_request(claim, b" %b %d %d" % (heir.id, heir.ttl * 1e6, run_began))
-        request.hurried, request.confirm = True, _is_token
+        request.hurried = True
         sent = clock()
         reply = await self.server.send(request, timeout)
-        if not _is_token(reply):
-            return self.read_parting(claim, request, reply)
-        heir.run_began = run_began
-        heir.inherit(reply, sent)
-        return Ended.RELEASED
+        if type(reply) is int and reply > 2:  # The heir's token.
+            heir.run_began = run_began
+            heir.inherit(reply, sent)
+            reply = 1
+        return self.read_parting(claim, request, reply)
 
-    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy:
-        if reply == 2 and request.unanswered:  # Then the first copy did it.
-            return Ended.RELEASED
+    def read_absence(self, claim: Claim, reply: Any) -> Ended | Busy:
         return Ended(reply) if claim.token else Busy(0, obstacle=read_obstacle(reply))
 
     def locked_request(self, key: bytes) -> Request:
-        return Request(key, LOCKED.pack((key,), ()))
+        return Request.reading(key, LOCKED.pack((key,), ()))
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        writers, readers, permits = await self.server.ask(self.locked_request(key))
+        writers, readers, permits, _ = await self.server.ask(self.locked_request(key))
         return bool({READ: readers, WRITE: writers}.get(kind, writers + readers + permits))
 
     async def force_release(self, name: str) -> bool:
+        """End the holds that a first look finds, so that a late copy spares their successors."""
         key = self.key(name.encode())
-        request = Request(key, FORCE.pack((key,), ()))
-        await self.locked(key, b"")  # Finds any stale connection first.
-        request.once = True  # A second copy would force out the next holder.
-        return bool(await self.server.ask(request))
+        maybe_ended = False
+        for _ in range(FORCE_TRIES):  # The holders may change between the two requests.
+            *inside, last_token = await self.server.ask(self.locked_request(key))
+            request = Request(key, FORCE.pack((key,), (b"%d" % last_token,)), always)
+            request.once = True  # A second copy could not tell what the first had ended.
+            try:
+                if await self.server.ask(request):
+                    return True
+            except Deposed:  # Look again at the new primary, which this may have reached too.
+                maybe_ended = maybe_ended or any(inside)
+                continue
+            if not any(inside):
+                return maybe_ended
+        raise Outage("the holders kept changing before they could be forced out")
 
     async def inspect(self, names: Sequence[str]) -> list[LockInfo]:
         """Those of the names that anyone holds or waits for."""
@@ -117,7 +135,7 @@ class QueueStore(SingleStore):
         for start in range(0, len(names), INSPECTIONS_PER_TRIP):
             batch = names[start : start + INSPECTIONS_PER_TRIP]
             keys = [self.key(name.encode()) for name in batch]
-            requests = [Request(key, INSPECT.pack((key,), ())) for key in keys]
+            requests = [Request.reading(key, INSPECT.pack((key,), ())) for key in keys]
             for name, reply in zip(batch, await self.server.call(requests), strict=True):
                 if isinstance(reply, LockError):
                     raise reply

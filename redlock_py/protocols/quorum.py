@@ -13,10 +13,9 @@ from redlock_py.errors import ClientClosed, LockError, UnsafeServer
 from redlock_py.protocols.ballot import Ballot
 from redlock_py.protocols.lane import Answers, Lane
 from redlock_py.protocols.panel import Panel, valid
-from redlock_py.protocols.queue import QueueStore
-from redlock_py.protocols.single import RENEWALS_PER_SCRIPT, is_grant
+from redlock_py.protocols.single import OVERTAKEN, RENEWALS_PER_SCRIPT, is_grant
 from redlock_py.protocols.store import FAIR, Answer, Busy, Claim, Parting, Store
-from redlock_py.runtime import PATIENCE, Runtime, clock
+from redlock_py.runtime import PATIENCE, clock
 from redlock_py.transport.request import Request, pack
 
 FLUSH_TIME = 0.25
@@ -25,9 +24,9 @@ _dice = random.SystemRandom()  # Processes that share a seed would tie for ever.
 
 
 class QuorumStore(Store):
-    def __init__(self, runtime: Runtime, stores: Sequence[QueueStore], max_ttl: float) -> None:
-        self._panel = Panel(runtime, stores, max_ttl)
-        self._stores = stores
+    def __init__(self, panel: Panel) -> None:
+        self._panel = panel
+        self._stores = [lane.store for lane in panel.lanes]
         self._reached = False
 
     @property
@@ -46,6 +45,11 @@ class QuorumStore(Store):
                 await store.listen(claim)
         return False
 
+    def drop_strays(self, key: bytes) -> None:
+        for store in self._stores:
+            if store.reached:
+                store.drop_strays(key)
+
     async def start(self) -> None:
         if self._reached:
             return
@@ -55,7 +59,7 @@ class QuorumStore(Store):
         for answer in answers.values():
             if isinstance(answer, UnsafeServer):
                 raise answer
-        panel.refuse_twins()
+        panel.check_identities()
         if len(valid(answers)) < panel.majority:
             raise panel.failure(answers)
         self._reached = True
@@ -101,8 +105,11 @@ class QuorumStore(Store):
         await self.start()
         panel = self._panel
 
+        def occupied(reply: list[int]) -> bool:
+            return any(reply[:3])
+
         def decided(answers: Answers) -> bool:
-            agreed = panel.count(map(any, valid(answers))) is not None
+            agreed = panel.count(map(occupied, valid(answers))) is not None
             return (agreed and len(valid(answers)) >= panel.majority) or panel.settled(answers)
 
         answers = (
@@ -111,7 +118,7 @@ class QuorumStore(Store):
         counts = valid(answers)
         if len(counts) < panel.majority:
             raise panel.failure(answers)
-        taken = sum(map(any, counts))
+        taken = sum(map(occupied, counts))
         return taken > 0 and len(counts) - taken < panel.majority
 
     def _open_ballot(self, claim: Claim, vote_id: bytes) -> Ballot:
@@ -132,7 +139,7 @@ class QuorumStore(Store):
                 raise self._panel.failure(answers)
             claim.ticket = max(times)
             answers = await ballot.canvass(claim.ticket)
-        self._panel.refuse_twins()
+        self._panel.check_identities()
         if ballot.wins(answers):
             return await ballot.stamp(answers)
         ballot.concede(claim.ticket)
@@ -145,7 +152,7 @@ class QuorumStore(Store):
             ballot = self._open_ballot(claim, b"%b.%d" % (claim.id, number))
             began = clock()
             answers = await ballot.canvass(0)
-            self._panel.refuse_twins()
+            self._panel.check_identities()
             if ballot.wins(answers):
                 return await ballot.stamp(answers)
             await self.release(claim, PATIENCE)
@@ -178,7 +185,11 @@ class QuorumStore(Store):
             return lane.store.renew_request(votes)
 
         def verdict(answers: Answers, n: int) -> bool | None:
-            stands = {lane: each[n] for lane, each in answers.items() if isinstance(each, list)}
+            stands = {
+                lane: each[n]
+                for lane, each in answers.items()
+                if isinstance(each, list) and each[n] != OVERTAKEN
+            }
             excused = () if all(stands.values()) else panel.amnesiacs(leases[n][0].since)
             return panel.count(yes for lane, yes in stands.items() if yes or lane not in excused)
 

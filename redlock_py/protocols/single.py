@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -9,20 +11,20 @@ from typing import Any
 from redlock_py.errors import LockError, Outage, Unavailable
 from redlock_py.protocols.store import RELEASED, Answer, Busy, Claim, Ended, Parting, Store
 from redlock_py.transport.inbox import Channel
-from redlock_py.transport.request import Request, Script, pack
+from redlock_py.transport.request import Request, Script, always, pack
 from redlock_py.transport.server import Server
 
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
 FENCE_TIME = 5.0
+OVERTAKEN = 2  # A renewal's reply: a later request of the same claim got there first.
 
 
 def is_grant(reply: Any) -> bool:
     return type(reply) is int
 
 
-def final(reply: Any) -> bool:
-    """A last "busy" is confirmed too: the holder may be a grant that no replica will confirm."""
-    return True
+def _any_lost(replies: Any) -> bool:
+    return not all(replies)
 
 
 class SingleStore(Store):
@@ -35,6 +37,8 @@ class SingleStore(Store):
         self.server = server
         self._prefix = prefix
         self._client_id = client_id
+        self._free_receipts: list[int] = []  # A heap.
+        self._new_receipts = itertools.count(1)
         options = server.settings.address.options
         self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))
 
@@ -48,7 +52,11 @@ class SingleStore(Store):
     def release_request(self, claim: Claim) -> Request: ...
 
     @abstractmethod
-    def read_absence(self, claim: Claim, request: Request, reply: Any) -> Ended | Busy: ...
+    def read_absence(self, claim: Claim, reply: Any) -> Ended | Busy: ...
+
+    def keys_of(self, claims: Sequence[Claim]) -> list[bytes]:
+        """The keys that a renewal or fenced write of these holds uses."""
+        return [claim.key for claim in claims]
 
     @abstractmethod
     def subscriptions(self, key: bytes) -> Sequence[Channel]: ...
@@ -69,7 +77,8 @@ class SingleStore(Store):
         request = self.acquire_request(claim, waits)
         request.expected = likely
         if not waits:
-            request.confirm = final
+            # A last "busy" too: the holder may be a grant that no replica will confirm.
+            request.confirm = always
         try:
             reply = await server.send(request, timeout)
         finally:
@@ -79,10 +88,7 @@ class SingleStore(Store):
     async def release(self, claim: Claim, timeout: float) -> Parting:
         request = self.release_request(claim)
         request.hurried = True
-        if not claim.since:
-            request.confirm = final
-        reply = await self.server.send(request, timeout)
-        return RELEASED if reply == 1 else self.read_parting(claim, request, reply)
+        return self.read_parting(claim, request, await self.server.send(request, timeout))
 
     async def release_many(
         self, claims: Sequence[Claim], timeout: float, background: bool
@@ -93,35 +99,67 @@ class SingleStore(Store):
         replies = await self.server.call(requests, timeout, background)
         return list(map(self.read_parting, claims, requests, replies))
 
+    def take_receipt(self, claim: Claim) -> bytes:
+        """Name the receipt by which a resent release will know the work of its first copy.
+
+        Each release overwrites an earlier one's receipt, so they do not pile up on a busy name.
+        """
+        try:
+            claim.receipt = heapq.heappop(self._free_receipts)
+        except IndexError:
+            claim.receipt = next(self._new_receipts)
+        return b"%b.%d" % (self._client_id, claim.receipt)
+
     def read_parting(self, claim: Claim, request: Request, reply: Any) -> Parting:
+        receipt, claim.receipt = claim.receipt, 0
+        if receipt and not request.unanswered:  # Else a late copy could overwrite the next one.
+            heapq.heappush(self._free_receipts, receipt)
+        if reply == 1:
+            return RELEASED
         if isinstance(reply, LockError):
-            return reply
-        return RELEASED if reply == 1 else self.read_absence(claim, request, reply)
+            # This is the last chance to tell of a loss, so only a deposed server's word is void.
+            if not claim.since or request.unconfirmed not in (0, 2):
+                return reply
+            reply = request.unconfirmed
+        absence = self.read_absence(claim, reply)
+        restarted = self.server.topology.node_for(claim.key).restart_seen > claim.since
+        return Ended.GONE if absence is Ended.ABSENT and restarted else absence
 
     def renew_request(self, leases: Sequence[tuple[Claim, float]]) -> Request:
-        entries = []
-        for claim, ttl in leases:
-            claim.seq += 1
-            numbers = (claim.token, ttl * 1e6, claim.seq, claim.depth or 1)
-            entries.append(b"%b %d %d %d %d" % (claim.id, *numbers))
-        keys = [claim.key for claim, _ in leases]
-        # With no time to add it only records a depth, which replicas need not confirm.
-        lengthens = any(ttl for _, ttl in leases)
-        request = Request(keys[0], self.RENEW.pack(keys, entries), any if lengthens else None)
-        request.hurried = not lengthens
+        entries = [self._entry(claim, ttl) for claim, ttl in leases]
+        keys = self.keys_of([claim for claim, _ in leases])
+        request = Request(keys[0], self.RENEW.pack(keys, entries), always)
+        if not any(ttl for _, ttl in leases):  # It only records a depth, which needs no replica.
+            request.confirm, request.expected, request.hurried = _any_lost, False, True
         return request
+
+    def _entry(self, claim: Claim, ttl: float) -> bytes:
+        seq = claim.seq = claim.seq + 1
+        numbers = (claim.token, ttl * 1e6, seq, claim.depth or 1, claim.doubt)
+        return b"%b %d %d %d %d %d" % (claim.id, *numbers)
 
     async def renew(
         self, leases: Sequence[tuple[Claim, float]], timeout: float, background: bool = False
     ) -> Sequence[bool | LockError]:
         # On Cluster a script with several keys fails while their slot migrates.
         size = 1 if self.server.topology.sharded else RENEWALS_PER_SCRIPT
-        batches = [leases[start : start + size] for start in range(0, len(leases), size)]
-        requests = [self.renew_request(batch) for batch in batches]
-        replies = await self.server.call(requests, timeout, background)
-        results: list[bool | LockError] = []
-        for batch, reply in zip(batches, replies, strict=True):
-            results += [reply] * len(batch) if isinstance(reply, LockError) else map(bool, reply)
+        results: list[bool | LockError] = [False] * len(leases)
+        pending = list(range(len(leases)))
+        while pending:
+            batches = [pending[start : start + size] for start in range(0, len(pending), size)]
+            requests = [self.renew_request([leases[n] for n in batch]) for batch in batches]
+            replies = await self.server.call(requests, timeout, background)
+            pending = []
+            for batch, request, reply in zip(batches, requests, replies, strict=True):
+                failed = isinstance(reply, LockError)
+                for n, verdict in zip(
+                    batch, [reply] * len(batch) if failed else reply, strict=True
+                ):
+                    claim, ttl = leases[n]
+                    claim.note(request)
+                    results[n] = verdict if failed else bool(verdict)
+                    if verdict == OVERTAKEN and ttl:
+                        pending.append(n)
         return results
 
     def channel(self, key: bytes) -> bytes:
@@ -151,17 +189,24 @@ class SingleStore(Store):
         return "on Cluster its keys may be on other nodes" if self.server.topology.sharded else None
 
     async def fence(self, claims: Sequence[Claim], words: Sequence[bytes]) -> int | list[Any]:
-        keys = [claim.key for claim in claims]
-        holds = [b"%b %d" % (claim.id, claim.token) for claim in claims]
-        # The request cannot be resent, so let a harmless one find any stale connection first.
-        await self.server.ask(Request(keys[0], pack(b"PING")))
-        request = Request(keys[0], self.FENCE.pack(keys, [*holds, *words]))
-        request.once = True
-        # A write that only a cut-off primary has is about to be discarded.
-        request.confirm = lambda reply: isinstance(reply, list)
+        keys = self.keys_of(claims)
+        request = Request.reading(keys[0], pack(b"PING"))
+        applied = False  # Whether it may have been.
         try:
-            reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
-        except Outage as error:
-            outcome = "the outcome is unknown" if request.unanswered else "nothing was applied"
-            raise Unavailable(f"the pipeline was not confirmed, and {outcome}: {error}") from None
-        return reply
+            # A write cannot be resent, so let this find any stale connection or deposed primary.
+            await self.server.ask(request)
+            while True:
+                holds = [self._entry(claim, 0) for claim in claims]
+                data = self.FENCE.pack(keys, [b"%d" % len(holds), *holds, *words])
+                request = Request(keys[0], data, always)
+                request.once = True
+                try:
+                    reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
+                finally:
+                    applied = request.unanswered > 0 and not isinstance(request.unconfirmed, int)
+                if reply != 0:  # Else it was overtaken, and refused as if it were a late one.
+                    return reply
+        except LockError as error:
+            kind = Unavailable if isinstance(error, Outage) else type(error)
+            outcome = "the outcome is unknown" if applied else "nothing was applied"
+            raise kind(f"the pipeline was not confirmed, and {outcome}: {error}") from None

@@ -33,8 +33,9 @@ class Claim:
     token = 0
     depth = 0
     since = 0.0  # When it was granted.
+    receipt = 0  # The number of the receipt that its release leaves, while that is under way.
     sent = False  # The server may know of it.
-    doubt = False  # A copy of its acquire may still be on the way.
+    doubt = False  # A copy of one of its requests may still be on the way.
     withdrawn = False  # The client was closed while it was being acquired.
     heard = False  # Its last acquire was sent with the subscription in place.
     heir: Claim | None = None  # This client's first waiter, which a release may hand the lock to.
@@ -121,6 +122,9 @@ class Store(ABC):
     @abstractmethod
     def reached(self) -> bool:
         """Whether the deployment has ever answered. Outages are ridden out only if so."""
+
+    def drop_strays(self, key: bytes) -> None:  # noqa: B027
+        """Soon, remove this client's waiters that the server has and the client does not."""
 
     def shard(self, key: bytes) -> Hashable:
         """Keys of different shards fail independently, so they are renewed independently."""

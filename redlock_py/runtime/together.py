@@ -47,9 +47,15 @@ class SharedJob:
 
 
 async def gather(
-    runtime: Runtime, jobs: Sequence[Callable[[], Job[T]]], timeout: float
+    runtime: Runtime,
+    jobs: Sequence[Callable[[], Job[T]]],
+    timeout: float,
+    enough: Callable[[list[T | LockError]], bool] = lambda _: False,
 ) -> list[T | LockError]:
-    """Run jobs side by side. Each gives its result or its error, within `timeout`."""
+    """Run jobs side by side, until `timeout` or until the results so far are `enough`.
+
+    Each gives its result or its error. One that is not done by then runs on, unheard.
+    """
     results: dict[int, T | LockError] = {}
     done = runtime.signal()
 
@@ -64,5 +70,7 @@ async def gather(
         runtime.spawn("redlock-request", partial(run, index))
     deadline = clock() + timeout
     while len(results) < len(jobs) and (left := deadline - clock()) > 0:
+        if enough(list(results.values())):
+            break
         await done.wait(left)
     return [results.get(index, Outage("no reply in time")) for index in range(len(jobs))]

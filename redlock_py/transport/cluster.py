@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import random
+from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import Runtime, clock
+from redlock_py.transport.cluster_probe import ANSWER_TIME, Probe
 from redlock_py.transport.facts import Policy
 from redlock_py.transport.link import ask_once
 from redlock_py.transport.node import Node
-from redlock_py.transport.settings import HostPort, Settings
+from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
 
-ANSWER_TIME = 0.5
 NODES_ASKED = 3
 MIGRATION_LASTS = 3.0  # After the last sign of it.
 
@@ -33,12 +34,14 @@ def _tag_for_slot(slot: int) -> bytes:
 
 class ClusterTopology(Topology):
     sharded = True
+    grace = 1.0  # For the news of a forced failover to spread.
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)
         self._seeds = settings.cluster_seeds or (settings.address.place,)
         self._members: set[HostPort] = set()
         self._slots: list[Node] = []
+        self._replicas: dict[HostPort, int] = {}  # How many each primary has in the map.
         self._migrating: dict[int, float] = {}
 
     def node_for(self, key: bytes) -> Node:
@@ -56,6 +59,20 @@ class ClusterTopology(Topology):
 
     def migrating(self, key: bytes) -> bool:
         return bool(self._migrating) and self._migrating.get(key_slot(key), 0) > clock()
+
+    def replicas_listed(self, address: Address) -> int:
+        return self._replicas.get(address.place, 0)
+
+    async def confirm_primary(self, address: Address, run_id: str) -> None:
+        def names_it(peer: Address, spans: Any) -> bool:
+            for _, _, *servers in spans:
+                if self._place_of(servers[0], peer.place) == address.place:
+                    self._replicas[address.place] = len(servers) - 1
+                    return True
+            return False
+
+        peers = [node.address for node in self.primaries() if node.address.place != address.place]
+        await Probe(self._runtime, address, self._policy.prefix, names_it).run(peers)
 
     async def discover(self) -> None:
         places = list(self._members.union(self._seeds))
@@ -77,12 +94,14 @@ class ClusterTopology(Topology):
         slots: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
         members = set()
         for first, last, *servers in spans:
-            places = [
-                self.remapped((host.decode() if host else source[0], port))
-                for host, port, *_ in servers
-            ]
+            places = [self._place_of(server, source) for server in servers]
+            self._replicas[places[0]] = len(places) - 1
             members.update(places)
             primary = self.node_at(places[0])
             slots[first : last + 1] = [primary] * (last + 1 - first)
         # Any node will do for a slot that none serves: it redirects, or says so.
         self._slots, self._members = [node or primary for node in slots], members
+
+    def _place_of(self, server: Any, source: HostPort) -> HostPort:
+        host, port, *_ = server
+        return self.remapped((host.decode() if host else source[0], port))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redlock_py.errors import UnsafeServer
+from redlock_py.transport.census import Census, read_census
 from redlock_py.transport.link import Link
 from redlock_py.transport.request import Script
 from redlock_py.transport.settings import Address
@@ -20,22 +21,26 @@ class Policy:
     """What a client asks of every server."""
 
     scripts: Sequence[Script]
+    prefix: bytes  # Of the channels that it may use.
     replicas: int | None
     allow_eviction: bool
 
 
 @dataclass(frozen=True)
 class Facts:
-    cluster: bool = False
-    replica: bool = False
-    run_id: str = ""
-    uptime: float | None = None
+    cluster: bool
+    replica: bool
+    run_id: str
+    uptime: float | None
+    census: Census
 
 
 async def examine(link: Link, address: Address, policy: Policy, timeout: float) -> Facts:
     """Read the facts over a new connection. Raises `UnsafeServer` if they rule out locking."""
+    reply = b""
     try:
-        text = (await link.ask(b"INFO", timeout=timeout)).decode(errors="replace")
+        reply = await link.ask(b"INFO", timeout=timeout)
+        text = reply.decode(errors="replace")
         info = dict(re.findall(r"^(\w+):(.*?)\r?$", text, re.MULTILINE))
     except UnsafeServer:
         if not policy.allow_eviction or policy.replicas is None:
@@ -69,4 +74,5 @@ async def examine(link: Link, address: Address, policy: Policy, timeout: float) 
         replica=info.get("role", "master") != "master",
         run_id=info.get("run_id", ""),
         uptime=None if uptime is None else float(uptime),
+        census=read_census(reply),
     )

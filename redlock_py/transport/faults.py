@@ -14,8 +14,8 @@ class Silence(Outage):
     """The server did not answer in time."""
 
 
-class Demoted(Outage):
-    """The server is no longer a primary."""
+class Deposed(Outage):
+    """The server is no longer the primary, though it may not know that yet."""
 
 
 class MissingScript(Outage):
@@ -73,8 +73,8 @@ def from_reply(error: Exception, address: Address) -> LockError:
         redirect.place = (moved[2] or address.place[0], int(moved[3]))
         redirect.permanent = moved[1] == "MOVED"
         return redirect
-    if re.search(r"\bREADONLY\b", text):
-        return Demoted(f"{address} is now a read-only replica")
+    if re.search(r"\bREADONLY\b|WAIT cannot be used with (replica|slave)", text):
+        return Deposed(f"{address} is now a read-only replica")
     if re.search(r"\bWRONGTYPE\b", text):
         return LockError("its key holds another type of value, left intact: use another name")
     if unknown := re.search(r"\bLOCKFORMAT (.*)", text):

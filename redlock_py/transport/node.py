@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import redis
 
 from redlock_py.errors import LockError, Outage, UnsafeServer
-from redlock_py.runtime import PATIENCE, Job, Runtime, clock
+from redlock_py.runtime import PATIENCE, Runtime, clock
 from redlock_py.transport.facts import Facts, Policy, examine
-from redlock_py.transport.faults import Demoted, MissingScript
+from redlock_py.transport.faults import Deposed, MissingScript
 from redlock_py.transport.link import Link, Pool
-from redlock_py.transport.replicas import CENSUS, Replicas
+from redlock_py.transport.replicas import (
+    WAIT_OVERRUN,
+    AllReplicas,
+    Authority,
+    Replicas,
+    SomeReplicas,
+)
 from redlock_py.transport.request import Request
 from redlock_py.transport.settings import Address
 
@@ -22,23 +28,24 @@ WATCHDOG_LINKS = 2  # Apart from the callers', so that no crowd of them can hold
 
 
 class Node:
+    """`given` is true if the user gave this address, and false if it was discovered."""
+
     def __init__(
-        self,
-        runtime: Runtime,
-        address: Address,
-        policy: Policy,
-        vouch: Callable[[], Job[None]] | None = None,
+        self, runtime: Runtime, address: Address, policy: Policy, authority: Authority, given: bool
     ) -> None:
         self.address = address
         self.facts: Facts | None = None
         self.started_by = -math.inf  # The server process began no later than this, on `clock`.
         self.restart_seen = -math.inf
+        self.given = given
+        self._runtime = runtime
         self._policy = policy
-        self._discovered = vouch is not None
-        self._replicas = Replicas(address, policy.replicas, vouch)
+        self._authority = authority
+        self._replicas: Replicas = SomeReplicas(address, 0)  # No link is open until `_meet`.
         self._callers = Pool(runtime, address, CALLER_LINKS)
         self._watchdog = Pool(runtime, address, WATCHDOG_LINKS)
         self._epoch = 0  # Advancing it retires every open link.
+        self._first_epoch = 0  # Links from before it lead to an earlier server process.
         self._closed = False
 
     async def call(
@@ -113,24 +120,37 @@ class Node:
             facts = await examine(link, self.address, self._policy, timeout)
             # A cluster's replica redirects by itself.
             if facts.replica and not facts.cluster:
-                if self.facts is None and not self._discovered:
+                if self.facts is None and self.given:
                     raise UnsafeServer(f"{self.address} is a read-only replica: use its primary")
-                raise Demoted(f"{self.address} is now a read-only replica")
+                raise Deposed(f"{self.address} is now a read-only replica")
             if self.facts is None or self.facts.run_id != facts.run_id:
                 await self._register(link, timeout)
-                self._meet(facts)
+            epoch = self._meet(facts, epoch)
         except BaseException:
             await link.close()
             raise
         link.epoch = epoch
 
-    def _meet(self, facts: Facts) -> None:
-        if self.facts is not None:
-            self.restart_seen = clock()
-        if facts.uptime is not None:
-            self.started_by = clock() - max(facts.uptime - 1, 0)  # It may be rounded up.
-        self.facts = facts
-        self._replicas.forget()
+    def _meet(self, facts: Facts, epoch: int) -> int:
+        """Start afresh if the server process is new. Returns the epoch of the link to it."""
+        with self._runtime.mutex:
+            if self.facts is not None and self.facts.run_id == facts.run_id:
+                return max(epoch, self._first_epoch)
+            if epoch < self._first_epoch:  # It may have reached the old server, only slowly.
+                raise Outage(f"{self.address} has just changed from one server to another")
+            if self.facts is not None:
+                self.restart_seen = clock()
+                # If the address has moved, older links still work, and lead to the old server.
+                epoch = self._first_epoch = self._epoch = self._epoch + 1
+            if facts.uptime is not None:
+                self.started_by = clock() - max(facts.uptime - 1, 0)  # It may be rounded up.
+            self._replicas, self.facts = self._replicas_of(facts), facts
+            return epoch
+
+    def _replicas_of(self, facts: Facts) -> Replicas:
+        if self._policy.replicas is None:
+            return AllReplicas(self._runtime, self.address, facts, self._authority)
+        return SomeReplicas(self.address, self._policy.replicas)
 
     async def _register(self, link: Link, timeout: float) -> None:
         scripts = self._policy.scripts
@@ -142,38 +162,53 @@ class Node:
     async def _exchange(
         self, link: Link, requests: Sequence[Request], timeout: float, reload: bool = True
     ) -> list[Any]:
-        replicas = self._replicas
+        replicas, epoch = self._replicas, link.epoch
         data = []
-        expected = False
+        confirming = checking = False
         for request in requests:
             data.append(request.data)
-            expected = expected or (request.expected and request.confirm is not None)
+            if request.confirm is not None:
+                confirming |= request.expected
+                checking |= not request.hurried
             request.sent = True
             request.unanswered += 1
-        if expected and clock() > replicas.alone_until and replicas.unknown:
-            data.append(CENSUS)
-        replies = await link.exchange(b"".join(data), len(data), timeout)
-        census = replies.pop() if len(replies) > len(requests) else None
+        sent = clock()
+        if (confirming or checking) and sent > replicas.alone_until:
+            data += replicas.riders(confirming, timeout)
+        overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
+        replies = await link.exchange(b"".join(data), len(data), timeout + overrun)
+        replies, riders = replies[: len(requests)], replies[len(requests) :]
 
-        unconfirmed, unrun = [], []
+        answered, unconfirmed, unrun = [], [], []
         for index, request in enumerate(requests):
             request.unanswered -= 1
             reply = replies[index]
             if isinstance(reply, LockError):
                 if isinstance(reply, MissingScript):
                     unrun.append(index)
-                elif isinstance(reply, Demoted):
+                elif isinstance(reply, Deposed):
                     self._epoch += 1  # The host name may lead to the new primary by now.
-            elif request.confirm is not None and request.confirm(reply):
-                unconfirmed.append(index)
+            elif request.confirm is not None:
+                answered.append(index)
+                if request.confirm(reply):
+                    unconfirmed.append(index)
 
-        if unconfirmed and clock() > replicas.alone_until:
-            try:
-                await replicas.confirm(link, timeout, census)
-            except LockError as error:
-                for index in unconfirmed:
-                    replies[index] = error
-                    requests[index].unanswered += 1  # It ran, and its write may survive.
+        try:
+            if answered and epoch < self._first_epoch:
+                raise Deposed(f"{self.address} now leads to another server")
+            if unconfirmed and (riders or clock() > replicas.alone_until):
+                # A short timeout marks a clean-up, which the watchdog will finish.
+                patient = timeout >= PATIENCE or checking
+                await replicas.confirm(link, sent, riders, timeout, patient)
+            elif answered and checking:
+                await replicas.check(sent, riders)
+        except LockError as error:
+            deposed = isinstance(error, Deposed)
+            self._epoch += deposed
+            for index in answered if deposed else unconfirmed:
+                requests[index].unconfirmed = None if deposed else replies[index]
+                requests[index].unanswered += 1  # It ran, and its write may survive.
+                replies[index] = error
         if unrun and reload:
             await self._register(link, timeout)
             again = await self._exchange(link, [requests[i] for i in unrun], timeout, False)

@@ -1,70 +1,233 @@
-"""Makes a grant or renewal count only once enough replicas have it."""
+"""Decides when a primary's reply can be believed: its replicas have it, or it is confirmed.
+
+A deposed primary goes on taking writes, and so may a replica that still follows it. What gives it
+away is the replica that was promoted, which no longer acknowledges anything. So a reply is
+believed at once only if every replica has it. As a dead replica looks the same as a promoted one,
+it takes an authority to tell them apart.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from redlock_py.errors import Outage, UnsafeServer
-from redlock_py.runtime import Job, clock
+from redlock_py.runtime import Runtime, clock
+from redlock_py.runtime.together import SharedJob
+from redlock_py.transport.census import read_census
+from redlock_py.transport.facts import Facts
+from redlock_py.transport.faults import Deposed
 from redlock_py.transport.link import Link
 from redlock_py.transport.request import pack
+from redlock_py.transport.roster import Roster
 from redlock_py.transport.settings import Address
 
-CENSUS = pack(b"INFO", b"replication")
-CENSUS_LASTS = 0.1  # How long "no replica" is believed. A new one takes longer to matter.
+CENSUS_LASTS = 0.1  # A new replica takes longer than this to matter.
+LONG_GAP = 2.0  # Between two censuses: time enough for a replica to attach and be promoted.
+CONFIRMATION_LASTS = 0.5
+WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
+WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
 
 
-class Replicas:
-    """The replicas of one primary. `wanted=None` means one, whenever one is listed."""
+class Authority(Protocol):
+    """Whoever knows which server is the primary."""
 
-    def __init__(
-        self, address: Address, wanted: int | None, vouch: Callable[[], Job[None]] | None
-    ) -> None:
+    grace: float  # How long after a replica falls silent the authority is sure to know why.
+
+    def replicas_listed(self, address: Address) -> int:
+        """How many replicas must acknowledge a write for it to need no confirmation."""
+
+    async def confirm_primary(self, address: Address, run_id: str) -> None:
+        """Raises `Deposed` if another server is the primary, and `Outage` if it cannot tell."""
+
+
+def _wait(count: int, seconds: float) -> tuple[bytes, ...]:
+    return b"WAIT", b"%d" % count, b"%d" % max(seconds * 1000, 1)  # Zero would mean for ever.
+
+
+class Replicas(ABC):
+    """The replicas of one server process.
+
+    `riders` are commands that go in the same write as the requests, to save round trips. Their
+    replies are then passed to `confirm` or `check`.
+    """
+
+    alone_until = 0.0  # Until then, there is nothing to confirm.
+
+    def __init__(self, address: Address) -> None:
         self._address = address
-        self._wanted = wanted
-        self._vouch = vouch  # Raises if a primary without replicas has been replaced.
-        self._listed = False
-        self.alone_until = math.inf if wanted == 0 else 0.0  # Until then, nothing to confirm.
 
-    @property
-    def unknown(self) -> bool:
-        """Whether `confirm` would begin with a census, which can ride along with the request."""
-        return self._wanted is None and not self._listed
+    @abstractmethod
+    def riders(self, confirming: bool, timeout: float) -> list[bytes]: ...
 
-    def forget(self) -> None:
-        if self._wanted is None:
-            self.alone_until = 0.0
+    @abstractmethod
+    async def confirm(
+        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
+    ) -> None:
+        """Raises `Outage` unless the replies on `link` can be believed.
 
-    async def confirm(self, link: Link, timeout: float, census: Any = None) -> None:
-        """Wait for the writes made on `link`. Raises `Outage` if too few replicas have them."""
-        if self.unknown and await self._alone(link, timeout, census):
-            return
-        wanted = self._wanted or 1
-        milliseconds = b"%d" % max(timeout * 500, 1)  # Half the time. Zero would mean for ever.
+        Only a `patient` caller waits out the grace for a replica that has just gone missing.
+        """
+
+    @abstractmethod
+    async def check(self, sent: float, riders: Sequence[Any]) -> None:
+        """For replies that need no replica. Raises only if the server is known to be deposed."""
+
+    async def _count(self, link: Link, wanted: int, seconds: float, timeout: float) -> int:
         try:
-            # The server checks for the end of a WAIT only ten times a second.
-            count = await link.ask(b"WAIT", b"%d" % wanted, milliseconds, timeout=timeout + 0.1)
+            count: int = await link.ask(*_wait(wanted, seconds), timeout=timeout + WAIT_OVERRUN)
         except UnsafeServer:
             raise UnsafeServer(
                 f"{self._address} rejects WAIT, so its replicas cannot confirm a lock: "
                 "allow the command, or pass replicas=0 to go without"
             ) from None
-        if count >= wanted or (self._wanted is None and await self._alone(link, timeout)):
-            return
-        raise Outage(f"{count} of the {wanted} required replicas of {self._address} confirmed")
+        return count
 
-    async def _alone(self, link: Link, timeout: float, census: Any = None) -> bool:
-        if not isinstance(census, bytes):
-            census = await link.ask(b"INFO", b"replication", timeout=timeout)
-        if b"role:slave" in census:
-            raise Outage(f"{self._address} is now a read-only replica")
-        self._listed = b"state=online" in census
-        if self._listed:
+
+class SomeReplicas(Replicas):
+    """`replicas=n`: any n will do, and nothing else will."""
+
+    def __init__(self, address: Address, wanted: int) -> None:
+        super().__init__(address)
+        self._wanted = wanted
+        self.alone_until = 0.0 if wanted else math.inf
+
+    def riders(self, confirming: bool, timeout: float) -> list[bytes]:
+        return [pack(*_wait(self._wanted, timeout / 2))] if confirming else []
+
+    async def confirm(
+        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
+    ) -> None:
+        count = riders[0] if riders else None
+        if not isinstance(count, int):
+            count = await self._count(link, self._wanted, timeout / 2, timeout)
+        if count < self._wanted:
+            raise Outage(
+                f"{count} of the {self._wanted} required replicas of {self._address} confirmed"
+            )
+
+    async def check(self, sent: float, riders: Sequence[Any]) -> None:
+        pass
+
+
+class AllReplicas(Replicas):
+    """The default: every replica that is in step, and the authority while any is missing."""
+
+    def __init__(
+        self, runtime: Runtime, address: Address, facts: Facts, authority: Authority
+    ) -> None:
+        super().__init__(address)
+        self._runtime = runtime
+        self._run_id = facts.run_id
+        self._authority = authority
+        # A Cluster's map leaves out a replica until gossip has told of its first data.
+        self._roster = Roster(facts.census, clock(), since_start=facts.cluster)
+        self._confirmation = SharedJob(runtime, self._ask_authority)
+        self._confirmed_at = -math.inf
+
+    def riders(self, confirming: bool, timeout: float) -> list[bytes]:
+        roster, commands = self._roster, []
+        if self._census_due and (confirming or roster.in_step or self._needs_authority):
+            commands.append(pack(*self._census_command))
+        if confirming and roster.in_step:
+            commands.append(pack(*_wait(len(roster.in_step), min(WAIT_SLICE, timeout / 2))))
+        return commands
+
+    async def confirm(
+        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
+    ) -> None:
+        roster = self._roster
+        if not self._record(sent, riders) and self._census_due:
+            await self._take_census(link, timeout)
+        count = riders[-1] if riders and isinstance(riders[-1], int) else 0
+        while count < len(roster.in_step) or roster.silence:
+            if count < len(roster.in_step):
+                seconds = min(WAIT_SLICE, timeout / 2)
+                count = await self._count(link, len(roster.in_step), seconds, timeout)
+                if count >= len(roster.in_step) and not roster.silence:
+                    break
+            if await self._may_go_on(link, sent, count, timeout):
+                break
+            if not patient:
+                raise Outage(f"a replica of {self._address} has just fallen silent")
+            await self._runtime.signal().wait(0.02)
+
+        alone_until = roster.counted_at + CENSUS_LASTS
+        if self._needs_authority:
+            await self._be_confirmed()
+            alone_until = min(alone_until, self._confirmed_at + CONFIRMATION_LASTS)
+        if not (roster.in_step or roster.census.syncing):
+            self.alone_until = alone_until
+
+    async def check(self, sent: float, riders: Sequence[Any]) -> None:
+        self._record(sent, riders)
+        if self._roster.silence or self._needs_authority:
+            try:
+                await self._be_confirmed()
+            except Deposed:
+                raise
+            except Outage:
+                pass
+
+    @property
+    def _needs_authority(self) -> bool:
+        listed = self._authority.replicas_listed(self._address)
+        return self._roster.missing or listed > len(self._roster.in_step)
+
+    @property
+    def _census_due(self) -> bool:
+        return clock() > self._roster.counted_at + CENSUS_LASTS
+
+    @property
+    def _census_command(self) -> tuple[bytes, ...]:
+        long_ago = clock() > self._roster.counted_at + LONG_GAP
+        return (b"INFO",) if long_ago else (b"INFO", b"replication")
+
+    async def _take_census(self, link: Link, timeout: float) -> None:
+        self._record(clock(), [await link.ask(*self._census_command, timeout=timeout)])
+
+    def _record(self, sent: float, replies: Sequence[Any]) -> bool:
+        """Record the census that the replies begin with, and say whether they do."""
+        if not (replies and isinstance(replies[0], bytes)):
             return False
-        if self._vouch is not None:
-            await self._vouch()
-        if b"state=" not in census:  # None is about to come online either.
-            self.alone_until = clock() + CENSUS_LASTS
+        census = read_census(replies[0])
+        if not census.is_primary:
+            raise Deposed(f"{self._address} is now a read-only replica")
+        with self._runtime.mutex:
+            self._roster.record(census, sent)
         return True
+
+    async def _may_go_on(self, link: Link, sent: float, count: int, timeout: float) -> bool:
+        """Whether `count` replicas will do: the rest have caught up, or their grace is over."""
+        roster = self._roster
+        await self._take_census(link, timeout)
+        with self._runtime.mutex:
+            if count < len(roster.in_step):
+                roster.note_silence(sent)
+            silence = roster.silence
+        if silence is None:
+            return True
+        grace_ends = silence.since + self._authority.grace
+        if clock() < grace_ends:  # Ask all the same, to follow a failover without delay.
+            await self._be_confirmed(silence.since)
+            return False
+        await self._be_confirmed(grace_ends)
+        with self._runtime.mutex:
+            if roster.silence is not None and roster.silence.offset == silence.offset:
+                roster.drop_late(count, clock())
+            return count >= len(roster.in_step)
+
+    async def _be_confirmed(self, since: float = -math.inf) -> None:
+        """Have the authority's word, asked for lately and no earlier than `since`."""
+        since = max(since, clock() - CONFIRMATION_LASTS)
+        while self._confirmed_at < since:
+            await self._confirmation.run()
+
+    async def _ask_authority(self) -> None:
+        asked_at = clock()
+        await self._authority.confirm_primary(self._address, self._run_id)
+        with self._runtime.mutex:
+            self._confirmed_at = asked_at
+            self._roster.note_confirmation(asked_at)

@@ -35,15 +35,22 @@ class Script:
         return b"*%d\r\n%b%b" % (len(words) + 2, self._call, bulk(words))
 
 
+def always(reply: Any) -> bool:
+    return True
+
+
 class Request:
     """One packed command, the key that routes it, and what became of its copies."""
 
-    confirm: Callable[[Any], bool] | None  # Tells which replies count only once replicas have them.
+    # Tells which replies count only once the replicas have them. The others are still refused if
+    # the server is known to be deposed. With `None`, any server's reply will do.
+    confirm: Callable[[Any], bool] | None
     expected = True  # Such a reply is likely.
     hurried = False  # After a timeout, the caller would rather go on than resend.
     once = False  # A second copy would do harm.
     sent = False
     unanswered = 0  # Copies that may have run, or may still run.
+    unconfirmed: Any = None  # A reply that nobody confirmed, and nobody denied.
 
     def __init__(
         self, key: bytes, data: bytes, confirm: Callable[[Any], bool] | None = None
@@ -51,6 +58,13 @@ class Request:
         self.key = key
         self.data = data
         self.confirm = confirm
+
+    @classmethod
+    def reading(cls, key: bytes, data: bytes) -> Request:
+        """A request that needs no replica, but should not be put to a deposed primary."""
+        request = cls(key, data, lambda _: False)
+        request.expected = False
+        return request
 
     def may_resend(self, error: Exception) -> bool:
         """Whether to send it again at once, on a new connection."""

@@ -3,33 +3,49 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import Runtime, clock
 from redlock_py.runtime.together import gather
 from redlock_py.transport.facts import Policy
-from redlock_py.transport.link import ask_once
+from redlock_py.transport.faults import Deposed
+from redlock_py.transport.link import Link
 from redlock_py.transport.node import Node
+from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
 
 ANSWER_TIME = 0.5
 BENCH_TIME = 5.0  # A Sentinel that failed is not waited for again so soon, if others answer.
+IN_TOUCH = 2.0  # A Sentinel pings its primary every second.
 
 
 class Opinion(NamedTuple):
+    """What one Sentinel says of the service."""
+
     epoch: int
     place: HostPort
     failing_over: bool
+    in_touch: bool  # It has had an answer from that primary lately.
+    replicas: int  # Those that it knows of, dead ones too.
+    sentinels: int  # The same, itself included.
+
+
+def _fields(words: Any) -> dict[str, str]:
+    return {k.decode(): v.decode() for k, v in zip(words[::2], words[1::2], strict=True)}
 
 
 class SentinelTopology(Topology):
+    grace = IN_TOUCH  # So a Sentinel that is in touch has heard the primary since the silence.
+
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)
         self._place = settings.address.place
         self._epoch = -1
+        self._replicas = 0
         self._majority = len(settings.sentinels) // 2 + 1
+        self._unlisted: list[Address] = []  # Known only from the listed ones.
         self._benched: dict[str, float] = {}
 
     def node_for(self, key: bytes) -> Node:
@@ -40,53 +56,99 @@ class SentinelTopology(Topology):
         newest = max(opinions)
         # A Sentinel that was cut off still names an old primary. Epochs do start again if the
         # Sentinels are set up anew, but then they agree.
-        if newest.epoch >= self._epoch or self._agree(opinions, newest.place):
+        agreed = sum(each.place == newest.place for each in opinions) >= self._majority
+        if newest.epoch >= self._epoch or agreed:
             self._epoch, self._place = newest.epoch, newest.place
 
-    def _new_node(self, place: HostPort) -> Node:
-        address = self._settings.address.at(place)
-        return Node(self._runtime, address, self._policy, partial(self._vouch, place))
+    def replicas_listed(self, address: Address) -> int:
+        # With none, the primary's replica may have been promoted before any Sentinel listed it.
+        return max(self._replicas, 1)
 
-    async def _vouch(self, place: HostPort) -> None:
-        # A primary whose replica was just promoted looks like one whose replica is down, and
-        # takes writes for seconds more. Only the Sentinels can tell the two apart.
-        opinions = await self._opinions()
-        if max(opinions).place != place or any(each.failing_over for each in opinions):
-            raise Outage(f"Sentinel is replacing the primary of {self._settings.service!r}")
-        if not self._agree(opinions, place):
-            raise Outage("the primary has no replica, and too few Sentinels answer for it")
+    async def confirm_primary(self, address: Address, run_id: str) -> None:
+        place, opinions = address.place, await self._opinions()
+        newest = max(opinions)
+        if newest.place != place or any(o.failing_over and o.place == place for o in opinions):
+            raise Deposed(f"Sentinel is replacing the primary of {self._settings.service!r}")
 
-    def _agree(self, opinions: list[Opinion], place: HostPort) -> bool:
-        return sum(each.place == place for each in opinions) >= self._majority
+        def confirms(opinion: Opinion) -> bool:
+            if opinion.failing_over:  # It has promoted this server, and is tidying up.
+                return opinion.epoch + 1 == newest.epoch
+            return opinion.place == place and opinion.in_touch
+
+        if (votes := sum(map(confirms, opinions))) < self._majority:
+            raise Outage(
+                f"a replica of {address} is missing, and too few Sentinels confirm that it is "
+                f"the primary: {votes} of the {self._majority} needed"
+            )
 
     async def _opinions(self) -> list[Opinion]:
-        fit = [
-            each for each in self._settings.sentinels if self._benched.get(str(each), 0) < clock()
-        ]
-        if len(fit) < self._majority:
-            fit = list(self._settings.sentinels)
-        answers = await gather(
-            self._runtime, [partial(self._ask, each) for each in fit], 3 * ANSWER_TIME
-        )
-        opinions = [answer for answer in answers if isinstance(answer, Opinion)]
+        """One for each Sentinel that answers, however many addresses lead to it."""
+        asked = [*self._settings.sentinels, *self._unlisted]
+        fit = [each for each in asked if self._benched.get(str(each), 0) < clock()]
+        answers = await self._ask_all(fit if len(fit) >= self._majority else asked)
+        newcomers = [each for each in self._unlisted if each not in asked]
+        answers += await self._ask_all(newcomers)
+        opinions = list(dict(each for each in answers if isinstance(each, tuple)).values())
         if not opinions:
             causes = "; ".join(map(str, answers))
             raise Outage(f"no Sentinel names a primary for {self._settings.service!r}: {causes}")
-        for sentinel, answer in zip(fit, answers, strict=True):
-            if isinstance(answer, LockError):
-                self._benched[str(sentinel)] = clock() + BENCH_TIME
+        known = max(len(self._settings.sentinels), *(each.sentinels for each in opinions))
+        self._majority = known // 2 + 1
+        self._replicas = max(each.replicas for each in opinions)
+        if len(opinions) < self._majority:  # One that is benched may be back.
+            self._benched.clear()
         return opinions
 
-    async def _ask(self, sentinel: Address) -> Opinion:
-        command = (b"SENTINEL", b"MASTERS")
-        for words in await ask_once(self._runtime, sentinel, *command, timeout=ANSWER_TIME):
-            state = {k.decode(): v.decode() for k, v in zip(words[::2], words[1::2], strict=True)}
+    async def _ask_all(self, sentinels: list[Address]) -> list[tuple[str, Opinion] | LockError]:
+        jobs = [partial(self._ask, each) for each in sentinels]
+        answers = await gather(self._runtime, jobs, 3 * ANSWER_TIME)
+        for sentinel, answer in zip(sentinels, answers, strict=True):
+            if isinstance(answer, LockError):
+                self._benched[str(sentinel)] = clock() + BENCH_TIME
+        return answers
+
+    async def _ask(self, sentinel: Address) -> tuple[str, Opinion]:
+        """The Sentinel's identity, and its opinion."""
+        link = Link(self._runtime, sentinel)
+        try:
+            await link.connect(ANSWER_TIME)
+            questions = pack(b"SENTINEL", b"MASTERS") + pack(b"SENTINEL", b"MYID")
+            services, identity = await link.exchange(questions, 2, ANSWER_TIME)
+            if isinstance(services, LockError):
+                raise services
+            opinion = self._read_opinion(sentinel, services)
+            listed = self._settings.sentinels
+            if opinion.sentinels > len(listed) and sentinel in listed:
+                await self._learn_peers(link, sentinel)
+        finally:
+            await link.close()
+        return identity.decode() if isinstance(identity, bytes) else str(sentinel), opinion
+
+    def _read_opinion(self, sentinel: Address, services: list[Any]) -> Opinion:
+        for state in map(_fields, services):
             if state["name"] != self._settings.service:
                 continue
-            if int(state["num-other-sentinels"]) < self._settings.min_other_sentinels:
+            others = int(state["num-other-sentinels"])
+            if others < self._settings.min_other_sentinels:
                 raise Outage(f"{sentinel} knows too few other Sentinels")
-            place = self.remapped((state["ip"], int(state["port"])))
             failing_over = "failover_in_progress" in state["flags"]
-            # The Sentinel that leads a failover shows the new epoch before the new address.
-            return Opinion(int(state["config-epoch"]) - failing_over, place, failing_over)
+            silent_for = int(state.get("last-ok-ping-reply", 0)) / 1000
+            return Opinion(
+                # The Sentinel that leads a failover shows the new epoch before the new address.
+                epoch=int(state["config-epoch"]) - failing_over,
+                place=self.remapped((state["ip"], int(state["port"]))),
+                failing_over=failing_over,
+                in_touch=silent_for < IN_TOUCH and "s_down" not in state["flags"],
+                replicas=int(state.get("num-slaves", 0)),
+                sentinels=others + 1,
+            )
         raise Outage(f"{sentinel} does not know that service")
+
+    async def _learn_peers(self, link: Link, sentinel: Address) -> None:
+        """A majority of a partial list may be a minority of all, so ask the others too."""
+        question = pack(b"SENTINEL", b"SENTINELS", self._settings.service.encode())
+        (peers,) = await link.exchange(question, 1, ANSWER_TIME)
+        if isinstance(peers, list):
+            listed = {each.place for each in self._settings.sentinels}
+            places = {self.remapped((p["ip"], int(p["port"]))) for p in map(_fields, peers)}
+            self._unlisted = [sentinel.at(place) for place in places - listed]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from redlock_py.runtime import PATIENCE, Runtime, clock
 from redlock_py.runtime.together import SharedJob
 from redlock_py.transport.cluster import ClusterTopology
 from redlock_py.transport.facts import Policy
-from redlock_py.transport.faults import Redirect
+from redlock_py.transport.faults import Deposed, Redirect
 from redlock_py.transport.inbox import Channel, Inbox, Listener
 from redlock_py.transport.node import Node
 from redlock_py.transport.request import Request, pack
@@ -29,14 +30,15 @@ class Server:
     ) -> None:
         self.settings = settings
         self.started = False
-        self._runtime = runtime
+        self.runtime = runtime
         self._policy = policy
         self._listener = listener
         kind: type[Topology] = Standalone
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.topology = kind(runtime, settings, policy)
-        self._inboxes: dict[Node, Inbox] = {}
+        self._inboxes: dict[Node, tuple[float, Inbox]] = {}  # With the node's `restart_seen`.
+        self._open_inboxes: weakref.WeakSet[Inbox] = weakref.WeakSet()
         self._start = SharedJob(runtime, self._first_contact)
         self._discover = SharedJob(runtime, self._discover_again)
         self._discovered_at = 0.0
@@ -105,13 +107,22 @@ class Server:
 
     def inbox(self, key: bytes) -> Inbox:
         node = self.topology.node_for(key)
-        if node not in self._inboxes:
-            self._inboxes.setdefault(node, Inbox(self._runtime, node.address, self._listener))
-        return self._inboxes[node]
+        entry = self._inboxes.get(node)
+        # If the address has moved, the old inbox is still subscribed, but at the old server.
+        # It ends by itself once nobody asks about it.
+        if entry is None or entry[0] != node.restart_seen:
+            with self.runtime.mutex:
+                if self._inboxes.get(node) is entry:
+                    inbox = Inbox(self.runtime, node.address, self._listener)
+                    self._open_inboxes.add(inbox)
+                    self._inboxes[node] = (node.restart_seen, inbox)
+        return self._inboxes[node][1]
 
     async def close(self) -> None:
         self._closed = True
-        for inbox in list(self._inboxes.values()):
+        with self.runtime.mutex:
+            inboxes = list(self._open_inboxes)
+        for inbox in inboxes:
             await inbox.close()
         for node in list(self.topology.nodes.values()):
             await node.close()
@@ -130,7 +141,7 @@ class Server:
                 raise error
         if node.facts and node.facts.cluster and not self.topology.sharded:
             await node.close()
-            self.topology = ClusterTopology(self._runtime, self.settings, self._policy)
+            self.topology = ClusterTopology(self.runtime, self.settings, self._policy)
             await self._first_contact()
         self.started = True
         if self._closed:
@@ -168,8 +179,11 @@ class Server:
                 await self._discover.run()
             batches: dict[Node, list[Request]] = {}
             for request in failed:
-                target, before = self._next_hop(request, results[request])
-                if target is not tried[request] and request.may_resend(results[request]):
+                error = results[request]
+                target, before = self._next_hop(request, error)
+                # A given address stays the same, but a new connection may lead elsewhere.
+                moved = target is not tried[request] or (target.given and type(error) is Deposed)
+                if moved and request.may_resend(error):
                     batches.setdefault(target, []).extend([*before, request])
             tried = {}
             for target, batch in batches.items():

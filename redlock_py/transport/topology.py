@@ -1,15 +1,23 @@
-"""Which primary serves a key."""
+"""Which primary serves a key, and who can confirm that it still does."""
 
 from __future__ import annotations
 
-from redlock_py.runtime import Runtime
-from redlock_py.transport.facts import Policy
+from abc import ABC, abstractmethod
+
+from redlock_py.errors import Outage
+from redlock_py.runtime import PATIENCE, Runtime
+from redlock_py.transport.facts import Policy, examine
+from redlock_py.transport.faults import Deposed
+from redlock_py.transport.link import Link
 from redlock_py.transport.node import Node
-from redlock_py.transport.settings import HostPort, Settings
+from redlock_py.transport.settings import Address, HostPort, Settings
 
 
-class Topology:
+class Topology(ABC):
+    """The shape of a deployment. It is also the `Authority` of its nodes."""
+
     sharded = False
+    grace: float
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         self._runtime = runtime
@@ -19,11 +27,12 @@ class Topology:
 
     def node_at(self, place: HostPort) -> Node:
         if place not in self.nodes:
-            self.nodes.setdefault(place, self._new_node(place))
+            address = self._settings.address.at(place)
+            self.nodes.setdefault(place, Node(self._runtime, address, self._policy, self, False))
         return self.nodes[place]
 
-    def node_for(self, key: bytes) -> Node:
-        raise NotImplementedError
+    @abstractmethod
+    def node_for(self, key: bytes) -> Node: ...
 
     def primaries(self) -> list[Node]:
         return [self.node_for(b"")]
@@ -32,11 +41,15 @@ class Topology:
         """Whether the key has left for a node that does not own its slot yet."""
         return False
 
+    @abstractmethod
     async def discover(self) -> None:
         """Find the primaries: at the start, and again after one has failed."""
 
-    def _new_node(self, place: HostPort) -> Node:
-        return Node(self._runtime, self._settings.address.at(place), self._policy)
+    @abstractmethod
+    def replicas_listed(self, address: Address) -> int: ...
+
+    @abstractmethod
+    async def confirm_primary(self, address: Address, run_id: str) -> None: ...
 
     def remapped(self, place: HostPort) -> HostPort:
         """Where to dial an address that a server announced."""
@@ -44,10 +57,32 @@ class Topology:
 
 
 class Standalone(Topology):
+    """One address. The primary is whichever server a new connection to it reaches."""
+
+    grace = 3.0  # For a hosted service to move its address to the replica that it has promoted.
+
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)
-        self._node = Node(runtime, settings.address, policy)
+        self._node = Node(runtime, settings.address, policy, self, True)
         self.nodes[settings.address.place] = self._node
 
     def node_for(self, key: bytes) -> Node:
         return self._node
+
+    async def discover(self) -> None:
+        pass
+
+    def replicas_listed(self, address: Address) -> int:
+        return 0
+
+    async def confirm_primary(self, address: Address, run_id: str) -> None:
+        link = Link(self._runtime, address)
+        try:
+            await link.connect(PATIENCE)
+            facts = await examine(link, address, self._policy, PATIENCE)
+        except Outage as error:
+            raise Outage(f"a replica is missing, and a new connection failed: {error}") from None
+        finally:
+            await link.close()
+        if facts.replica or facts.run_id != run_id:
+            raise Deposed(f"{address} now leads to another server")

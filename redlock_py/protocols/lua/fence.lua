@@ -1,18 +1,38 @@
 -- Run a user's commands, only if every hold still stands. Never sent twice.
 --
--- KEYS   the key of each hold. The commands' keys are undeclared, so this is not for Cluster.
--- ARGV   "id token" for each hold; then for each command its number of words, and the words
--- Reply  the number of the first hold that does not stand, or else the commands' replies
+-- KEYS   the key of each hold; then, in a foreign format, its tombstone. The commands' keys are
+--        undeclared, so this is not for Cluster.
+-- ARGV   the number of holds; "id token ttl seq depth doubt" for each hold; then for each command
+--        its number of words, and the words
+-- Reply  the number of the first hold that does not stand
+--        0 if a later request of one of the holds has come first
+--        else the commands' replies
 --#include $FORMAT
 
-for i, name in ipairs(KEYS) do
-  if not held(name, string.match(ARGV[i], '(%S+) (%d+)')) then return i end
+local holds = tonumber(ARGV[1])
+local function entry(i)
+  local id, token, seq, depth = string.match(ARGV[1 + i], '(%S+) (%d+) %d+ (%d+) (%d+)')
+  return id, token, tonumber(seq), depth
+end
+
+for i = 1, holds do
+  local id, token, seq = entry(i)
+  if not held(KEYS[i], id, token) then return i end
+  if seq <= last_seq(id, KEYS[holds + i]) then return 0 end
+end
+
+-- A full server checks only a script's first write. As that is one of these, it either refuses
+-- the script before any command has run, or lets them all through.
+for i = 1, holds do
+  local id, token, seq, depth = entry(i)
+  held(KEYS[i], id, token)
+  record_request(KEYS[i], id, seq, depth, KEYS[holds + i])
 end
 
 -- Lua rounds integers beyond 2^53, so a counter that large is read back as text.
 local COUNTERS = {INCR = 'GET', INCRBY = 'GET', DECR = 'GET', DECRBY = 'GET', HINCRBY = 'HGET'}
 
-local replies, at = {}, #KEYS + 1
+local replies, at = {}, holds + 2
 while at <= #ARGV do
   local first, last = at + 1, at + tonumber(ARGV[at])
   local reply = redis.pcall(unpack(ARGV, first, last))

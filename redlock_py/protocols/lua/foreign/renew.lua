@@ -1,18 +1,23 @@
 -- Lengthen leases in a foreign format. Never shortens a lease, nor revives one.
 --
--- KEYS   the key of each hold
--- ARGV   "id token ttl seq depth" for each hold, with ttl in microseconds
--- Reply  for each hold: 1 if it stands, else 0
+-- KEYS   the key of each hold; then, except on Cluster, the tombstone of each
+-- ARGV   "id token ttl seq depth doubt" for each hold, with ttl in microseconds, and doubt 1 if a
+--        copy of an earlier request may still arrive
+-- Reply  for each hold: 0 if it does not stand, 2 if a later request has come first, else 1
 --#include $FORMAT
 --#include parts/lengthen
 
+local function renew(key, tombstone, id, ttl, seq, depth, doubt)
+  if not held(key, id) then return 0 end
+  if tonumber(seq) < last_seq(id, tombstone) then return 2 end
+  lengthen(key, tonumber(ttl))
+  set_depth(key, id, depth)
+  if tombstone and doubt == '1' then supersede(tombstone, tonumber(seq)) end
+  return 1
+end
+
 local replies = {}
-for i, key in ipairs(KEYS) do
-  local id, ttl, depth = string.match(ARGV[i], '(%S+) %d+ (%d+) %d+ (%d+)')
-  replies[i] = held(key, id) and 1 or 0
-  if replies[i] == 1 then
-    lengthen(key, tonumber(ttl))
-    set_depth(key, id, depth)
-  end
+for i, entry in ipairs(ARGV) do
+  replies[i] = renew(KEYS[i], KEYS[#ARGV + i], string.match(entry, '(%S+) %d+ (%d+) (%d+) (%d+) (%d)'))
 end
 return replies

@@ -11,6 +11,7 @@ local turn   -- see parts/turn
 local function open(name, id, fields)
   key, stored = name, fields or read(name, id)
   records, changed = {[id] = stored[4] and decode(id, stored[4])}, {}
+  records['~' .. id] = stored[6] and decode('~' .. id, stored[6])
   local text = stored[1] or format('1 %d %d 0', now - 1, now - 1)
   local floor, token, expires, inside = match(text, '^1 (%d+) (%d+) (%d+)(.*)')
   if not floor then

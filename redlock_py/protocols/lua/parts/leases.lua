@@ -44,6 +44,16 @@ local function remove(record)
   delete(record.id)
 end
 
+-- Ends a record without its client's doing. A late copy of a hold's acquire must not bring the
+-- hold back, but a new request may, as its client may never have heard of the grant.
+local function revoke(record)
+  remove(record)
+  if record.status == HOLDER then
+    put({id = '~' .. record.id, status = TOMBSTONE, ends = now + LATEST,
+         note = format('%d', record.seq)})
+  end
+end
+
 -- Calls visit(id, status, ends) for every record but the waiters'.
 local function each_record(visit)
   local fields = call('HGETALL', key)
@@ -60,7 +70,8 @@ local function sweep()
   local first, holders = now + LINGER, 0
   each_record(function(id, status, ends)
     if ends <= now then
-      remove(get(id))
+      local record = get(id)
+      if record.ends <= now then revoke(record) end  -- this very sweep may have rewritten it
     elseif status == HOLDER or status == OFFER then
       first, holders = math.min(first, ends), holders + 1
     end
@@ -73,6 +84,6 @@ local function open_current(name, id, fields)
   open(name, id, fields)
   if now >= state.tidy or (now >= state.due and occupancy() > 0) then sweep() end
   local record = records[id]
-  if record and record.status ~= WAITER and record.ends <= now then remove(record) end
+  if record and record.status ~= WAITER and record.ends <= now then revoke(record) end
   return records[id]
 end

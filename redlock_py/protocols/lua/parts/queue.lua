@@ -44,7 +44,7 @@ end
 
 -- An inbox is two letters and a channel: p(lain) or s(harded), then y if it is subscribed.
 local function check_in(id, inbox)
-  put({id = client_of(id), status = CLIENT, ends = now + ALIVE, inbox = inbox, alive = true})
+  put({id = client_of(id), status = CLIENT, ends = now + ALIVE, note = inbox, alive = true})
 end
 
 -- A client that said it was subscribed, and is not, has been killed. One that is frozen or
@@ -52,7 +52,7 @@ end
 local function alive(client)
   if not client or client.ends <= now then return false end
   if client.alive == nil then
-    local how, subscribed, channel = match(client.inbox, '(.)(.)(.*)')
+    local how, subscribed, channel = match(client.note, '(.)(.)(.*)')
     client.alive = subscribed ~= 'y'
       or redis.pcall('PUBSUB', how == 's' and 'SHARDNUMSUB' or 'NUMSUB', channel)[2] ~= 0
   end
@@ -61,7 +61,7 @@ end
 
 -- If the ACL denies the message, the waiter's next check-in makes up for it.
 local function tell(client, message)
-  local how, channel = match(client.inbox, '(.).(.*)')
+  local how, channel = match(client.note, '(.).(.*)')
   redis.pcall(how == 's' and 'SPUBLISH' or 'PUBLISH', channel, message)
 end
 
@@ -117,6 +117,15 @@ local function settle(caller, urgent)
     if client then tell(client, format('%s %d', queue.head, next_chance())) end
   end
   save(urgent)
+end
+
+-- Another claim of the caller's client that is next in line, or else ''. The client can tell
+-- whether it is a stray: see queue/strays.
+local function sibling_ahead(caller)
+  local newest = occupancy() > 0 and client_of(state.newest) == client_of(caller)
+    and get(state.newest)
+  if newest and newest.status == OFFER then return newest.id end
+  return queue.head ~= caller and client_of(queue.head) == client_of(caller) and queue.head or ''
 end
 
 -- For an error message: {terms of a holder or '', how long it has held, waiters}.

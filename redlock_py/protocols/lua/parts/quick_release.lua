@@ -12,7 +12,7 @@ local function quick_offer(idle, expires)
   call('HDEL', name, id, head == tail and 'queue' or id)
   local rest = head ~= tail and {'queue', format('%d %s %s', length - 1, after, tail)} or {}
   call('HSET', name, 'state', idle .. ' 1 0 0 ' .. ends .. ' ' .. head, head, 'o ' .. ends .. place,
-       unpack(rest))
+       receipt, 'x ' .. expires .. ' ' .. id, unpack(rest))
   redis.pcall('PUBLISH', channel, head)
   return true
 end
@@ -26,7 +26,7 @@ do
     now = fields[2] and server_time()
     if not now or now < tonumber(match(fields[3] or '', '^(%d+) 1 ') or 0) then  -- a kept turn
       call('HDEL', name, id)
-      call('HSET', name, 'state', idle)
+      call('HSET', name, 'state', idle, receipt, 'x ' .. expires .. ' ' .. id)
       return 1
     elseif line == '0' and quick_offer(idle, expires) then
       return 1

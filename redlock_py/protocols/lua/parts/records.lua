@@ -15,9 +15,9 @@ local function decode(id, text)
             kind = kind, permits = tonumber(permits), limit = tonumber(limit),
             ticket = tonumber(a), before = b, after = c}
   end
-  local inbox
-  status, ends, inbox = match(text, '^(.) (%d+) (.*)')
-  return {id = id, status = status, ends = tonumber(ends), inbox = inbox}
+  local note
+  status, ends, note = match(text, '^(.) (%d+) (.*)')
+  return {id = id, status = status, ends = tonumber(ends), note = note}
 end
 
 local function encode(r)
@@ -27,5 +27,5 @@ local function encode(r)
     return format('%s %d %d %d %s %s ', r.status, r.ends, r.seq, r.ticket, r.before, r.after)
       .. r.terms
   end
-  return format('%s %d ', r.status, r.ends) .. (r.inbox or '')
+  return format('%s %d ', r.status, r.ends) .. (r.note or '')
 end

@@ -21,3 +21,5 @@ local function announce(channel, sharded)
   redis.pcall('PUBLISH', channel, '0')
   if sharded then redis.pcall('SPUBLISH', channel, '0') end
 end
+
+--#include parts/foreign_held

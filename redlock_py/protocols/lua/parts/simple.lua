@@ -14,3 +14,5 @@ end
 local function set_depth() end
 
 local function announce() end
+
+--#include parts/foreign_held

@@ -11,7 +11,7 @@
 --          parent  is the id of the same owner's write hold, or -
 --          inbox   is where to wake it (see check_in), or empty for a single try
 -- Reply  the token, if granted
---        {ticket, time to the next chance, 1 if it had lost its place}, if queued
+--        {ticket, time to the next chance, 1 if it had lost its place, sibling ahead}, if queued
 --        {now, obstacle}, if a single try failed
 --        {}, if this is a late copy
 local name, id, terms, line = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
@@ -26,6 +26,13 @@ local ttl, seq, ticket, parent, inbox = match(line, '(%d+) (%d+) (%d+) (%S+) (.*
 ttl, seq, ticket = tonumber(ttl), tonumber(seq), tonumber(ticket)
 local claim = open_current(name, id, fields)
 if claim and (claim.status == TOMBSTONE or seq < claim.seq) then return {} end
+local revoked = not claim and get('~' .. id)
+if revoked and seq <= tonumber(revoked.note) then
+  make_offers(id)
+  settle(id, true)
+  return {}
+end
+local repeated = claim and claim.status == HOLDER and seq == claim.seq
 
 local waits, returning = inbox ~= '', not claim and ticket > 0
 if waits and (claim or returning) then check_in(id, inbox) end
@@ -67,8 +74,8 @@ end
 
 if claim.status == WAITER then
   settle(id)
-  return {claim.ticket, next_chance(), returning and 1 or 0}
+  return {claim.ticket, next_chance(), returning and 1 or 0, sibling_ahead(id)}
 end
-grant(claim, ttl)
+grant(claim, repeated and 0 or ttl)  -- the lease counts from the first copy
 settle(id)
 return claim.token

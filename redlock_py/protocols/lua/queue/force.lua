@@ -1,21 +1,24 @@
--- End every hold of a name, and offer the lock on.
+-- End a name's holds up to a token, and offer the lock on.
 --
 -- KEYS   the name's hash
+-- ARGV   the last token that the operator saw
 -- Reply  how many holds were ended
 --#include parts/read
 local now = server_time()
 --#include parts/queue
 
 open_current(KEYS[1], NOBODY)
-local ended = 0
+local last, ended = tonumber(ARGV[1]), 0
 each_record(function(id, status)
-  if status == HOLDER and get(id) then
-    remove(get(id))
+  if status == HOLDER and get(id) and get(id).token <= last then
+    revoke(get(id))
     ended = ended + 1
   end
 end)
--- From now on, an absent hold with one of these tokens was lost, not released.
-state.floor, turn = format('%d', state.token), nil
+if ended > 0 then
+  -- From now on, an absent hold with one of these tokens was lost, not released.
+  state.floor, turn = format('%d', math.max(tonumber(state.floor), last)), nil
+end
 make_offers(NOBODY)
 settle(NOBODY, true)
 return ended

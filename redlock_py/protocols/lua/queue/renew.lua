@@ -1,8 +1,8 @@
 -- Lengthen leases and record depths. Never shortens a lease, nor revives one.
 --
 -- KEYS   a hash for each hold
--- ARGV   "id token ttl seq depth" for each hold
--- Reply  for each hold: 1 if it stands, else 0
+-- ARGV   "id token ttl seq depth doubt" for each hold
+-- Reply  for each hold: 0 if it does not stand, 2 if a later request has come first, else 1
 --#include parts/read
 local now = server_time()
 --#include parts/leases
@@ -11,8 +11,11 @@ local function renew(name, id, token, ttl, seq, depth)
   -- A key that somebody has overwritten must not cost the others their renewal.
   local hold = pcall(open, name, id) and records[id]
   if not stands(hold, token) then return 0 end
-  if tonumber(seq) > hold.seq then hold.seq, hold.depth = tonumber(seq), depth end
-  set_lease(hold, math.max(hold.ends, now + ttl))
+  seq = tonumber(seq)
+  if seq < hold.seq then return 2 end
+  -- A second copy adds no time, but writes all the same, so that a WAIT covers it.
+  set_lease(hold, seq == hold.seq and hold.ends or math.max(hold.ends, now + ttl))
+  hold.seq, hold.depth = seq, depth
   save(true)
   return 1
 end

@@ -1,0 +1,104 @@
+"""Asks a Cluster's other primaries whether one of them is still a primary, and on their side.
+
+A primary that is cut off keeps its slots in everybody's map until `cluster-node-timeout`, which
+is 15 s by default. A message published on it crosses the cluster bus, and shows at once who can
+still hear it.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.runtime import Job, Runtime, clock
+from redlock_py.runtime.together import gather
+from redlock_py.transport.faults import Deposed
+from redlock_py.transport.link import Link
+from redlock_py.transport.settings import Address
+
+ANSWER_TIME = 0.5
+PROBE_TIME = 1.0
+PUBLISH_AFTER = (0.01, 0.05, 0.2, 0.4)  # Pauses. A slow peer subscribes too late for the first.
+
+
+class Probe:
+    """`names_it(peer, spans)` says if a peer's `CLUSTER SLOTS` has the server as a primary."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        primary: Address,
+        prefix: bytes,
+        names_it: Callable[[Address, Any], bool],
+    ) -> None:
+        self._runtime = runtime
+        self._primary = primary
+        self._channel = b"%b:probe:%b" % (prefix, secrets.token_hex(8).encode())
+        self._names_it = names_it
+        self._may_publish = True
+        self._over = False
+
+    async def run(self, peers: Sequence[Address]) -> None:
+        """Raises unless the primary and those who confirm it are a majority."""
+        needed = (len(peers) + 1) // 2
+        if not needed:
+            return
+        jobs: list[Callable[[], Job[bool]]] = [
+            self._publish,
+            *(partial(self._ask, peer) for peer in peers),
+        ]
+        try:
+            answers = await gather(
+                self._runtime, jobs, PROBE_TIME, lambda so_far: so_far.count(True) >= needed
+            )
+        finally:
+            self._over = True
+        if answers.count(True) < needed:
+            errors = [each for each in answers[1:] if isinstance(each, LockError)]
+            kind = Deposed if any(isinstance(each, Deposed) for each in errors) else Outage
+            raise kind(
+                f"a replica of {self._primary} is missing, and no majority of the cluster's "
+                f"primaries confirms it: {'; '.join(map(str, errors))}"
+            )
+
+    async def _publish(self) -> bool:
+        link = Link(self._runtime, self._primary)
+        try:
+            await link.connect(ANSWER_TIME)
+            for pause in PUBLISH_AFTER:
+                await self._runtime.signal().wait(pause)
+                if self._over:
+                    break
+                await link.ask(b"PUBLISH", self._channel, b"", timeout=ANSWER_TIME)
+        except UnsafeServer:
+            self._may_publish = False
+        finally:
+            await link.close()
+        return False
+
+    async def _ask(self, peer: Address) -> bool:
+        link = Link(self._runtime, peer)
+        try:
+            await link.connect(ANSWER_TIME)
+            if not self._names_it(peer, await link.ask(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)):
+                raise Deposed(f"{peer} names another primary")
+            await self._listen(link, peer)
+        finally:
+            await link.close()
+        return True
+
+    async def _listen(self, link: Link, peer: Address) -> None:
+        """Wait for the message. Under an ACL without channels, the peer's map has to do."""
+        try:
+            await link.ask(b"SUBSCRIBE", self._channel, timeout=ANSWER_TIME)
+        except UnsafeServer:
+            return
+        deadline = clock() + sum(PUBLISH_AFTER) + 0.1
+        # A message that has arrived is read ahead of the reply to a PING.
+        while self._may_publish and (await link.ask(b"PING", timeout=ANSWER_TIME))[0] != b"message":
+            if self._over or clock() > deadline:
+                raise Outage(f"{peer} does not hear it")
+            await self._runtime.signal().wait(0.01)

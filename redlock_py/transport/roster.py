@@ -1,0 +1,94 @@
+"""Which of a primary's replicas are in step, which are late, and which are missing. No I/O."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from redlock_py.transport.census import Census
+
+SILENT_LAG = 3  # INFO rounds to whole seconds, so a healthy replica can show a lag of 2.
+FORGET_AFTER = 300.0  # A replica that has been gone for this long was removed, not promoted.
+
+
+class Silence(NamedTuple):
+    """A replica that was in step has stopped acknowledging, or has hung up."""
+
+    since: float
+    offset: int  # It is over once every replica that was in step has reached this offset.
+
+
+class Roster:
+    """A replica is in step from its first acknowledgement until `drop_late` gives up on it.
+
+    With `since_start`, a replica that left before the first census counts as missing too.
+    """
+
+    def __init__(self, census: Census, now: float, since_start: bool) -> None:
+        self.in_step: set[bytes] = set()
+        self.silence: Silence | None = None
+        self.census, self.counted_at = census, now
+        self._dropped: dict[bytes, float] = {}  # With the last time at which each was online.
+        self._attachments = len(census.online) if since_start else None
+        self._unseen_since = math.inf  # A replica may have come and gone between two censuses.
+        self.record(census, now)
+
+    @property
+    def missing(self) -> bool:
+        """Whether any replica that is not waited for may have been promoted."""
+        return bool(self._dropped) or self._unseen_since < math.inf
+
+    def record(self, census: Census, now: float) -> None:
+        """`now` is when the census was asked for."""
+        if now < self.counted_at:  # Another thread has recorded a later one.
+            return
+        self._admit(census, now)
+        self.census, self.counted_at = census, now
+        if census.attachments is not None:
+            if self._attachments is not None and census.attachments > self._attachments:
+                self._unseen_since = now
+            self._attachments = census.attachments
+
+        replicas = [census.online.get(address) for address in self.in_step]
+        present = [each for each in replicas if each is not None]
+        lag = max((each.lag for each in present), default=0)
+        if lag >= SILENT_LAG:
+            self.note_silence(now - (lag - 1))
+        elif len(present) < len(replicas):
+            self.note_silence(now)
+        elif self.silence and all(each.offset >= self.silence.offset for each in present):
+            self.silence = None
+
+    def note_silence(self, since: float) -> None:
+        earlier = self.silence or Silence(since, self.census.offset)
+        self.silence = earlier._replace(since=min(since, earlier.since))
+
+    def drop_late(self, acknowledged: int, now: float) -> None:
+        """Go on with only those that acknowledged a write. WAIT counts them, but names none."""
+        online = self.census.online
+        heard = [each for each in self.in_step if each in online and online[each].lag < SILENT_LAG]
+        heard.sort(key=lambda each: online[each].offset, reverse=True)
+        kept = set(heard[:acknowledged])
+        self._dropped.update(dict.fromkeys(self.in_step - kept, now))
+        self.in_step, self.silence = kept, None
+
+    def note_confirmation(self, asked_at: float) -> None:
+        """The authority, asked at that time, has confirmed the primary."""
+        if asked_at >= self._unseen_since:
+            self._unseen_since = math.inf
+        oldest = asked_at - FORGET_AFTER
+        self._dropped = {each: seen for each, seen in self._dropped.items() if seen > oldest}
+
+    def _admit(self, census: Census, now: float) -> None:
+        # A new replica is listed as online while it still loads its data, with an offset of 0.
+        # So is every replica of a primary that has only just had its first write.
+        none_has_data = not any(replica.offset for replica in census.online.values())
+        for address, replica in census.online.items():
+            if address not in self._dropped:
+                if replica.offset or none_has_data:
+                    self.in_step.add(address)
+            elif replica.offset >= max(self.census.offset, 1) and replica.lag < SILENT_LAG:
+                del self._dropped[address]
+                self.in_step.add(address)
+            else:
+                self._dropped[address] = now

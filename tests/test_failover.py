@@ -1,0 +1,205 @@
+"""Only the current primary is believed: under Sentinel, on Cluster and behind a moving URL."""
+
+import contextlib
+import sys
+import time
+
+import pytest
+
+from redlock_py import LockLost, Unavailable
+from tests.support import eventually
+from tests.support.networked import NetworkedCluster, NetworkedEndpoint, NetworkedSentinels
+from tests.support.servers import ignoring_errors
+from tests.support.stage import Stage, await_queue, stored_claims
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
+
+
+@pytest.fixture
+def both(server, cleanup):
+    """A group takes seconds to start, so both faces go through the same one."""
+    stages = [Stage(face, server) for face in ("sync", "asyncio")]
+    return [cleanup.enter_context(contextlib.closing(stage)) for stage in stages]
+
+
+@pytest.fixture
+def deploy(cleanup, shared_server):
+    """Starts a group that fails over only if told to. Gives it, a primary and its two replicas."""
+
+    def deploy(topology):
+        if topology == "cluster":
+            if shared_server.version < (7,):
+                pytest.skip("Cluster is supported from Redis 7.0")
+            group = cleanup.enter_context(NetworkedCluster((2, 0, 0), node_timeout_ms=60_000))
+            return group, group.servers[0], *group.servers[3:]
+        group = NetworkedSentinels(60_000) if topology == "sentinel" else NetworkedEndpoint()
+        return cleanup.enter_context(group), *group.servers
+
+    return deploy
+
+
+def names_on(group, primary):
+    names = (f"n{number}" for number in range(1000))
+    sharded = isinstance(group, NetworkedCluster)
+    return (n for n in names if not sharded or group.owner_of(f"redlock:{{{n}}}") is primary)
+
+
+def fail_over(group, old):
+    """Returns the new primary, as soon as it is one. The old one still takes writes."""
+    if isinstance(group, NetworkedEndpoint):
+        group.promote(group.servers[1])
+    else:
+        group.sentinels[0].redis.execute_command("SENTINEL", "FAILOVER", group.SERVICE)
+    others = [each for each in group.servers if each is not old]
+    return eventually(ignoring_errors(lambda: next((s for s in others if s.is_primary), None)))
+
+
+@pytest.mark.parametrize("topology", ["sentinel", "url"])
+def test_after_a_planned_failover_all_that_is_confirmed_is_on_the_new_primary(
+    deploy, both, topology
+):
+    group, old, *_ = deploy(topology)
+    url = group.client_host().url
+
+    def scene(stage, name):  # Each call is the first that its client makes after the failover.
+        lock = stage.client(url).lock(f"{name}:{stage.face}")
+        lock.acquire()
+        return lock
+
+    scenes = [{name: scene(stage, name) for name in ("new", "write", "end")} for stage in both]
+    started = [stage.client(url) for stage in both]
+    for client, locks in zip(started, scenes, strict=True):
+        client.start()
+        locks["new"].release()
+    new = fail_over(group, old)
+
+    for stage, client, locks in zip(both, started, scenes, strict=True):
+        fresh = stage.client(url).lock(f"fresh:{stage.face}")
+        for lock in (locks["new"], client.lock(f"idle:{stage.face}"), fresh):
+            assert lock.acquire(timeout=30)
+            assert b"%d" % lock.hold.token in new.redis.hget(f"redlock:{{{lock.name}}}", "state")
+        with contextlib.suppress(Unavailable):
+            locks["write"].hold.pipeline().set(stage.face, 1).execute()
+            assert new.redis.exists(stage.face)
+        locks["end"].release()
+        assert stage.client(new.url, replicas=0).lock(locks["end"].name).acquire(timeout=10)
+
+
+def test_a_loss_that_only_the_deposed_primary_knows_of_is_not_believed(deploy, both):
+    group, old, *_ = deploy("url")
+    url = group.client_host().url
+    locks = [stage.client(url).lock(f"{stage.face}{n}") for stage in both for n in range(4)]
+    for lock in locks:
+        lock.acquire()
+    new = fail_over(group, old)
+    old.redis.flushall()
+    for extended, released, written, reentered in (locks[:4], locks[4:]):
+        extended.hold.extend()
+        released.release()
+        assert written.hold.pipeline().incr("n").execute()
+        assert reentered.acquire() and not reentered.hold.lost
+    kept = [lock.name for lock in locks if lock.hold]
+    assert [info.name for info in both[0].client(new.url).list()] == sorted(kept)
+
+
+def test_waiters_and_operators_follow_a_url_that_has_moved(deploy, both):
+    group, old, *_ = deploy("url")
+    url, scenes = group.client_host().url, []
+    for stage in both:
+        holder, operator = (stage.client(url) for _ in range(2))
+        holder.lock(stage.face, ttl=600).acquire()
+        waiting = stage.other(stage.client(url).lock(stage.face)).soon.acquire()
+        await_queue(operator, stage.face, 1)
+        scenes.append((stage, operator, waiting))
+    new = fail_over(group, old)
+    for stage, operator, waiting in scenes:
+        assert operator.force_release(stage.face) and waiting.result(15)
+    assert len(stored_claims(new.redis)) == 2
+
+
+def test_a_subscription_follows_a_url_that_has_moved(deploy, real):
+    group, old, *_ = deploy("url")
+    client = real.client(group.client_host().url)
+    with client.lock("x"):
+        real.other(client.lock("x")).soon.acquire()
+        eventually(lambda: old.redis.pubsub_channels("redlock:inbox:*"))
+        new = fail_over(group, old)
+        eventually(lambda: new.redis.pubsub_channels("redlock:inbox:*"))
+
+
+def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_is_noticed(
+    real, cleanup, monkeypatch
+):
+    monkeypatch.setattr("redlock_py.transport.replicas.LONG_GAP", 0.2)
+    group = cleanup.enter_context(NetworkedEndpoint(replicas=0))
+    replica = group.add()
+    lock = real.client(group.client_host().url).lock("x")
+    with lock:
+        pass
+    replica.follow(group.primary, host=group.host)
+    group.promote(replica)
+    time.sleep(0.3)
+    with lock:
+        assert stored_claims(replica.redis)
+
+
+@pytest.mark.parametrize("topology", ["sentinel", "cluster"])
+@pytest.mark.parametrize("resets", [False, True], ids=["silence", "resets"])
+def test_a_primary_on_the_minority_side_grants_and_renews_nothing(deploy, both, topology, resets):
+    """Neither to a client on its side, nor to one that reaches both sides."""
+    group, primary, kept, _ = deploy(topology)
+    inside, anywhere, names = group.client_host(), group.client_host(), names_on(group, primary)
+    clients = [stage.client(host.url) for stage in both for host in (inside, anywhere)]
+    held = [client.lock(next(names), ttl=600) for client in clients]
+    for lock in held:
+        lock.acquire()
+
+    near = [primary, kept, inside, *getattr(group, "sentinels", [])[:1]]
+    for far in set(group.network.addresses) - {*near, anywhere}:
+        for machine in near:
+            group.network.sever(machine, far, resets)
+    stages = [stage for stage in both for _ in range(2)]
+    newcomers = [stage.client(inside.url) for stage in both]
+    calls = [stage.other(lock.hold).soon.extend() for stage, lock in zip(stages, held, strict=True)]
+    for stage, client in zip([*stages, *both], [*clients, *newcomers], strict=True):
+        calls.append(stage.other(client.lock(next(names))).soon.acquire(timeout=5))
+    assert [type(call.exception(60)) for call in calls] == [Unavailable] * 10
+
+    group.network.heal()
+    for client in clients:
+        assert client.lock(next(names)).acquire(timeout=30)
+
+
+@pytest.mark.parametrize("topology", ["sentinel", "cluster", "url"])
+def test_a_silent_replica_of_a_healthy_primary_costs_no_hold(deploy, both, topology):
+    group, primary, _, silent = deploy(topology)
+    url, names = group.client_host().url, names_on(group, primary)
+    clients = [stage.client(url, ttl=9) for stage in both]
+    held = [client.lock(next(names)) for client in clients]
+    for lock in held:
+        lock.acquire()
+    group.network.sever(primary, silent)
+    began = time.monotonic()
+    tries = [client.lock(next(names)).soon.acquire(timeout=8) for client in clients]
+    assert [each.result(15) for each in tries] == [True, True]
+    time.sleep(max(began + 9 - time.monotonic(), 0))
+    for lock in held:
+        lock.release()
+
+
+def test_the_authority_is_asked_for_as_long_as_a_replica_is_missing(deploy, both):
+    group, old, silent, _ = deploy("url")
+    url = group.client_host().url
+    clients = [stage.client(url) for stage in both]
+    for client in clients:
+        client.start()
+    group.network.sever(old, silent)
+    for index, client in enumerate(clients):
+        assert client.lock(f"before{index}").acquire(timeout=15)
+    new = fail_over(group, old)
+    time.sleep(0.6)
+    for index, client in enumerate(clients):
+        assert client.lock(f"after{index}").acquire(timeout=15)
+        assert new.redis.exists(f"redlock:{{after{index}}}")
+        with pytest.raises(LockLost):  # That replica never had it.
+            client.lock(f"before{index}").release()
