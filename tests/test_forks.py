@@ -178,3 +178,20 @@ def test_a_program_that_has_released_its_first_locks_has_no_thread_left(forking,
             time.sleep(1.2)
     """)
     assert parent.finish() == ["1", "1", "1"]
+
+
+def test_a_lock_that_is_used_after_an_idle_spell_leaves_no_thread_either(forking):
+    parent = forking("""
+        from redlock_py.runtime import drain, threads
+        drain.DRAIN_TIME, drain.IDLE_SPELL, threads.IDLE_EXIT = 30, 0.5, 0.5
+        for _ in range(100):
+            with client.lock("x", ttl=2):
+                pass
+        while len(sys._current_frames()) > 1:
+            time.sleep(0.05)
+        time.sleep(0.1)
+        with client.lock("x"):
+            pass
+        say(len(sys._current_frames()))
+    """)
+    assert parent.finish() == ["1"]

@@ -5,7 +5,8 @@ that moment, the child hangs before it runs any Python. Even a sleeping thread w
 so only one that has ended is safe.
 
 Restarting threads for each lock is too slow to do for ever. It is done for a process's first
-calls, which is when servers fork their workers, and for all calls in a uWSGI master.
+calls, which is when servers fork their workers, for the first after an idle spell, and for all
+calls in a uWSGI master.
 """
 
 from __future__ import annotations
@@ -19,18 +20,28 @@ if TYPE_CHECKING:
     from redlock_py.runtime.threads import ThreadRuntime
 
 FIRST_CALLS = 64
+IDLE_SPELL = 10.0
 DRAIN_TIME = 0.25
 MASTER_DRAIN_TIME = 5.0  # Long enough for a request to a silent server to time out.
 
 calls_left = FIRST_CALLS
+_gave_up = False  # A server was silent or a callback slow, so later calls do not wait.
 threaded: set[ThreadRuntime] = (
     set()
 )  # The runtimes that have started threads, while calls are left.
 forks.in_child.append(threaded.clear)
 
 
-def after_call() -> None:
+def thread_started(runtime: ThreadRuntime, idle_for: float) -> None:
     global calls_left
+    if idle_for > IDLE_SPELL and not _gave_up:
+        calls_left = FIRST_CALLS
+    if calls_left:
+        threaded.add(runtime)
+
+
+def after_call() -> None:
+    global calls_left, _gave_up
     forks.notice()
     in_master = forks.in_uwsgi_master()
     if not in_master:
@@ -41,6 +52,6 @@ def after_call() -> None:
         deadline = clock() + (MASTER_DRAIN_TIME if in_master else DRAIN_TIME)
         for runtime in runtimes:
             if not runtime.drain(deadline) and not in_master:
-                calls_left = 0  # A server is silent or a callback is slow: do not wait again.
+                calls_left, _gave_up = 0, True
     if not calls_left:
         threaded.clear()

@@ -97,6 +97,7 @@ class ThreadRuntime:
         self._tickers: list[ThreadTicker] = []
         self._wind_ups: list[Callable[[], None]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
+        self._spawned_at = clock()
         self._callbacks: deque[Callable[[], object]] = deque()
         self._callback_threads = 0
 
@@ -122,10 +123,10 @@ class ThreadRuntime:
         thread = threading.Thread(target=run, name=name, daemon=True)
         with self.mutex:
             self._forget_ended()
+            drain.thread_started(self, 0 if self._threads else clock() - self._spawned_at)
+            self._spawned_at = clock()
             # Thread.start waits for the new thread, which our caller must not do under the mutex.
             self._threads[thread] = start_thread(start)
-            if drain.calls_left:
-                drain.threaded.add(self)
 
     def _forget_ended(self) -> None:
         for thread, starter in list(self._threads.items()):
