@@ -155,6 +155,17 @@ def test_a_threads_time_limit_in_mid_request_is_not_a_network_failure(proxy, tim
         assert type(asking.exception(10)) is ConnectionError
 
 
+def test_a_threads_time_limit_that_lands_in_a_send_comes_out_as_itself(server, monkeypatch):
+    def sendall(*_):
+        throw(threading.get_ident(), ConnectionError)
+        time.sleep(0.01)
+
+    with Client(server.url) as client, monkeypatch.context() as patch:
+        patch.setattr(socket.socket, "sendall", sendall)
+        with pytest.raises(ConnectionError):
+            client.lock("x").locked()
+
+
 def test_a_gevent_timeout_of_any_class_ends_a_request_or_a_wait(server, proxy, program):
     proxy.trap("hold_reply", marker("ACQUIRE"))
     app = program(

@@ -96,10 +96,11 @@ def test_many_threads_subscribe_over_tls_and_only_the_reader_touches_the_socket(
     def subscribe(name):
         drive(inbox.listen(Channel(name)))
         eventually(lambda: inbox.hears(Channel(name)))
-        theirs.publish(name, name * 1000)
+        with publishing:
+            theirs.publish(name, name * 1000)
 
     theirs = redis.from_url(url, protocol=2, single_connection_client=True)
-    publisher = theirs.connection._sock
+    publisher, publishing = theirs.connection._sock, threading.Lock()
     for method in ("read", "send", "shutdown"):
         monkeypatch.setattr(ssl.SSLSocket, method, spy(getattr(ssl.SSLSocket, method)))
     monkeypatch.setattr("redlock_py.transport.inbox.PING_EVERY", 1000)  # No help from the timer.

@@ -84,12 +84,13 @@ class Link:
         """Close the link, and return what to raise. Raises an interrupt that redis-py wrapped."""
         if not isinstance(error, GeneratorExit):  # A coroutine being collected cannot await.
             await self.close()
-        if not isinstance(error, OSError | redis.RedisError):
+        if not isinstance(error, Exception):
             return error  # An interrupt or a cancel, which belongs to the caller.
+        # Any class: redis-py's handler for a failed send trips over an OSError with no arguments.
         interrupt = interrupt_behind(error, blocking=self._runtime.wire is ThreadWire)
-        if interrupt is None:
+        if interrupt is None and isinstance(error, OSError | redis.RedisError):
             return from_failure(error, self._address)
-        if interrupt is not error:
+        if interrupt is not None and interrupt is not error:
             raise interrupt from None
         return error
 
