@@ -8,13 +8,16 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import redis
 
 from redlock_py import Client, Redlock, Unavailable
+from redlock_py.runtime import clock
 from redlock_py.runtime.loop import LoopSignal
 from redlock_py.runtime.threads import ThreadRuntime, drive
+from redlock_py.transport.inbox import Channel, Inbox
 from redlock_py.transport.link import Link
 from redlock_py.transport.settings import settings_for
 from tests.support import eventually
@@ -164,6 +167,32 @@ def test_a_threads_time_limit_that_lands_in_a_send_comes_out_as_itself(server, m
         patch.setattr(socket.socket, "sendall", sendall)
         with pytest.raises(ConnectionError):
             client.lock("x").locked()
+
+
+def test_an_interrupt_just_after_a_thread_started_does_not_lead_to_a_second(server, monkeypatch):
+    runtime = ThreadRuntime()
+    spawn = runtime.spawn
+
+    def interrupted(name, work):
+        spawn(name, work)
+        raise KeyboardInterrupt
+
+    def named(name):
+        return sum(each.name == name for each in set(threading.enumerate()) - before)
+
+    before = set(threading.enumerate())
+    ticker, channel = runtime.ticker("ticker", AsyncMock()), Channel(b"x")
+    inbox = Inbox(runtime, settings_for(server.url, redis).address, Mock())
+    for start in (lambda: ticker.wake_by(clock() + 60), lambda: drive(inbox.listen(channel))):
+        with runtime.mutex:
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(runtime, "spawn", interrupted)
+                start()
+            start()
+    eventually(lambda: inbox.hears(channel))
+    eventually(lambda: named("ticker") == named("redlock-inbox") == 1)
+    drive(inbox.close())
+    drive(runtime.stop())
 
 
 def test_a_gevent_timeout_of_any_class_ends_a_request_or_a_wait(server, proxy, program):

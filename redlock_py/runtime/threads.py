@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, drain, forks, log
 from redlock_py.runtime.blocking import ThreadSignal, start_thread
@@ -46,17 +47,19 @@ class ThreadTicker:
         self._mutex = runtime.mutex
         self._when = math.inf
         self._running = False
+        self._starts = 0
         self._lingers = True
         self.signal = ThreadSignal()
 
     def wake_by(self, when: float) -> None:
         with self._mutex:
             if not self._running and not self._runtime.stopped:
-                self._runtime.spawn(self._name, self._run)
+                self._starts += 1
+                self._runtime.spawn(self._name, partial(self._run, self._starts))
                 self._running = self._lingers = True
             if when < self._when:
+                self.signal.set()  # First, or an interrupt could leave it asleep past `when`.
                 self._when = when
-                self.signal.set()
 
     def hurry(self) -> None:
         """Run now what is planned, and end the thread unless that plans more. Needs the mutex."""
@@ -65,7 +68,11 @@ class ThreadTicker:
             self._when = 0
         self.signal.set()
 
-    async def _run(self) -> None:
+    async def _run(self, start: int) -> None:
+        with self._mutex:  # An interrupt may have kept `wake_by` from recording this start.
+            if start != self._starts:
+                return
+            self._running = True
         idle_until = clock() + IDLE_EXIT
         while not self._runtime.stopped:
             with self._mutex:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import redis
@@ -48,6 +49,7 @@ class Inbox:
         self._heard: set[Channel] = set()
         self._wire: Wire | None = None  # Set while connected.
         self._running = self._closed = self._warned = False
+        self._starts = 0
         runtime.on_drain(self._disconnect)
 
     def hears(self, channel: Channel) -> bool:
@@ -62,7 +64,8 @@ class Inbox:
         with self._mutex:
             self._wanted[channel] = clock()
             if not self._running and not self._closed:
-                self._runtime.spawn("redlock-inbox", self._run)
+                self._starts += 1
+                self._runtime.spawn("redlock-inbox", partial(self._run, self._starts))
                 self._running = True
             wire = self._wire
             if wire is None or channel in self._asked:
@@ -84,7 +87,11 @@ class Inbox:
         if wire is not None:
             wire.abort()
 
-    async def _run(self) -> None:
+    async def _run(self, start: int) -> None:
+        with self._mutex:  # An interrupt may have kept `listen` from recording this start.
+            if start != self._starts:
+                return
+            self._running = True
         pause = 0.0
         try:
             while self._needed():
