@@ -94,7 +94,9 @@ def uwsgi():
     return [found, "--home", sys.prefix, "--pythonpath", ROOT, "--processes", "2"]
 
 
-@pytest.mark.parametrize("options", ["--master", "", "--master --py-call-uwsgi-fork-hooks"])
+@pytest.mark.parametrize(
+    "options", ["--master", "", "--master --py-call-uwsgi-fork-hooks", "--master --lazy-apps"]
+)
 def test_uwsgi_workers_renew_their_own_locks_and_exclude_each_other(serve, uwsgi, options):
     http = serve("--http-socket {host}:{port} --module web:app " + options, program=uwsgi)
     responses = together(lambda path: http.get(path, headers=CLOSE), ["/?1.3", *["/?0.01"] * 11])

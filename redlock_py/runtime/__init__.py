@@ -99,7 +99,7 @@ class Runtime(Protocol):
         """Run a user's callback soon, away from the caller."""
 
     def on_drain(self, wind_up: Callable[[], None]) -> None:
-        """Register how to end a background job that lingers while the client is idle."""
+        """Register, weakly, a method that ends a job which lingers while the client is idle."""
 
     def disown(self) -> None:
         """In a forked child: run none of the parent's background work."""

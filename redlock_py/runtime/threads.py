@@ -6,6 +6,7 @@ import contextlib
 import math
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -102,7 +103,7 @@ class ThreadRuntime:
         self.idle: Callable[[], bool] = lambda: False  # Whether no lock is held or asked for.
         self.mutex = threading.RLock()
         self._tickers: list[ThreadTicker] = []
-        self._wind_ups: list[Callable[[], None]] = []
+        self._wind_ups: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
         self._spawned_at = clock()
         self._callbacks: deque[Callable[[], object]] = deque()
@@ -149,7 +150,9 @@ class ThreadRuntime:
                     thread.join(max(deadline - clock(), 0))
 
     def on_drain(self, wind_up: Callable[[], None]) -> None:
-        self._wind_ups.append(wind_up)
+        with self.mutex:
+            self._wind_ups = [each for each in self._wind_ups if each()]
+            self._wind_ups.append(weakref.WeakMethod(wind_up))
 
     def can_drain(self) -> bool:
         # A finaliser may call in under the mutex, which the threads need in order to end.
@@ -166,7 +169,7 @@ class ThreadRuntime:
                     return True
                 for ticker in list(self._tickers):
                     ticker.hurry()
-                for wind_up in list(self._wind_ups):
+                for wind_up in filter(None, [each() for each in self._wind_ups]):
                     wind_up()
             self._join(min(clock() + DRAIN_STEP, deadline))
         return False
