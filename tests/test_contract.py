@@ -9,6 +9,7 @@ import pytest
 
 from redlock_py import ClientClosed, DeadlockError, LockLost, LockTimeout, NotOwner
 from tests.support import eventually
+from tests.support.actors import bare
 from tests.support.stage import (
     FOREIGN,
     MUTEXES,
@@ -146,6 +147,31 @@ def test_an_owner_that_would_wait_for_itself_is_told_at_once(it):
     it.assert_nothing_left()
 
 
+@only(lambda kind: kind in NOT_REENTRANT)
+def test_a_try_that_would_wait_for_itself_is_busy(it):
+    with it.lock():
+        assert it.lock().acquire(blocking=False) is False
+        with it.lock().attempt() as hold:
+            assert hold is None
+        with pytest.raises(LockTimeout, match="this very owner"), it.lock(timeout=0):
+            pass
+    it.assert_nothing_left()
+
+
+def test_a_fixed_lease_that_ran_out_can_be_taken_afresh(it):
+    lock = it.lock(ttl=TTL, renew=False)
+    lock.acquire()
+    old = lock.hold
+    eventually(lambda: old.lost)
+    assert it.lock().acquire(blocking=False)
+    with pytest.raises(LockLost):
+        old.release()
+    assert lock.owned() and not it.rival().acquire(blocking=False)
+    lock.release()
+    assert lock.hold is None
+    it.assert_nothing_left()
+
+
 @reentrant
 def test_as_owner_lets_another_thread_or_task_reenter(it):
     with it.lock() as hold:
@@ -264,10 +290,34 @@ def test_a_lease_counts_from_the_end_of_the_wait(it):
 
 def test_an_owner_that_ends_without_releasing_is_not_renewed(it, caplog):
     careless = it.stage.actor()
-    assert careless(it.lock(ttl=TTL)).acquire()
+    lock = careless(it.lock(ttl=TTL))
+    assert lock.acquire()
     careless.end()
+    with pytest.raises(NotOwner):
+        it.stage.me(lock).release()
     assert it.rival().acquire(timeout=15)
     eventually(lambda: "no longer renewed" in caplog.text)
+
+
+class Service:
+    """Its callback leads back to its own handle and hold."""
+
+    def __init__(self, lock, told):
+        lock.acquire()
+        self.lock, self.hold, self.told = bare(lock), bare(lock.hold), told
+        self.hold.on_lost(self.stop)
+
+    def stop(self, hold):
+        self.told.put(hold)
+
+
+def test_a_callback_that_refers_to_its_hold_does_not_keep_it_for_an_ended_owner(it):
+    starter, told = it.stage.actor(), queue.SimpleQueue()
+    service = Service(starter(it.lock(ttl=TTL)), told)
+    starter.end()
+    assert not it.rival().acquire(timeout=1.5 * TTL)
+    del service
+    assert told.get(timeout=10).lost and it.rival().acquire(timeout=10)
 
 
 def test_a_kept_hold_outlives_its_owner(it):

@@ -120,6 +120,13 @@ def test_a_reader_cannot_upgrade(client):
         assert [info.name for info in client.list()] == ["x"]
 
 
+def test_a_try_that_cannot_share_the_name_with_its_own_hold_is_false(client):
+    with client.rw_lock("x").read:
+        for other in (client.lock("x"), client.semaphore("x", 2), client.multi_lock("a", "x")):
+            assert other.acquire(blocking=False) is False
+        assert [info.name for info in client.list()] == ["x"]
+
+
 def test_a_short_reader_does_not_cut_a_long_ones_lease(stage, client):
     with client.rw_lock("x", ttl=20, renew=False).read as long:
         stage.other(client.rw_lock("x", ttl=0.2, renew=False).read).acquire()
@@ -143,10 +150,88 @@ def test_each_acquire_takes_a_permit_and_release_gives_back_the_newest(client):
     first = semaphore.hold
     semaphore.acquire()
     assert semaphore.hold.token > first.token
-    with pytest.raises(DeadlockError, match="3 of 2"):
-        semaphore.acquire()
     semaphore.release()
     assert semaphore.hold == first
+
+
+def test_waiting_for_permits_that_nobody_else_can_return_is_a_deadlock(client):
+    semaphore = client.semaphore("x", 2)
+    with semaphore:
+        semaphore.acquire()
+        with pytest.raises(DeadlockError, match="3 of 2"):
+            semaphore.acquire()
+
+
+def test_a_loop_waits_its_turn_for_the_permits_that_it_handed_to_workers(stage, client, queue_up):
+    semaphore, holds = client.semaphore("x", 2), []
+    for _ in range(2):
+        semaphore.acquire()
+        holds.append(stage.other(semaphore.hold))
+    ((_, earlier),) = queue_up(semaphore)
+    next_one = semaphore.soon.acquire()
+    await_queue(stage.other(client), "x", 2)
+    holds[0].release()
+    assert earlier.result(15) and not next_one.done()
+    holds[1].release()
+    assert next_one.result(15)
+
+
+def test_a_workers_lost_permit_is_the_workers_error_and_not_the_loops(stage, client):
+    (semaphore := client.semaphore("x", 1, ttl=0.6)).acquire()
+    hold = stage.other(semaphore.hold)
+    client.force_release("x")
+    eventually(lambda: hold.lost)
+    assert semaphore.acquire(timeout=15)
+    with pytest.raises(LockLost):
+        hold.release()
+    assert semaphore.owned()
+
+
+def test_a_loop_waits_for_its_own_fixed_permits_to_run_out(client):
+    semaphore = client.semaphore("x", 1, ttl=0.3, renew=False)
+    assert semaphore.acquire() and semaphore.acquire(timeout=15)
+
+
+def test_helpers_of_one_owner_wait_for_each_others_permits(stage, client):
+    first, second = stage.actor(), stage.actor()
+    with client.lock("y") as hold, first(hold).as_owner(), second(hold).as_owner():
+        with first(client.semaphore("x", 1)):
+            waiting = second(client.semaphore("x", 1)).soon.acquire()
+            await_queue(client, "x", 1)
+        assert waiting.result(15)
+
+
+@pytest.mark.parametrize("timeout", [0, 15])
+def test_a_nested_permit_passes_those_who_wait_for_the_outer_one(client, queue_up, timeout):
+    with client.semaphore("x", 4, permits=3):
+        ((_, other),) = queue_up(client.semaphore("x", 4, permits=3))
+        with client.semaphore("x", 4, timeout=timeout):
+            assert not other.done()
+    assert other.result(15)
+
+
+def test_a_nested_permit_that_must_wait_for_a_third_party_is_first(stage, client, queue_up):
+    one, watcher = client.semaphore("x", 3), stage.other(client)
+    (third_party := stage.other(one)).acquire()
+    with client.semaphore("x", 3, permits=2):
+        ((_, other),) = queue_up(client.semaphore("x", 3, permits=2))
+        nested = one.soon.acquire(timeout=15)
+        await_queue(watcher, "x", 2)
+        third_party.release()
+        assert nested.result(20) and not other.done()
+        one.release()
+    assert other.result(15)
+
+
+def test_a_nested_permit_passes_another_holders_larger_nested_request(stage, client):
+    older = stage.actor()
+    with older(client.semaphore("x", 4)):
+        with client.semaphore("x", 4, permits=2):
+            larger = older(client.semaphore("x", 4, permits=2)).soon.acquire(timeout=30)
+            await_queue(client, "x", 1)
+            with client.semaphore("x", 4, timeout=5):
+                assert not larger.done()
+        assert larger.result(15)
 
 
 def test_a_block_whose_permit_was_released_does_not_take_the_outer_blocks(client):

@@ -1,32 +1,95 @@
-"""Cancels a block whose lease is lost, and tells that cancel from any other."""
+"""Cancels a block whose lease is lost until it exits, and tells those cancels from any other."""
 
 from __future__ import annotations
 
 import asyncio
+from typing import Any
 
+from redlock_py.asyncio.inspection import TaskState
 from redlock_py.core.hold import Held
+from redlock_py.errors import LockLost
+from redlock_py.runtime import clock
+
+# One cancel is not enough: `wait_for` on Python 3.11, which redis-py uses, swallows most of them.
+# A timer can keep missing the step at which one gets through, so try in consecutive loop passes.
+BURST, PAUSE = 10, 0.01
+CLEAN_UP_TIME = 0.5  # For code that is handling a cancel, before it gets the next.
 
 
 class Guard:
+    """Watches one block. However often it cancels, it adds one to `task.cancelling()`."""
+
     def __init__(self, held: Held) -> None:
         self.fired = False
-        self._leases = held.leases
+        self._held = held
         self._task = asyncio.current_task()
-        self._cancels_before = self._task.cancelling() if self._task else 0
+        self._at_entry = self._task.cancelling() if self._task else 0
+        self._settled = self._at_entry  # How many of the task's cancels are over and done with.
+        self._earlier: list[asyncio.CancelledError] = []  # Being handled before the loss.
+        self._last_cancel: dict[asyncio.Task[Any], float] = {}
         self._armed = True
-        for lease in self._leases:
-            lease.watch(self._fire)
-
-    def _fire(self) -> None:
-        if self._armed and not self.fired and self._task is not None:
-            self.fired = self._task.cancel()
+        for lease in held.leases:
+            lease.watch(self._on_loss)
 
     def disarm(self, leaving: BaseException | None) -> bool:
-        """Whether `leaving` is our cancel alone, to be turned into `LockLost`."""
+        """Stop cancelling. Returns whether `LockLost` is to take the place of `leaving`."""
         self._armed = False
-        for lease in self._leases:
-            lease.unwatch(self._fire)
+        for lease in self._held.leases:
+            lease.unwatch(self._on_loss)
         if not self.fired or self._task is None:
-            return False
-        others = self._task.uncancel() > self._cancels_before
-        return isinstance(leaving, asyncio.CancelledError) and not others
+            # The children of a TaskGroup may have seen the loss first.
+            return isinstance(leaving, ExceptionGroup) and leaving.split(LockLost)[1] is None
+        if self._task.cancelling() > self._at_entry:
+            self._task.uncancel()
+        if isinstance(leaving, BaseExceptionGroup):
+            return leaving.split((Exception, asyncio.CancelledError))[1] is None
+        if isinstance(leaving, asyncio.CancelledError):
+            return not self._cancelled_by_others()
+        return leaving is None or isinstance(leaving, Exception)
+
+    async def absorb(self) -> None:
+        """A TaskGroup that raises in place of a cancel renews it for the next await. Take that."""
+        if self.fired and self._task is asyncio.current_task():
+            try:
+                await asyncio.sleep(0)
+            except asyncio.CancelledError:
+                if self._cancelled_by_others():
+                    raise
+
+    def _cancelled_by_others(self) -> bool:
+        return self._task is not None and self._task.cancelling() > self._settled
+
+    def _on_loss(self) -> None:
+        # Not at once: as an eager task this may be running inside the block, and the cancel would
+        # then strike whatever the task awaits next, even after the block.
+        if self._task is not None and not self._task.done():
+            self._task.get_loop().call_soon_threadsafe(self._start, self._task)
+
+    def _start(self, task: asyncio.Task[Any]) -> None:
+        if not self._armed or self.fired:
+            return
+        state = TaskState(task)
+        if not state.pending and not state.handling:
+            self._settled = task.cancelling()  # Before 3.13, a TaskGroup that fails leaves a count.
+        self._earlier, self._last_cancel[task] = state.handling, clock()
+        self.fired = task.cancel(self._message)
+        task.get_loop().call_soon(self._repeat, task, 1)
+
+    def _repeat(self, task: asyncio.Task[Any], count: int) -> None:
+        if self._armed and not task.done():
+            self._cancel_again(task, self._at_entry)
+            task.get_loop().call_later(0 if count % BURST else PAUSE, self._repeat, task, count + 1)
+
+    def _cancel_again(self, task: asyncio.Task[Any], uncancelled: int) -> None:
+        state, now = TaskState(task), clock()
+        cleaning_up = any(each not in self._earlier for each in state.handling)
+        if not cleaning_up or now >= self._last_cancel.setdefault(task, now) + CLEAN_UP_TIME:
+            self._last_cancel[task], counted = now, task.cancelling() > uncancelled
+            if task.cancel(self._message) and counted:
+                task.uncancel()
+        for child in state.children:  # A TaskGroup cancels them only once, and then waits.
+            self._cancel_again(child, 0)
+
+    @property
+    def _message(self) -> str:
+        return f"lock {self._held.name!r} was lost"

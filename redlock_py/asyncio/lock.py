@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold, at_home
 from redlock_py.core.arguments import Default, Duration, acquire_time
-from redlock_py.core.handle import BaseLock, Block
+from redlock_py.core.handle import BaseLock
 from redlock_py.core.hold import release_once
 from redlock_py.core.owner import Owner, current_owner
+from redlock_py.core.pairing import Block
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import Busy
 from redlock_py.runtime import Job
@@ -71,7 +73,9 @@ class Lock(BaseLock[Hold]):
         await self._close(block, None)
 
     async def __aenter__(self) -> Hold:
+        frame = sys._getframe().f_back
         block = await self._enter()
+        block.frame = frame
         self._guard(block)
         self._blocks.append(block)
         hold: Hold = block.hold
@@ -83,7 +87,7 @@ class Lock(BaseLock[Hold]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._close(self._take_block(), error)
+        await self._close(self._take_block(sys._getframe().f_back), error)
 
     async def _acquire(self, owner: Owner, timeout: float) -> bool:
         outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)
@@ -96,7 +100,10 @@ class Lock(BaseLock[Hold]):
     async def _open(self, timeout: float) -> Block | Busy:
         me, engine = current_owner(acting=False), self._client._engine(self.name)
         outcome = await self._target.acquire(engine, me.acting_as or me, timeout)
-        return outcome if isinstance(outcome, Busy) else Block(outcome, me)
+        if isinstance(outcome, Busy):
+            return outcome
+        (block := Block(outcome, me)).begin()
+        return block
 
     async def _enter(self) -> Block:
         block = await self._open(self._target.options.timeout)
@@ -110,11 +117,15 @@ class Lock(BaseLock[Hold]):
 
     async def _close(self, block: Block, leaving: BaseException | None) -> None:
         guard: Guard | None = block.guard
-        ours = guard is not None and guard.disarm(leaving)
-        try:
-            await at_home(block.held.engine, self._leave(block, None if ours else leaving))
-        except LockLost as loss:
-            loss.interrupted = guard is not None and guard.fired
-            raise
-        if isinstance(leaving, LockLost) and guard is not None and guard.fired:
-            leaving.interrupted = True
+        loss = None
+        if guard is not None and guard.disarm(leaving) and (loss := block.hold._loss()):
+            loss = leaving if isinstance(leaving, LockLost) else loss
+            loss.interrupted = guard.fired
+            try:
+                await guard.absorb()
+            except BaseException as cancel:
+                await at_home(block.held.engine, self._leave(block, cancel))
+                raise
+        await at_home(block.held.engine, self._leave(block, loss or leaving))
+        if loss is not None and loss is not leaving:
+            raise loss from leaving

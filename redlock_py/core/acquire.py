@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from redlock_py.core.blocking import check_loop
 from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
-from redlock_py.core.reentry import reenter, relative
+from redlock_py.core.reentry import drop_expired, reenter, relative
 from redlock_py.core.release import give_back, undo
 from redlock_py.core.wait import wait
-from redlock_py.errors import LockError, public
-from redlock_py.protocols.store import READ, Busy
+from redlock_py.errors import DeadlockError, LockError, public
+from redlock_py.protocols.store import PERMIT, READ, Busy
 from redlock_py.runtime import PATIENCE, clock
 
 if TYPE_CHECKING:
@@ -24,23 +25,39 @@ async def acquire(target: Single, engine: Engine, owner: Owner, timeout: float) 
         engine.check_open(target.name)
     store = engine.stores[target.format]
     slot = (store, store.key(target.encoded))
-    held = owner.leases.get(slot)
-    kin = relative(held, target) if held else None
-    if kin is not None and (kin.kind == READ) == (target.kind == READ):
+    kin = None
+    if held := owner.leases.get(slot):
+        await drop_expired(held)
+        try:
+            kin = relative(held, target) if (held := owner.leases.get(slot)) else None
+        except DeadlockError:
+            if timeout:
+                raise
+            return Busy(0, obstacle="held by this very owner")
+    if kin is not None and target.kind == PERMIT:
+        # Another holder's nested request may be ahead in the queue, and need our outer permit.
+        if timeout and not isinstance(tried := await acquire(target, engine, owner, 0), Busy):
+            return tried
+    elif kin is not None and (kin.kind == READ) == (target.kind == READ):
         return kin if await reenter(kin) else await acquire(target, engine, owner, timeout)
 
     lease = Lease(engine, slot, target, owner)
     try:
-        if kin is not None:
+        if kin is not None and target.kind == PERMIT:
+            # Queue in the outer permit's place, as later arrivals may be waiting for that one.
+            lease.ticket = kin.ticket or kin.token
+        elif kin is not None:
             lease.parent = kin.id
         sent = clock()
         answer = await store.acquire(lease, timeout > 0, True, PATIENCE)
         if type(answer) is int and lease.begin(answer, sent):
             busy = None
         else:
+            if timeout:
+                await check_loop(lease, target.limit)
             busy = await wait(lease, answer, sent, timeout)
         if busy is None:
-            for sibling in owner.waiters:
+            for sibling in owner.waiters[:]:
                 sibling.wake()
             return lease
     except BaseException as error:

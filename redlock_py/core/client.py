@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar, Unpack
 
 from redlock_py.core import arguments, process
 from redlock_py.core.arguments import Duration, LockOptions, Options
-from redlock_py.core.engine import Engine
+from redlock_py.core.engine import Deployment, Engine
 from redlock_py.core.multi import Multi
 from redlock_py.core.target import Single
 from redlock_py.errors import ClientClosed, public
-from redlock_py.protocols.deployments import StoreMaker, one_deployment, quorum_of
+from redlock_py.protocols.deployments import one_deployment, quorum_of
 from redlock_py.protocols.store import FAIR, LOCK, PERMIT, READ, WRITE
 from redlock_py.transport.settings import settings_for
 
@@ -36,8 +36,8 @@ class BaseClient(ABC, Generic[L]):
     _cancels: bool | None  # The default of cancel_on_loss.
     _handle: Callable[[Any, Single | Multi], L]
 
-    def _set_up(self, make_stores: StoreMaker, ttl: float, max_ttl: float) -> None:
-        self._make_stores = make_stores
+    def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float) -> None:
+        self._make_stores = deployment  # What each `Engine` is made from.
         self._defaults = Options(ttl, max_ttl, cancel_on_loss=self._cancels)
         self._closed = False
         self._reset()
@@ -83,14 +83,16 @@ class BaseRedlock(BaseClient[L]):
         if not isinstance(servers, list | tuple):
             raise TypeError("servers must be a list of URLs or redis-py clients")
         longest = arguments.lease(max_ttl, "max_ttl")
+        nodes = [settings_for(server, self._library) for server in servers]
         stores = quorum_of(
-            [settings_for(server, self._library) for server in servers],
+            nodes,
             arguments.key_prefix(prefix),
             longest,
             arguments.flag(allow_eviction, "allow_eviction"),
         )
         lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
-        self._set_up(stores, lease, longest)
+        quorum = frozenset(f"{node.address}/{node.address.options.get('db', 0)}" for node in nodes)
+        self._set_up(Deployment(stores, quorum), lease, longest)
 
 
 class BaseServerClient(BaseClient[L]):
@@ -110,7 +112,7 @@ class BaseServerClient(BaseClient[L]):
             None if replicas is None else arguments.count(replicas, "replicas", least=0),
             arguments.flag(allow_eviction, "allow_eviction"),
         )
-        self._set_up(stores, arguments.lease(ttl, "ttl"), arguments.LONGEST_LEASE)
+        self._set_up(Deployment(stores), arguments.lease(ttl, "ttl"), arguments.LONGEST_LEASE)
 
     def fair_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
         """A reentrant mutex that is granted in strict arrival order. Excludes `lock(name)`."""

@@ -9,7 +9,7 @@ import itertools
 import logging
 import secrets
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from redlock_py.core.lease import Lease
 from redlock_py.core.owner import Owner
@@ -27,9 +27,16 @@ CLOSE_TIME = 0.5
 RELEASES_PER_TRIP = 1000
 
 
+class Deployment(NamedTuple):
+    """Where a client's locks live."""
+
+    make_stores: StoreMaker
+    quorum: frozenset[str] = frozenset()  # For a `Redlock`, its servers and their databases.
+
+
 class Engine:
     def __init__(
-        self, runtime: Runtime, make_stores: StoreMaker, hold_class: type[BaseHold]
+        self, runtime: Runtime, deployment: Deployment, hold_class: type[BaseHold]
     ) -> None:
         self.runtime = runtime
         self.hold_class = hold_class
@@ -41,7 +48,8 @@ class Engine:
         self.waiting = Waiting(runtime, self.claims)
         self.watchdog = Watchdog(runtime)
         self.alarms = Schedule(runtime, "redlock-alarm", self._ring, self._set_alarm)
-        self.stores = make_stores(runtime, self.waiting, self.id)
+        self.stores = deployment.make_stores(runtime, self.waiting, self.id)
+        self.quorum = deployment.quorum
 
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
@@ -71,7 +79,8 @@ class Engine:
             self.closed = True
             for lease in self.leases():
                 owner = lease.owner
-                if (owner is closer and not owner.lent) or (owner.ended and not owner.blocks):
+                left = owner.ended and not owner.blocks and not lease.custodians
+                if left or (owner is closer and not owner.lent):
                     lease.callbacks = None if quietly else lease.callbacks
                     lease.lose("the client was closed, and released it", logging.INFO)
                     self.watchdog.owed.add(lease)

@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from redlock_py.core.hold import BaseHold, Held, hold_of, release_once
 from redlock_py.core.multi import Multi
 from redlock_py.core.owner import Owner, current_owner
+from redlock_py.core.pairing import Block, pair
 from redlock_py.core.release import not_owner
 from redlock_py.core.target import Single
 from redlock_py.errors import LockLost, LockTimeout, NotOwner
 from redlock_py.protocols.store import Busy
-from redlock_py.runtime import Job
+from redlock_py.runtime import Job, forks
 
 if TYPE_CHECKING:
     from redlock_py.core.client import BaseClient
 
 H = TypeVar("H", bound=BaseHold)
-
-
-class Block:
-    """A running `with` block. It keeps its `Hold`, so the lease is renewed while it runs."""
-
-    __slots__ = ("guard", "held", "hold", "opener")
-
-    def __init__(self, held: Held, opener: Owner) -> None:
-        self.held = held
-        self.hold = hold_of(held)
-        self.opener = opener  # Who runs it, which under `as_owner` is not the hold's owner.
-        self.guard: Any = None  # For the asyncio face.
-        held.owner.blocks += 1
 
 
 class BaseLock(Generic[H]):
@@ -75,16 +64,12 @@ class BaseLock(Generic[H]):
         message = f"lock {self.name!r} not acquired in {wait:g} s: {busy.obstacle}"
         return LockTimeout(message, name=self.name)
 
-    def _take_block(self) -> Block:
-        """The block that is being left. Its exit may be run by another thread than its entry."""
+    def _take_block(self, frame: FrameType | None) -> Block:
+        """The block that `frame` is leaving. Another thread may have run its entry."""
         while blocks := self._blocks[::-1]:
-            block = blocks[0]
-            if len(blocks) > 1:
-                leaver = current_owner(acting=False)
-                own = [each for each in blocks if each.opener is leaver]
-                if not own and any(each.held is not block.held for each in blocks):
-                    raise self._doubt()
-                block = own[0] if own else block
+            block = blocks[0] if len(blocks) == 1 else pair(blocks, frame)
+            if block is None:
+                raise self._doubt()
             try:
                 self._blocks.remove(block)
             except ValueError:  # Another thread's exit took it.
@@ -98,9 +83,9 @@ class BaseLock(Generic[H]):
         self._doubtful_exits += 1
         self._drop_finished_blocks()
         return NotOwner(
-            f"lock {self.name!r} was not released: several owners are inside this handle, and its "
-            "`with` block is being left by none of them. Make the handle inside the dependency or "
-            "generator that uses it",
+            f"lock {self.name!r} was not released: several `with` blocks are inside this handle, "
+            "and nothing shows which of them is being left. Make the handle inside the dependency "
+            "or generator that uses it",
             name=self.name,
         )
 
@@ -108,20 +93,30 @@ class BaseLock(Generic[H]):
         # Once every block has had its exit, stop keeping the holds, so that they can expire.
         if self._doubtful_exits >= len(self._blocks):
             while self._blocks:
-                self._blocks.pop().held.owner.blocks -= 1
+                self._blocks.pop().abandon()
             self._doubtful_exits = 0
 
     def _leave(self, block: Block, leaving: BaseException | None) -> Job[None]:
-        block.held.owner.blocks -= 1
+        block.end()
         held = block.held
-        if not held.depth:  # The block released it by hand, and may have taken it again.
-            again = self._target.held_by(held.engine, held.owner)
-            held = again if again and again.leases[0].since >= held.leases[0].since else held
+        if not held.depth or held.owner.blocks:
+            return self._release_for(self._left_to(held), leaving)
         return self._release_for(held, leaving)
 
-    async def _release_for(self, held: Held, leaving: BaseException | None) -> None:
+    def _left_to(self, held: Held) -> Held | None:
+        """What a block's exit may release, given that the block may have released by hand."""
+        if not held.depth:  # It may have taken the lock again.
+            again = self._target.held_by(held.engine, held.owner)
+            held = again if again and again.leases[0].since >= held.leases[0].since else held
+        forks.notice()
+        with held.engine.mutex:
+            return held if held.owner.outside_blocks(held) > 0 else None
+
+    async def _release_for(self, held: Held | None, leaving: BaseException | None) -> None:
         """An exception that is already leaving the block wins."""
         try:
+            if held is None:
+                raise not_owner(self.name)
             await release_once(held)
         except (LockLost, NotOwner) as error:
             if leaving is None:

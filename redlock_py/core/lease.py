@@ -6,7 +6,7 @@ import logging
 import math
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from redlock_py.errors import LockLost
 from redlock_py.protocols.store import Claim, Store
@@ -42,6 +42,7 @@ class Lease(Claim):
     called = False  # A wake-up came for it, perhaps before it had a waiter.
     callbacks: list[Callable[[], object]] | None = None
     hold: weakref.ref[BaseHold] | None = None
+    handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
     warned = False
 
     def __init__(
@@ -80,6 +81,12 @@ class Lease(Claim):
     def kept(self) -> bool:
         """Whether anybody has its `Hold`."""
         return self.hold is not None and self.hold() is not None
+
+    @property
+    def custodians(self) -> list[object]:
+        """The live handles with which it stays, if its owner ends while the thread lives on."""
+        alive = (handle() for handle in self.handles if self.owner.transient)
+        return [handle for handle in alive if handle is not None]
 
     def error(self) -> LockLost:
         reason = self.reason or ""
@@ -145,6 +152,10 @@ class Lease(Claim):
         """Forget it here. The server may still have to be told. Needs the engine's mutex."""
         self.depth = 0
         self._retire()
+        self.detach()
+
+    def detach(self) -> None:
+        """Take it off its owner's list. Needs the engine's mutex."""
         held = self.owner.leases.get(self.slot, ())
         if held == (self,):
             del self.owner.leases[self.slot]

@@ -1,4 +1,4 @@
-"""Who is calling: a thread, greenlet or task, in one `contextvars` context."""
+"""Who is calling: a thread, greenlet, task or pool job, in one `contextvars` context."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import weakref
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
+from redlock_py.core.jobs import Jobs, is_over
 from redlock_py.runtime import forks
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 class _Life:
     """Stands for a thread. Unlike its ident it is never reused, and it dies with the thread."""
+
+    def __init__(self) -> None:
+        self.jobs = Jobs()
 
 
 class _PerThread(threading.local):
@@ -38,20 +42,23 @@ _host = socket.gethostname().replace(" ", "_") or "unknown"
 
 
 class Owner:
+    """One caller's identity, and what it holds."""
+
     __slots__ = (
         "_lives",
+        "_thread",
         "acting_as",
         "blocks",
         "bundles",
         "label",
         "leases",
         "lent",
+        "transient",
         "waiters",
         "who",
     )
 
-    def __init__(self, context: Context, runner: asyncio.Task[Any] | _Life) -> None:
-        name = threading.current_thread().name if isinstance(runner, _Life) else runner.get_name()
+    def __init__(self, context: Context, runner: object, name: str) -> None:
         self.label = f"{name}#{next(_numbers)}"
         self.who = f"{os.getpid()} {_host} {self.label}".encode(errors="replace")
         self.leases: dict[tuple[Store, bytes], tuple[Lease, ...]] = {}
@@ -59,20 +66,51 @@ class Owner:
         self.waiters: list[Waiter] = []
         self.acting_as: Owner | None = None
         self.lent: list[Owner] = []  # Those acting as this owner.
-        self.blocks = 0  # Its `with` blocks that are running.
+        # What each running `with` took, and who runs it. Not the `Block`, which keeps a `Hold`.
+        self.blocks: dict[int, tuple[Lease | Bundle, Owner]] = {}
+        # Whether its thread outlives it. For a bare context, that shows only when the context ends.
+        self.transient = runner is not _thread.life
+        self._thread = weakref.ref(_thread.life)
 
         key, owners = (id(context), id(runner)), _owners
+
+        def forget(_: object) -> None:
+            if (owner := owners.pop(key, None)) and owner.thread_alive:
+                owner.transient = True
+
         self._lives: list[weakref.ref[Any]] = [
-            weakref.ref(each, lambda _: owners.pop(key, None)) for each in (context, runner)
+            weakref.ref(each, forget) for each in (context, runner)
         ]
         owners[key] = self
 
     @property
+    def finished(self) -> bool:
+        """Whether its thread, task, job or context is over."""
+        context, runner = (life() for life in self._lives)
+        if context is None or runner is None:
+            return True
+        return runner.done() if asyncio.isfuture(runner) else is_over(runner)
+
+    @property
     def ended(self) -> bool:
         """Whether no code can run as this owner any more, short of a new `as_owner`."""
-        context, runner = (life() for life in self._lives)
-        done = context is None or runner is None or (type(runner) is not _Life and runner.done())
-        return done and not self.lent
+        return self.finished and not self.lent
+
+    @property
+    def thread_alive(self) -> bool:
+        return self._thread() is not None
+
+    @property
+    def on_calling_thread(self) -> bool:
+        return self._thread() is _thread.life
+
+    def openers(self, lease: Lease) -> list[Owner]:
+        """Who runs each of the `with` blocks that took this lease."""
+        return [opener for held, opener in self.blocks.copy().values() if lease in held.leases]
+
+    def outside_blocks(self, held: Lease | Bundle) -> int:
+        """How many of a hold's acquires belong to no running `with`. Needs the engine's mutex."""
+        return held.depth - sum(each is held for each, _ in self.blocks.copy().values())
 
 
 def current_owner(acting: bool = True) -> Owner:
@@ -83,11 +121,17 @@ def current_owner(acting: bool = True) -> Owner:
     # nowhere but as the first thing that a Token refers to.
     context = gc.get_referents(_probe.set(None))[0]
     loop = asyncio._get_running_loop()
-    runner = (loop and asyncio.current_task(loop)) or _thread.life
-    owner = _owners.get((id(context), id(runner))) or Owner(context, runner)
+    runner: object = (task := loop and asyncio.current_task(loop))
+    if task is None:
+        life = _thread.life
+        runner = (life.jobs.possible and life.jobs.current()) or life
+    owner = _owners.get((id(context), id(runner))) or Owner(
+        context, runner, task.get_name() if task else threading.current_thread().name
+    )
     return (acting and owner.acting_as) or owner
 
 
 def forget_all() -> None:
-    """In a forked child: everybody is somebody new."""
+    """In a forked child: everybody is somebody new, and the thread may become a pool's worker."""
     _owners.clear()
+    _thread.life.jobs = Jobs()

@@ -7,6 +7,8 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from redlock_py.core.lease import FORGOTTEN, Lease
+from redlock_py.core.owner import Owner
+from redlock_py.core.references import kept_only_by
 from redlock_py.core.schedule import Schedule
 from redlock_py.errors import LockError, Unavailable, UnsafeServer
 from redlock_py.protocols.store import Store
@@ -37,6 +39,24 @@ def record_renewal(lease: Lease, outcome: bool | LockError, sent: float, ttl: fl
                 lease.lose(str(outcome or FORGOTTEN))
 
 
+def _abandoned(leases: Iterable[Lease]) -> set[Lease]:
+    """Those whose owner has ended, and that nobody but an `on_lost` callback could release."""
+    orphans = [lease for lease in leases if lease.depth and lease.owner.ended]
+    # One callback may watch several of an owner's holds, which need not fall due together.
+    owners = {lease.owner for lease in orphans if _keepers(lease)}
+    held = [each for owner in owners for slot in owner.leases.copy().values() for each in slot]
+    callbacks = [callback for lease in held for callback in list(lease.callbacks or ())]
+    unused = kept_only_by(callbacks, (Lease, Owner, Schedule)) if callbacks else set()
+    return {lease for lease in orphans if _keepers(lease) <= unused}
+
+
+def _keepers(lease: Lease) -> set[int]:
+    """The ids of the objects through which it can still be released."""
+    hold = lease.hold and lease.hold()
+    handles = lease.custodians if lease.owner.thread_alive else []
+    return {id(each) for each in (hold, *handles) if each is not None}
+
+
 class Rota(Schedule[Lease]):
     """The watchdog's work on one shard."""
 
@@ -55,7 +75,9 @@ class Rota(Schedule[Lease]):
     async def _attend(self, due: list[Lease]) -> None:
         now = clock()
         owed = [lease for lease in due if lease.owed_until]
-        renewable = [lease for lease in due if lease.depth and self._still_wanted(lease, now)]
+        abandoned = _abandoned(due)
+        held = (lease for lease in due if lease.depth)
+        renewable = [each for each in held if self._still_wanted(each, now, each in abandoned)]
         waiting = set(renewable)
         # A request that hangs must leave the shortest lease time for another. If they keep
         # failing, the server may be slow rather than gone.
@@ -82,11 +104,11 @@ class Rota(Schedule[Lease]):
                 else:
                     lease.engine.watchdog.settle(lease)
 
-    def _still_wanted(self, lease: Lease, now: float) -> bool:
+    def _still_wanted(self, lease: Lease, now: float, abandoned: bool) -> bool:
         if lease.lost:
             return False
         if now < lease.renew_until:
-            if lease.kept or not lease.owner.ended:
+            if not abandoned:
                 return True
             lease.renew_until, lease.excuse = 0.0, "its owner ended without releasing it"
             lease.engine.report(

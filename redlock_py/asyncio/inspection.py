@@ -1,0 +1,48 @@
+"""Looks into a suspended task, to tell a cancel that is being handled from one that was swallowed.
+
+A coroutine shows the exception that it is handling only to the garbage collector.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import inspect
+from typing import Any
+
+# What awaits an async generator, or the `__await__` of a coroutine.
+_WRAPPERS = ("async_generator_asend", "async_generator_athrow", "coroutine_wrapper")
+_AWAITED = ("cr_await", "ag_await", "gi_yieldfrom")
+
+
+class TaskState:
+    """What a task, and all that it awaits, is doing about cancels."""
+
+    def __init__(self, task: asyncio.Task[Any]) -> None:
+        self.pending = False  # A cancel has been asked for, and not raised yet.
+        self.handling: list[asyncio.CancelledError] = []
+        self.children: list[asyncio.Task[Any]] = []  # Of task groups that have cancelled them.
+        todo: list[object] = [task]
+        seen = set()
+        for each in todo:
+            if id(each) not in seen:
+                seen.add(id(each))
+                todo += self._visit(each)
+
+    def _visit(self, item: Any) -> list[object]:
+        """Returns what it awaits."""
+        if isinstance(item, asyncio.Future):
+            self.pending |= item.cancelled() or getattr(item, "_must_cancel", False)
+            coroutine = item.get_coro() if isinstance(item, asyncio.Task) else None
+            return [coroutine, getattr(item, "_fut_waiter", None), *getattr(item, "_children", ())]
+        if type(item).__name__ in _WRAPPERS:
+            return gc.get_referents(item)
+        if not (inspect.iscoroutine(item) or inspect.isasyncgen(item) or inspect.isgenerator(item)):
+            return []
+        in_group = getattr(item, "cr_code", None) is asyncio.TaskGroup.__aexit__.__code__
+        for each in gc.get_referents(item):
+            if issubclass(type(each), asyncio.CancelledError):
+                self.handling.append(each)
+            elif in_group and issubclass(type(each), asyncio.TaskGroup):
+                self.children += each._tasks if each._aborting else ()
+        return [getattr(item, name, None) for name in _AWAITED]

@@ -1,0 +1,63 @@
+"""Finds the `concurrent.futures` job that the calling thread is running.
+
+Nothing public tells one job from the next, so this reads the local variable in which the pool's
+worker loop keeps it.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+# By the module and name of a worker loop.
+_JOB_VARIABLES = {
+    ("concurrent.futures.thread", "_worker"): "work_item",
+    ("concurrent.futures.process", "_process_worker"): "call_item",
+}
+_PROCESS_STARTED = ("multiprocessing.process", "_bootstrap")
+_PROCESS_STARTING = ("multiprocessing.spawn", "_main")
+
+
+class Jobs:
+    """The jobs of one thread. It searches the stack only until it knows if this is a worker."""
+
+    __slots__ = ("_loop", "_variable", "possible")
+
+    def __init__(self) -> None:
+        self.possible = True
+        self._loop: FrameType | None = None
+        self._variable = ""
+
+    def current(self) -> Any:
+        """An object that stands for the running job and for no other, or `None`."""
+        if (loop := self._loop or self._find_loop()) is None:
+            return None
+        variables = loop.f_locals
+        job = variables.get(self._variable)
+        if type(variables) is dict:  # Before Python 3.13, a copy that would keep the job alive.
+            variables.clear()
+        # A future tells of the job's end before its result is delivered. The callbacks that it
+        # then runs on this thread are not part of the job.
+        future = getattr(job, "future", None)
+        return job if future is None or is_over(future) else future
+
+    def _find_loop(self) -> FrameType | None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            place = (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+            if place in _JOB_VARIABLES:
+                self._loop, self._variable = frame, _JOB_VARIABLES[place]
+                return frame
+            if place == _PROCESS_STARTING:  # It is importing modules, and may yet be a worker.
+                return None
+            if place == _PROCESS_STARTED:  # The frames below are the parent's.
+                break
+            frame = frame.f_back
+        self.possible = False
+        return None
+
+
+def is_over(job: object) -> bool:
+    # Not `Future.done()`: after a fork, its lock may be held by a thread that is gone.
+    return getattr(job, "_state", None) == "FINISHED"

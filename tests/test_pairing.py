@@ -1,0 +1,146 @@
+"""Which hold the exit of a `with` block releases, when blocks share a handle."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+import redlock_py.asyncio
+from redlock_py import Client, LockLost, NotOwner
+from tests.support.actors import ThreadActor
+
+
+@pytest.fixture(params=["redis", "fakeredis"])
+def make(request):
+    if request.param == "fakeredis":
+        return lambda kind: kind.embedded()
+    return lambda kind: kind(request.getfixturevalue("server").url)
+
+
+@pytest.fixture
+def client(make):
+    with make(Client) as client:
+        yield client
+
+
+@pytest.fixture
+def threads(cleanup):
+    actors = ThreadActor("one"), ThreadActor("two")
+    for actor in actors:
+        cleanup.callback(actor.end)
+    return [lambda function, actor=actor: actor.submit(function).result(30) for actor in actors]
+
+
+class Wrapper:
+    def __init__(self, lock):
+        self.lock = lock
+
+    def __enter__(self):
+        return self.lock.__enter__()
+
+    def __exit__(self, *exc_info):
+        return self.lock.__exit__(*exc_info)
+
+
+def statement(lock):
+    with lock as hold:
+        yield hold
+
+
+def stacked(lock):
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context(lock)
+
+
+def moved(lock):
+    with contextlib.ExitStack() as stack:
+        hold, rest = stack.enter_context(lock), stack.pop_all()
+    with rest:
+        yield hold
+
+
+SHAPES = {
+    "statement": statement,
+    "ExitStack": stacked,
+    "pop_all": moved,
+    "contextmanager": lambda lock: statement(contextlib.contextmanager(statement)(lock)),
+    "class": lambda lock: statement(Wrapper(lock)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_an_exit_on_another_blocks_thread_releases_its_own_hold(client, threads, shape):
+    lock, (one, two) = client.lock("x"), threads
+    first, second = shape(lock), shape(lock)
+    one(first.__next__)
+    client.force_release("x")
+    hold = two(second.__next__)
+    with pytest.raises(LockLost):
+        two(first.__next__)
+    assert client.inspect("x").holders[0].token == hold.token
+    one(second.close)
+    assert not lock.locked()
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_one_owners_blocks_may_end_in_any_order(client, shape):
+    permits = client.semaphore("x", 2)
+    first, second = shape(permits), shape(permits)
+    _, hold = next(first), next(second)
+    first.close()
+    assert [each.token for each in client.inspect("x").holders] == [hold.token]
+    second.close()
+
+
+def test_an_exit_stack_that_another_thread_closes_releases_its_own_hold(client, threads):
+    read, stack = client.rw_lock("x").read, contextlib.ExitStack()
+    threads[0](lambda: stack.enter_context(read))
+    with read as hold:
+        stack.close()
+        assert [each.token for each in client.inspect("x").holders] == [hold.token]
+
+
+def test_an_exit_that_cannot_be_placed_spares_the_statement_around_it(client, threads):
+    read, stack = client.rw_lock("x").read, contextlib.ExitStack()
+    threads[0](lambda: stack.enter_context(read))
+    with read:
+        with pytest.raises(NotOwner):
+            stack.pop_all().close()
+        assert read.owned()
+
+
+def test_a_block_that_released_by_hand_does_not_release_a_later_blocks_hold(client):
+    lock = client.lock("x")
+    first, second = statement(lock), statement(lock)
+    next(first).release()
+    next(second)
+    with pytest.raises(NotOwner):
+        next(first)
+    assert lock.owned()
+    second.close()
+
+
+async def async_statement(lock):
+    async with lock as hold:
+        yield hold
+
+
+async def async_stacked(lock):
+    async with contextlib.AsyncExitStack() as stack:
+        yield await stack.enter_async_context(lock)
+
+
+@pytest.mark.parametrize("shape", [async_statement, async_stacked])
+def test_an_exit_in_another_blocks_task_releases_its_own_hold(make, shape):
+    client = make(redlock_py.asyncio.Client)
+    read = client.rw_lock("x").read
+
+    async def main():
+        first, second = shape(read), shape(read)
+        await asyncio.ensure_future(anext(first))
+        hold = await anext(second)
+        await first.aclose()
+        assert [each.token for each in (await client.inspect("x")).holders] == [hold.token]
+        await second.aclose()
+
+    asyncio.run(main())
