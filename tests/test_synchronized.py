@@ -1,7 +1,16 @@
 import asyncio
 import contextlib
+import enum
 import inspect
+import itertools
+import uuid
+from collections import OrderedDict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -78,6 +87,81 @@ def test_a_value_whose_text_differs_between_processes_is_refused(client, value):
     with pytest.raises(TypeError, match="differs from one process"):
         job(value)
     assert job("<object at 0x1f>")  # Text is text.
+
+
+@dataclass
+class Order:
+    lines: object
+    note: str = field(default="", compare=False)
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+EQUALS = [
+    [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}, OrderedDict(b=2, a=1)],
+    [1, 1.0, True, Decimal("1.00"), Fraction(1), 1 + 0j],
+    [0, -0.0],
+    [0.5, Decimal("0.50"), Fraction(1, 2)],
+    [Decimal("0.1"), Decimal("0.10")],
+    [(1, 2), namedtuple("Point", "x y")(1, 2)],
+    ["red", Colour.RED],
+    [b"a", bytearray(b"a")],
+    [NOON, NOON.astimezone(timezone(timedelta(hours=2)))],
+    [Order({"a": 1, "b": 2}), Order({"b": 2, "a": 1}, "urgent")],
+    [SimpleNamespace(a=1, b=2), SimpleNamespace(b=2, a=1)],
+]
+WRAPPERS = [lambda v: v, lambda v: [(v,)], lambda v: {"k": deque([Order(v)])}]
+
+
+@pytest.mark.parametrize("template", ["{a}", "{a!r}", "{a!s:>3}"])
+def test_equal_arguments_name_one_lock_at_any_depth_and_others_another(client, template):
+    job = client.synchronized(template)(lambda a: current_hold().name)
+    for wrap in WRAPPERS:
+        names = [{job(wrap(value)) for value in equal} for equal in EQUALS]
+        assert [len(each) for each in names] == [1] * len(EQUALS)
+        assert len(set.union(*names)) == len(EQUALS)
+
+
+def test_a_set_is_refused_at_any_depth(client):
+    class Opaque:
+        def __repr__(self):
+            return f"Opaque({set('ab')})"
+
+    job = client.synchronized("{a}")(lambda a: a)
+    for wrap, value in itertools.product(WRAPPERS, [{1, 2}, frozenset("ab"), Opaque(), object()]):
+        with pytest.raises(TypeError, match="differs from one process"):
+            job(wrap(value))
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ("{a}", [7, "x", None, 2.5, (b"y",), {1: 2}]),
+        ("{a}", uuid.UUID(int=5)),
+        ("{a}", Path("/a/{b, c}")),
+        ("{a}", float("inf")),
+        ("{a:.2f}", Decimal("3.00")),
+        ("{a:.3}", 2.0),
+        ("{a:%F %H}", NOON.astimezone(timezone(timedelta(hours=13)))),
+    ],
+    ids=str,
+)
+def test_an_ordinary_argument_reads_as_str_format_has_it(client, template, value):
+    job = client.synchronized(template)(lambda a: current_hold().name)
+    assert job(value) == template.format(a=value)
+
+
+def test_two_generators_that_one_pool_thread_steps_exclude_each_other(client):
+    @client.synchronized("x", timeout=0.05)
+    def rows():
+        yield 1
+
+    with contextlib.closing(rows()) as first, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(next, first).result() == 1
+        assert isinstance(pool.submit(next, rows()).exception(), LockTimeout)
 
 
 def test_what_would_run_unlocked_is_refused(client, aclient):

@@ -6,25 +6,30 @@ import inspect
 import re
 import string
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any
+
+from redlock_py.core.canonical import canonical
 
 Name = str | Callable[..., str]
 
 
 class _StableFormatter(string.Formatter):
-    """Refuses values whose text differs between processes: each would lock a name of its own."""
+    """Formats equal values alike, or each would lock a name of its own."""
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
-        converted = super().convert_field(value, conversion)
-        unordered = isinstance(value, set | frozenset)
-        if unordered or (
-            not isinstance(value, str) and re.search(r" at 0x\w+>", format(converted))
-        ):
-            raise TypeError(
-                f"name cannot be made from a {type(value).__name__}, whose text differs from one "
-                "process to the next: use a field of it, as in {order.id}"
-            )
-        return converted
+        if conversion is None:
+            return value
+        show = str if conversion == "s" else repr
+        return super().convert_field(canonical(value, show), conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec and isinstance(value, datetime):  # `{now:%F}` means the local day.
+            return format(value, format_spec)
+        plain = canonical(value, lambda each: format(each, format_spec))
+        if type(plain) is int and re.search(r"\.\d+$", format_spec):  # An int has no precision.
+            plain = float(plain)
+        return format(plain, format_spec)
 
 
 _formatter = _StableFormatter()
