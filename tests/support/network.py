@@ -38,9 +38,9 @@ class Network(contextlib.ExitStack):
         self._gates = []
         self.callback(self.heal)  # Lets the proxies' threads end.
 
-    def partition(self, side, resets=False):
-        """Part these machines from all others."""
-        others = [each for each in self.addresses if each not in side]
+    def partition(self, side, resets=False, neutral=()):
+        """Part these machines from all others, but for the `neutral`, which reach both sides."""
+        others = [each for each in self.addresses if each not in (*side, *neutral)]
         for one, other in itertools.product(side, others):
             self.sever(one, other, resets)
 

@@ -62,6 +62,13 @@ class Proxy:
         self._traps.append(trap := Trap(action, marker, skip))
         return trap
 
+    def disarm(self):
+        """Let all traps go, and remove those that have not sprung."""
+        with self._mutex:
+            traps, self._traps = self._traps, []
+        for trap in traps:
+            trap.go.set()
+
     def count(self, marker):
         return sum(chunk.count(marker) for chunk in list(self.requests))
 
@@ -81,8 +88,7 @@ class Proxy:
 
     def close(self):
         shut(self._listener)
-        for trap in self._traps:
-            trap.go.set()
+        self.disarm()
         self.cut()
 
     def __enter__(self):

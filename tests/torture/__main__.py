@@ -1,26 +1,46 @@
 import argparse
+import pickle
 import sys
+from collections import defaultdict
+from pathlib import Path
 
-from tests.torture.run import TOPOLOGIES, run
+from tests.torture.deployments import DEPLOYMENTS
+from tests.torture.nemesis import MINOR
+from tests.torture.report import judge
+from tests.torture.run import run
 
-parser = argparse.ArgumentParser(prog="make torture")
-parser.add_argument("topologies", nargs="*", help=f"any of {TOPOLOGIES}; by default all")
+EXAMPLES = 3
+
+parser = argparse.ArgumentParser(prog="python -m tests.torture")
+parser.add_argument("topologies", nargs="*", help=f"any of {list(DEPLOYMENTS)}; by default all")
 parser.add_argument("--seconds", type=float, default=60, help="of faults, for each topology")
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--faults", help="deal just these, such as partition,kill")
+parser.add_argument("--keep", type=Path, help="a folder in which to pickle each run's record")
 arguments = parser.parse_args()
-if unknown := set(arguments.topologies) - set(TOPOLOGIES):
-    parser.error(f"unknown topology: {unknown.pop()}")
+topologies = arguments.topologies or list(DEPLOYMENTS)
+faults = arguments.faults.split(",") if arguments.faults else []
+for topology in topologies:
+    if topology not in DEPLOYMENTS:
+        parser.error(f"unknown topology: {topology}")
+    if unknown := set(faults) - {*MINOR, *DEPLOYMENTS[topology].server_faults}:
+        parser.error(f"{topology} has no fault called {unknown.pop()}")
 
 failed = False
-for topology in arguments.topologies or TOPOLOGIES:
-    report = run(topology, arguments.seconds, arguments.seed)
-    print(
-        f"{topology}: {report.acquisitions:,} acquisitions, {report.contended:,} contended, "
-        f"{report.landed.total()} faults landed {dict(report.landed)}, "
-        f"{report.excused} overlaps excused, {len(report.violations)} violations",
-        *report.violations[:10],
-        sep="\n  ",
-        flush=True,
-    )
+for topology in topologies:
+    record = run(topology, arguments.seed, 0 if faults else arguments.seconds, faults)
+    if arguments.keep:
+        arguments.keep.mkdir(parents=True, exist_ok=True)
+        (arguments.keep / f"{topology}-{arguments.seed}.pickle").write_bytes(pickle.dumps(record))
+    report = judge(record)
+    print(f"{topology}: {report}")
+    print("  faults:", ", ".join(f"{n} {kind}" for kind, n in sorted(report.landed.items())))
+    by_kind = defaultdict(list)
+    for violation in report.violations:
+        kind, _, detail = violation.partition(": ")
+        by_kind[kind].append(detail)
+    for kind, details in by_kind.items():
+        print(f"  {len(details)} of {kind}:", *details[:EXAMPLES], sep="\n    ")
+    sys.stdout.flush()
     failed |= bool(report.violations)
 sys.exit(failed)

@@ -1,18 +1,33 @@
 """What the workers did. Each writes a memory-mapped file, which survives `kill -9`."""
 
+import bisect
+import dataclasses
 import itertools
+import math
 import mmap
+import operator
 import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-LOCK, FAIR, READ, WRITE, PERMIT, PRIVATE = range(6)
+LOCK, FAIR, READ, WRITE, PERMIT, PRIVATE, LONG = range(7)
 NAMES = {LOCK: "lock", FAIR: "fair", READ: "rw", WRITE: "rw", PERMIT: "semaphore"}
-LIMIT = 2
-UNFENCED, PENDING, ACCEPTED, REFUSED = range(4)  # PENDING also stands for an unknown outcome.
+LIMIT = 2  # Of the semaphore.
+NUMBERS = 24  # Of long names, and at most of private ones.
+ALL_NAMES = {*NAMES.values(), *(f"{w}:{n}" for w in ("long", "private") for n in range(NUMBERS))}
+CALLERS = 4  # In each worker. They share a client, and contend for a few names with short holds.
+LONG_CALLERS = 4  # Each has a client of its own, which is idle while it holds.
+UNSENT, UNKNOWN, ACCEPTED, REFUSED = range(4)
+LOG = "log"  # The list to which every fenced write appends.
 
-LAYOUT = struct.Struct("iiiqqddddd")
-CAPACITY = 4_000_000
+
+class Write(NamedTuple):
+    """One fenced write. `entry` is what it appends to the log."""
+
+    entry: bytes
+    outcome: int
+    sent: float
+    answered: float
 
 
 @dataclass(slots=True)
@@ -20,48 +35,101 @@ class Attempt:
     """One call of acquire. Times are on the machine's monotonic clock, and 0 if never reached."""
 
     kind: int
-    caller: int
-    fence: int = UNFENCED
-    token: int = 0
-    ticket: int = 0  # Its time of arrival in the server's queue, if it had to wait.
+    worker: int = 0
+    caller: int = 0
+    number: int = 0  # Which of the long or private names.
+    permits: int = 1
+    ttl: float = 1
+    renewed: bool = True
     asked: float = 0
+    # These three are microseconds on the wall clock, which the servers share with the workers.
+    asked_at: int = 0
+    ticket: int = 0  # Its time of arrival in the queue, if a reply told it one.
+    token: int = 0
     entered: float = 0
     trusted: float = 0  # The last time at which `hold.lost` was seen to be false.
-    fenced: float = 0  # When its fenced write was sent.
+    noticed: float = 0  # The first time at which it was seen to be true.
+    watched: bool = False  # Whether it has an `on_lost` callback.
+    callbacks: int = 0
+    first_outcome: int = UNSENT
+    first_sent: float = 0
+    first_answered: float = 0
+    second_outcome: int = UNSENT
+    second_sent: float = 0
+    second_answered: float = 0
+    releasing: float = 0
+    released: float = 0
+    told: bool = False  # Whether the release raised `LockLost`.
     ended: float = 0
-    worker: int = -1
 
     @property
     def name(self):
-        return NAMES.get(self.kind) or f"private:{self.worker}:{self.caller}"
+        if self.kind in NAMES:
+            return NAMES[self.kind]
+        return f"{'long' if self.kind == LONG else 'private'}:{self.number}"
+
+    def entry(self, which):
+        return f"{self.name} {self.token} {which}".encode()
+
+    @property
+    def writes(self):
+        if not self.first_outcome:
+            return []
+        first = Write(self.entry("first"), self.first_outcome, self.first_sent, self.first_answered)
+        second = Write(
+            self.entry("second"), self.second_outcome, self.second_sent, self.second_answered
+        )
+        return [first, second] if second.outcome else [first]
+
+    def __repr__(self):
+        usual, words = Attempt(self.kind), []
+        for name in FIELDS[3:]:
+            if (value := getattr(self, name)) != getattr(usual, name):
+                words.append(f"{name}={round(value, 3)}")
+        kind = ["lock", "fair", "reader", "writer", "permit", "private", "long"][self.kind]
+        return f"<{kind} of worker {self.worker}.{self.caller}: {' '.join(words)}>"
 
 
-class Fault(NamedTuple):
-    kind: str
-    worker: int | None  # None if it strikes a server.
-    began: float
-    ended: float
-    loses_data: bool = False
+def conflicting(holds):
+    """Whether these holds of one name must not all be inside at once."""
+    kinds = {each.kind for each in holds}
+    if kinds == {PERMIT}:
+        return sum(each.permits for each in holds) > LIMIT
+    return kinds != {READ} and len(holds) > 1
+
+
+FIELDS = [field.name for field in dataclasses.fields(Attempt)]
+CODES = {int: "q", float: "d", bool: "?"}
+LAYOUT = struct.Struct("".join(CODES[field.type] for field in dataclasses.fields(Attempt)))
+CAPACITY = 4_000_000
+DISORDER = 64  # Callers take a slot and then fill it, so neighbours may be blank or out of order.
+_values = operator.attrgetter(*FIELDS)
 
 
 class Journal:
     def __init__(self, path):
-        with open(path, "w+b") as file:
+        with open(path, "a+b") as file:
             file.truncate(CAPACITY * LAYOUT.size)
             self._map = mmap.mmap(file.fileno(), 0)
         self.slots = itertools.count()
 
-    def write(self, slot, a):
-        times = (a.asked, a.entered, a.trusted, a.fenced, a.ended)
-        record = LAYOUT.pack(a.kind, a.caller, a.fence, a.token, a.ticket, *times)
-        self._map[slot * LAYOUT.size : (slot + 1) * LAYOUT.size] = record
+    def write(self, slot, attempt):
+        self._map[slot * LAYOUT.size : (slot + 1) * LAYOUT.size] = LAYOUT.pack(*_values(attempt))
 
-
-def read(path, worker):
-    blank = 0
-    with open(path, "rb") as file:
-        while blank < 64 and (record := file.read(LAYOUT.size)):
-            attempt = Attempt(*LAYOUT.unpack(record), worker)
+    def read(self, since=0):
+        """The attempts that began after `since`."""
+        near = bisect.bisect(range(CAPACITY), since, key=lambda n: self._at(n).asked or math.inf)
+        blank = 0
+        for slot in range(max(near - DISORDER, 0), CAPACITY):
+            attempt = self._at(slot)
             blank = 0 if attempt.asked else blank + 1
-            if attempt.asked:
+            if blank > DISORDER:
+                return
+            if attempt.asked > since:
                 yield attempt
+
+    def close(self):
+        self._map.close()
+
+    def _at(self, slot):
+        return Attempt(*LAYOUT.unpack_from(self._map, slot * LAYOUT.size))

@@ -1,33 +1,79 @@
 """Deliberately broken locks, and the violation that the checker must report for each."""
 
+import contextlib
+import itertools
+
+import redlock_py
+from redlock_py import LockLost
 from redlock_py.core.lease import Lease
 from redlock_py.protocols import scripts
 
-# Each is (violation, text in the Lua, its replacement), or has no text and breaks the client.
+
+def in_lua(text, replacement):
+    def apply():
+        assert any(text in script.source for script in scripts.ALL), f"no script has {text!r}"
+        for script in scripts.ALL:
+            script.__init__(script.source.replace(text, replacement))
+
+    return apply
+
+
+def newcomers_go_first(kinds):
+    line = "  claim.status, claim.ends, claim.before ="
+    jump = f"  if match(claim.kind, '[{kinds}]') then left, right = NOBODY, queue.head end\n"
+    return in_lua(line, jump + line)
+
+
+def leases_never_run_out():
+    Lease.lost = False
+
+
+def release_says_nothing():
+    release = redlock_py.Lock.release
+
+    def quietly(lock):
+        with contextlib.suppress(LockLost):
+            release(lock)
+
+    redlock_py.Lock.release = quietly
+
+
+def holds_are_given_up():
+    release, calls = redlock_py.Lock.release, itertools.count()
+
+    def now_and_then(lock):
+        if next(calls) % 20 == 0:
+            lock.hold._held.lose("for no reason", 0)
+        release(lock)
+
+    redlock_py.Lock.release = now_and_then
+
+
+def writes_are_not_sent():
+    redlock_py.Pipeline.execute = lambda _: []
+
+
 MUTANTS = {
     "writers ignore readers": (
         "exclusion",
-        "return occupancy() == 0\n",
-        "return state.writers == 0\n",
+        in_lua("return occupancy() == 0\n", "return state.writers == 0\n"),
     ),
-    "one permit too many": ("permit count", "<= claim.limit", "<= claim.limit + 1"),
-    "tokens wrap around": ("token order", "return claim.token", "return claim.token % 100000 + 1"),
-    "newcomers go first": (
-        "fair order",
-        "  claim.status, claim.ends, claim.before =",
-        "  left, right = NOBODY, queue.head\n  claim.status, claim.ends, claim.before =",
+    "one permit too many": ("permit count", in_lua("<= claim.limit", "<= claim.limit + 1")),
+    "tokens wrap around": (
+        "token order",
+        in_lua("return claim.token", "return claim.token % 100000 + 1"),
     ),
-    "keys never expire": ("leftover", "call('PEXPIRE',", "select('#',"),
-    "permits are never given": ("progress", "<= claim.limit", "< 0"),
-    "leases never run out": ("exclusion", None, None),
+    "newcomers go first": ("fair order", newcomers_go_first("f")),
+    "readers go first": ("read/write order", newcomers_go_first("r")),
+    "new permits go first": ("permit order", newcomers_go_first("s")),
+    "keys never expire": ("leftover", in_lua("call('PEXPIRE',", "select('#',")),
+    "permits are never given": ("progress", in_lua("<= claim.limit", "< 0")),
+    "leases never run out": ("exclusion", leases_never_run_out),
+    "release says nothing": ("hidden loss", release_says_nothing),
+    "holds are given up": ("false loss", holds_are_given_up),
+    "writes are not sent": ("dropped write", writes_are_not_sent),
 }
 
 
 def apply(name):
-    _, text, replacement = MUTANTS[name]
-    if text is None:
-        Lease.lost = False
-        return
-    assert any(text in script.source for script in scripts.ALL), f"{name} changes nothing"
-    for script in scripts.ALL:
-        script.__init__(script.source.replace(text, replacement))
+    MUTANTS[name][1]()

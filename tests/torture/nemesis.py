@@ -1,113 +1,78 @@
 """Breaks one thing at a time, and mends it."""
 
-import signal
+import contextlib
+import threading
 import time
+from time import monotonic as now
 
-from tests.support import eventually
 from tests.support.servers import ignoring_errors
-from tests.torture.history import Fault
-from tests.torture.world import PROXIED
+from tests.torture.client_faults import ClientFaults
+from tests.torture.harm import Harm, Span
+from tests.torture.server_faults import ServerFaults
+
+MINOR = (*ClientFaults.KINDS, *ServerFaults.KINDS)
+MINOR_PER_MAJOR = 6
+LONGEST_REPAIR = 90
+STALL = 0.25
 
 
 class Nemesis:
+    """Major faults restart a primary, replace it or part it from a replica."""
+
     def __init__(self, world, dice):
-        self.world, self.dice, self.faults = world, dice, []
-        self._deck = []
+        self.world, self.dice, self.harm = world, dice, Harm()
+        self._on_clients = ClientFaults(world, dice, self.harm)
+        self._on_servers = ServerFaults(world, dice, self.harm)
 
-    def strike(self):
-        if not self._deck:  # Dealt from a deck, so that even a short run sees every kind.
-            self._deck = [self.kill, self.pause, self.cut, self.lose_reply, self.stall, self.delay]
-            self._deck += [self.black_hole, self.flush_scripts, self.freeze_server]
-            self._deck += [self.fail_over if self.world.topology == "sentinel" else self.restart]
-            self.dice.shuffle(self._deck)
-        fault, began = self._deck.pop(), time.monotonic()
-        worker = fault()
-        if worker is not False:
-            lossy = fault == self.restart and self.world.topology == "single"
-            self.faults.append(Fault(fault.__name__, worker, began, time.monotonic(), lossy))
+    def strike_for(self, seconds):
+        end, deployment = now() + seconds, self.world.deployment
+        major = self._deck(deployment.server_faults)
+        minor = self._deck([k for k in MINOR if deployment.fenced or k != "late_write"])
+        while now() < end:
+            self.strike(next(major))
+            began, count = now(), 0
+            while now() < end and (count < MINOR_PER_MAJOR or not self._repaired(began)):
+                self.strike(next(minor))
+                count += 1
 
-    def _while(self, long=1.3):
-        """Mostly a moment, and sometimes longer than a lease."""
-        time.sleep(self.dice.choice([0.05, 0.1, 0.3, long]))
+    def strike(self, kind):
+        began = now()
+        while kind not in MINOR and not self._repaired(began):
+            time.sleep(0.2)
+        time.sleep(self.dice.uniform(0.3, 1.2))
+        began = now()
+        worker = getattr(
+            self._on_clients if kind in ClientFaults.KINDS else self._on_servers, kind
+        )()
+        workers = None if worker is None else frozenset([worker])
+        self.harm.faults.append((kind, Span(began, now(), workers)))
+        if kind not in MINOR:  # Or the next fault would excuse a name that this one left stuck.
+            self.world.await_grants(patience=12)
 
-    def _proxies(self):
-        worker = self.dice.choice(PROXIED)
-        proxies = self.world.proxies[worker]
-        if self.world.topology == "quorum":
-            proxies = self.dice.sample(proxies, self.dice.randint(1, 3))
-        return worker, proxies
+    @contextlib.contextmanager
+    def noting_stalls(self):
+        """The proxies run in this process, so if a busy machine stalls it, that is an outage."""
 
-    def _server(self):
-        world = self.world
-        return (
-            world.group.primary if world.topology == "sentinel" else self.dice.choice(world.servers)
-        )
+        def watch():
+            last = now()
+            while not over.wait(0.02):
+                before, last = last, now()
+                if last - before > STALL:
+                    self.harm.outages.append(Span(before, last))
 
-    def kill(self):
-        worker = self.dice.choice(list(self.world.workers))
-        self.world.kill(worker)
-        self.world.start(worker)
-        return worker
+        over = threading.Event()
+        (thread := threading.Thread(target=watch)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
 
-    def pause(self):
-        worker = self.dice.choice(list(self.world.workers))
-        self.world.workers[worker].send_signal(signal.SIGSTOP)
-        self._while(long=self.dice.choice([1.3, 3.3]))
-        self.world.workers[worker].send_signal(signal.SIGCONT)
-        return worker
+    def _repaired(self, since):
+        assert now() < since + LONGEST_REPAIR, "the servers did not get over the last fault"
+        return ignoring_errors(self.world.deployment.whole)()
 
-    def cut(self):
-        worker, proxies = self._proxies()
-        for proxy in proxies:
-            proxy.cut()
-        return worker
-
-    def lose_reply(self, action="lose_reply"):
-        worker, proxies = self._proxies()
-        traps = [proxy.trap(action) for proxy in proxies]
-        time.sleep(0.1)
-        for trap in traps:
-            trap.go.set()
-        return worker
-
-    def stall(self):
-        return self.lose_reply("stall")
-
-    def delay(self, **state):
-        worker, proxies = self._proxies()
-        for proxy in proxies:
-            vars(proxy).update(state or {"delay": self.dice.choice([0.005, 0.06])})
-        self._while()
-        for proxy in proxies:
-            proxy.heal()
-        return worker
-
-    def black_hole(self):
-        return self.delay(silent=True)
-
-    def flush_scripts(self):
-        eventually(ignoring_errors(lambda: self._server().redis.script_flush()))
-
-    def freeze_server(self):
-        (server := self._server()).pause()
-        self._while(long=0.3 if self.world.topology == "sentinel" else 1.3)
-        server.resume()
-
-    def restart(self):
-        self._server().restart()
-
-    def fail_over(self):
-        group = self.world.group
-        old = group.primary
-        if not ignoring_errors(lambda: group.ready() and old.redis.info().get("slave0"))():
-            return False  # The last one is not over yet.
-        way = self.dice.choice(["kill", "pause", "ask"])
-        if way == "ask":
-            ask = group.sentinels[0].redis.execute_command
-            if not ignoring_errors(lambda: ask("SENTINEL", "FAILOVER", group.SERVICE))():
-                return False
-        else:
-            getattr(old, way)()
-        eventually(lambda: group.primary is not old, 60)
-        if way != "ask":
-            old.start() if way == "kill" else old.resume()
+    def _deck(self, kinds):
+        """Dealt from a deck, so that even a short run sees many kinds."""
+        while True:
+            yield from self.dice.sample(kinds, len(kinds))

@@ -3,60 +3,54 @@
 import itertools
 import random
 import time
-from collections import Counter
 from typing import NamedTuple
 
-from tests.torture import checker
-from tests.torture.history import LOCK, NAMES
+from tests.torture.checks import progress
+from tests.torture.harm import Harm
+from tests.torture.history import CALLERS
 from tests.torture.nemesis import Nemesis
-from tests.torture.worker import CALLERS
 from tests.torture.world import World
 
-TOPOLOGIES = ["single", "sentinel", "quorum"]
+
+class Record(NamedTuple):
+    """All that a run leaves for the checker."""
+
+    attempts: list
+    harm: Harm
+    readings: list  # Of the log of fenced writes.
+    names: set  # Those that were always wanted.
+    began: float
+    ended: float
+    violations: list  # Those that only the live servers and workers could show.
 
 
-class Report(NamedTuple):
-    acquisitions: int
-    contended: int
-    landed: Counter
-    excused: int
-    violations: list
-
-
-def run(topology, seconds, seed, mutant=None, patience=40):
-    dice = random.Random(seed)
-    with World(topology, seed, mutant, oddity=20 if mutant else 1) as world:
-        callers = list(itertools.product(world.workers, range(CALLERS)))
-        names = {NAMES[LOCK]} if topology == "quorum" else set(NAMES.values())
-
-        def stuck(since, limit):
-            while complaints := list(
-                checker.progress(world.attempts(since), since, callers, names)
-            ):
-                if time.monotonic() > since + limit:
-                    break
-                time.sleep(0.3)
-            return complaints
-
-        stuck(time.monotonic(), patience)  # Faults begin once everybody is at work.
-        nemesis, end = Nemesis(world, dice), time.monotonic() + seconds
-        while time.monotonic() < end:
-            if not mutant:
-                nemesis.strike()
-            time.sleep(dice.uniform(0.2, 1.8))
-        violations = stuck(time.monotonic(), patience)
-        if errors := world.stop_workers():
-            violations.append(f"a worker failed: {errors[-3000:]}")
-        for server in world.servers:
-            violations += checker.leftovers(server.redis)
+def run(topology, seed, seconds=0, faults=(), mutant=None, patience=40):
+    """Deals each of `faults` in turn, and then random ones for `seconds`."""
+    with World(topology, seed, mutant) as world:
+        nemesis = Nemesis(world, random.Random(seed))
+        with nemesis.noting_stalls():
+            await_everybody(world, patience)
+            began = time.monotonic()
+            for kind in faults:
+                nemesis.strike(kind)
+            nemesis.strike_for(seconds)
+            violations = await_everybody(world, patience)
+            ended = time.monotonic()
+            if errors := world.stop_workers():
+                violations.append(f"a worker failed: {errors[-3000:]}")
+        world.read_log()
+        for server in world.deployment.primaries():
+            violations += progress.leftovers(server.redis)
         attempts = world.attempts()
+    return Record(attempts, nemesis.harm, world.readings, world.names, began, ended, violations)
 
-    found, excused = checker.check(attempts, nemesis.faults, fenced=topology != "quorum")
-    grants = [each for each in attempts if each.entered]
-    return Report(
-        len(grants),
-        sum(bool(each.ticket) for each in grants),
-        Counter(fault.kind for fault in checker.landed(attempts, nemesis.faults)),
-        excused,
-        violations + found,
-    )
+
+def await_everybody(world, patience):
+    """Wait until every caller has had every contended name. Returns the complaints if not."""
+    callers = list(itertools.product(world.workers, range(CALLERS)))
+    since = time.monotonic()
+    while True:
+        time.sleep(0.5)
+        complaints = list(progress.everybody_served(world.attempts(since), callers, world.names))
+        if not complaints or time.monotonic() > since + patience:
+            return complaints

@@ -12,105 +12,193 @@ import time
 
 import redlock_py
 import redlock_py.asyncio
-from redlock_py import LockLost, Unavailable
-from redlock_py.runtime.threads import drive
-from redlock_py.transport.topology import Topology
+from redlock_py import LockError, LockLost, Unavailable
 from tests.torture import history, mutants
-from tests.torture.history import FAIR, LOCK, PERMIT, PRIVATE, READ, WRITE
+from tests.torture.history import CALLERS, LONG, LONG_CALLERS, PERMIT, PRIVATE, READ, WRITE, Attempt
 
-CALLERS = 4
-TTL, MAX_TTL = 1, 2
+MAX_TTL = 2  # Of the quorum.
 stopping = threading.Event()
+
+
+def ticket_of(hold):
+    """The only use of the library's internals, apart from the mutants."""
+    return hold._held.ticket
 
 
 async def settled(result):
     return await result if inspect.isawaitable(result) else result
 
 
-def handle(client, attempt, **options):
-    name = attempt.name
-    if attempt.kind in (READ, WRITE):
-        both = client.rw_lock(name, **options)
-        return both.read if attempt.kind == READ else both.write
-    if attempt.kind == PERMIT:
-        return client.semaphore(name, history.LIMIT, **options)
-    return (client.fair_lock if attempt.kind == FAIR else client.lock)(name, **options)
+class Caller:
+    """One thread or task. Written once for both faces, as the library is."""
 
+    def __init__(self, client, plan, journal, number):
+        self.client, self.plan, self.journal, self.number = client, plan, journal, number
+        self.dice = random.Random(f"{plan['seed']}:{number}")
 
-async def take_locks(client, plan, journal, caller, sleep):
-    """Written once for both faces, as the library is."""
-    dice = random.Random(f"{plan['seed']}:{caller}")
-    fenced = not isinstance(plan["server"], list)
-    shared = [LOCK, LOCK, FAIR, FAIR, FAIR, READ, WRITE, WRITE, PERMIT] if fenced else [LOCK] * 9
-    while not stopping.is_set():
-        attempt = history.Attempt(
-            dice.choice([*shared * 2, PRIVATE]), caller, worker=plan["worker"]
-        )
-        luck = dice.random() / plan["oddity"]
+    async def run(self):
+        while not stopping.is_set():
+            await (self.short_hold() if self.number < CALLERS else self.long_hold())
+
+    async def short_hold(self):
+        dice, worker = self.dice, self.plan["worker"]
+        attempt = Attempt(dice.choice([*self.plan["kinds"] * 2, PRIVATE]), worker, self.number)
+        if attempt.kind == PRIVATE:
+            attempt.number = worker * CALLERS + self.number
+        if attempt.kind == PERMIT:
+            attempt.permits = dice.choice([1, 1, 2])
         # Now and then a hold outlives a fixed lease, or lasts until it is renewed.
-        options = {"ttl": 0.05, "renew": False} if luck < 0.0005 else {}
-        dwell = [0.01] * (7 if options else 40) if luck < 0.0006 else [0.002] * (luck < 0.02)
-        lock, slot = handle(client, attempt, **options), next(journal.slots)
-        attempt.asked = time.monotonic()
-        journal.write(slot, attempt)
-        with contextlib.suppress(LockLost, Unavailable):
-            if await settled(lock.acquire(timeout=dice.choice([0, 0.005, *[0.1, 0.3, 1] * 10]))):
-                attempt.entered = time.monotonic()
-                try:
-                    hold = lock.hold
-                    attempt.token, attempt.ticket = hold.token, hold._held.ticket
-                    for pause in (0, *dwell):
-                        await settled(sleep(pause) if pause else None)
-                        now = time.monotonic()
-                        attempt.trusted = attempt.trusted if hold.lost else now
-                        journal.write(slot, attempt)
-                    if fenced and (dwell or redlock_py.runtime.clock() - hold._held.since > 0.005):
-                        await write(hold, attempt, lambda s=slot, a=attempt: journal.write(s, a))
-                finally:
-                    await settled(lock.release())
+        luck = dice.random() / self.plan["oddity"]
+        if luck < 0.0005:
+            attempt.ttl, attempt.renewed = 0.05, False
+        dwell = 0.07 if luck < 0.0005 else 0.4 if luck < 0.0008 else 0.002 * (luck < 0.02)
+        timeout = dice.choice([0, 0.005, *[0.1, 0.3, 1, 8] * 7])
+        if not await self.take(attempt, timeout, dwell, writes=bool(dwell) or dice.random() < 0.1):
+            await self.sleep(0.002)
+
+    async def long_hold(self):
+        """A double grant shows only if its first holder is still inside after the failover."""
+        attempt = Attempt(LONG, self.plan["worker"], self.number)
+        attempt.number = self.dice.randrange(history.NUMBERS)
+        attempt.ttl = self.dice.choice(self.plan["long_ttls"])
+        dwell = self.dice.choice([*[0.3, 1, 2] * 6, 5, 15])
+        if not await self.take(attempt, 0, dwell, writes=True):
+            await self.sleep(0.03)
+
+    async def take(self, attempt, timeout, dwell, writes):
+        lock, self.slot = self.handle(attempt), next(self.journal.slots)
+        attempt.asked, attempt.asked_at = time.monotonic(), time.time_ns() // 1000
+        self.save(attempt)
+        granted = False
+        try:
+            granted = await settled(lock.acquire(timeout=timeout))
+        except Unavailable:
+            pass
+        except LockError as error:  # Anything on stderr fails the run.
+            print(f"acquire at {attempt.asked:.3f} raised {error!r}", file=sys.stderr)
+        if granted:
+            attempt.entered, hold = time.monotonic(), lock.hold
+            attempt.token, attempt.ticket = hold.token, ticket_of(hold)
+            await self.work(hold, attempt, dwell, writes and self.plan["fenced"])
+            await self.release(lock, hold, attempt)
         attempt.ended = time.monotonic()
-        journal.write(slot, attempt)
-        if not attempt.entered:
-            await settled(sleep(0.002))
+        self.save(attempt)
+        return granted
+
+    def handle(self, attempt):
+        client, name, options = self.client, attempt.name, {"ttl": attempt.ttl}
+        options["renew"] = attempt.renewed
+        if attempt.kind in (READ, WRITE):
+            both = client.rw_lock(name, **options)
+            return both.read if attempt.kind == READ else both.write
+        if attempt.kind == PERMIT:
+            return client.semaphore(name, history.LIMIT, permits=attempt.permits, **options)
+        return (client.fair_lock if attempt.kind == history.FAIR else client.lock)(name, **options)
+
+    async def work(self, hold, attempt, dwell, writes):
+        def on_lost(_):
+            attempt.callbacks += 1
+
+        if dwell and self.dice.random() < 0.5:
+            attempt.watched = True
+            hold.on_lost(on_lost)
+        self.look(hold, attempt)
+        if writes:
+            await self.write(hold, attempt, "first")
+        await self.dwell(hold, attempt, dwell)
+        if attempt.first_outcome == history.UNKNOWN:
+            await self.write(hold, attempt, "second")
+            await self.dwell(hold, attempt, 0.3)  # The first may still arrive, and find the hold.
+        elif writes and dwell and self.dice.random() < 0.5:  # Else only the release finds a loss.
+            await self.write(hold, attempt, "second")
+
+    async def dwell(self, hold, attempt, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end and not stopping.is_set():
+            await self.sleep(min(seconds / 7, 0.05) if seconds > 0.01 else seconds)
+            self.look(hold, attempt)
+
+    async def write(self, hold, attempt, which):
+        def record(outcome, moment):
+            setattr(attempt, f"{which}_{moment}", time.monotonic())
+            setattr(attempt, f"{which}_outcome", outcome)
+            self.save(attempt)
+
+        record(history.UNKNOWN, "sent")
+        try:
+            await settled(hold.pipeline().rpush(history.LOG, attempt.entry(which)).execute())
+            record(history.ACCEPTED, "answered")
+        except LockLost:
+            record(history.REFUSED, "answered")
+        except Unavailable:
+            pass
+        self.look(hold, attempt)
+
+    async def release(self, lock, hold, attempt):
+        attempt.releasing = time.monotonic()
+        try:
+            await settled(lock.release())
+        except LockLost:
+            attempt.told = True
+        attempt.released = time.monotonic()
+        if hold.lost and not attempt.noticed:
+            attempt.noticed = time.monotonic()
+        for _ in range(200):  # The callback runs elsewhere. Counted, as a pause may fall here.
+            if attempt.told and attempt.watched and not attempt.callbacks:
+                await self.sleep(0.01)
+            else:
+                break
+
+    def look(self, hold, attempt):
+        before = time.monotonic()
+        if not hold.lost:
+            attempt.trusted = before
+        elif not attempt.noticed:
+            attempt.noticed = time.monotonic()
+        self.save(attempt)
+
+    def save(self, attempt):
+        self.journal.write(self.slot, attempt)
+
+    async def sleep(self, seconds):
+        await settled((time if self.plan["face"] == "sync" else asyncio).sleep(seconds))
 
 
-async def write(hold, attempt, save):
-    attempt.fence, attempt.fenced = history.PENDING, time.monotonic()
-    save()
-    try:
-        await settled(hold.pipeline().set("token", hold.token).execute())
-        attempt.fence = history.ACCEPTED
-    except LockLost:
-        attempt.fence = history.REFUSED
+def in_threads(callers):
+    def drive(caller):  # On the sync face the coroutine never suspends.
+        with contextlib.suppress(StopIteration):
+            caller.run().send(None)
+
+    threads = [threading.Thread(target=drive, args=(caller,)) for caller in callers]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+async def in_tasks(callers):
+    await asyncio.gather(*(caller.run() for caller in callers))
 
 
 def main(plan):
     logging.getLogger("redlock_py").setLevel(logging.ERROR)
     if plan["mutant"]:
         mutants.apply(plan["mutant"])
-    # Sentinel names the servers themselves, and this worker may have to go through its proxies.
-    Topology.remapped = lambda _, place: (place[0], plan["ports"].get(str(place[1]), place[1]))
     library = redlock_py if plan["face"] == "sync" else redlock_py.asyncio
-    if isinstance(plan["server"], list):
-        client = library.Redlock(plan["server"], ttl=TTL, max_ttl=MAX_TTL)
-    else:
-        client = library.Client(plan["server"], ttl=TTL)
+
+    def connect():
+        if isinstance(plan["server"], list):
+            return library.Redlock(plan["server"], ttl=1, max_ttl=MAX_TTL)
+        return library.Client(plan["server"])
+
+    clients = [connect()] * CALLERS + [connect() for _ in range(LONG_CALLERS)]
     journal = history.Journal(plan["journal"])
+    callers = [Caller(client, plan, journal, number) for number, client in enumerate(clients)]
     threading.Thread(target=lambda: (sys.stdin.read(), stopping.set()), daemon=True).start()
-    sleep = time.sleep if plan["face"] == "sync" else asyncio.sleep
-    jobs = [take_locks(client, plan, journal, caller, sleep) for caller in range(CALLERS)]
     if plan["face"] == "sync":
-        threads = [threading.Thread(target=drive, args=(job,)) for job in jobs]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        in_threads(callers)
     else:
-
-        async def together():
-            await asyncio.gather(*jobs)
-
-        asyncio.run(together())
+        asyncio.run(in_tasks(callers))
 
 
 if __name__ == "__main__":

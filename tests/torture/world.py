@@ -1,64 +1,54 @@
-"""The servers, proxies and worker processes of one run."""
+"""The servers and worker processes of one run."""
 
 import contextlib
-import itertools
 import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tests.support import eventually
-from tests.support.proxy import Proxy
-from tests.support.servers import Group, SentinelGroup
+from tests.support.servers import closed_on_failure
 from tests.torture import history
-from tests.torture.worker import MAX_TTL
+from tests.torture.deployments import DEPLOYMENTS
 
 FACES = ["sync", "asyncio", "sync", "asyncio"]
-PROXIED = [0, 1]  # The others connect directly, which is several times cheaper.
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, topology, seed, mutant=None, oddity=1):
+    def __init__(self, topology, seed, mutant=None):
         super().__init__()
-        self.topology = topology
-        self._plan = {"seed": seed, "mutant": mutant, "oddity": oddity}
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._errors = self.enter_context(open(self._folder / "errors", "a"))  # noqa: SIM115
-        self._births = itertools.count()
-        self._journals = []
-        if topology == "sentinel":
-            self.group = self.enter_context(SentinelGroup())
-            self.servers = self.group.servers
-        else:
-            group = self.enter_context(Group())
-            self.servers = [group.add() for _ in range(5 if topology == "quorum" else 1)]
-        if topology == "quorum":
-            eventually(lambda: self.servers[-1].redis.info()["uptime_in_seconds"] > MAX_TTL)
-        self.proxies = {
-            worker: [self.enter_context(Proxy(server.port)) for server in self.servers]
-            for worker in PROXIED
-        }
-        for proxy in itertools.chain(*self.proxies.values()):
-            proxy.recording = False
-        self.workers = {}
-        self.callback(lambda: [self.kill(worker) for worker in self.workers])
-        for worker in range(len(FACES)):
-            self.start(worker)
+        self.workers, self.readings, self._journals = {}, [], []
+        with closed_on_failure(self):
+            self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+            self._errors = self.enter_context(open(self._folder / "errors", "a"))  # noqa: SIM115
+            self.deployment = deployment = DEPLOYMENTS[topology]()
+            self.network = self.enter_context(deployment.group).network
+            self.hosts = {worker: deployment.group.client_host() for worker in deployment.proxied}
+            self.names = {history.NAMES[kind] for kind in deployment.kinds}  # The contended ones.
+            self._plan = {
+                "seed": seed,
+                "mutant": mutant,
+                "oddity": 20 if mutant else 1,
+                "kinds": deployment.kinds,
+                "long_ttls": deployment.long_ttls,
+                "fenced": deployment.fenced,
+            }
+            eventually(deployment.whole)
+            self.callback(lambda: [self.kill(worker) for worker in self.workers])
+            for worker in range(len(FACES)):
+                self.start(worker)
 
     def start(self, worker):
-        proxies = self.proxies.get(worker, [])
-        urls = [each.url for each in proxies or self.servers]
-        server = urls if self.topology == "quorum" else urls[0]
-        birth = next(self._births)
-        self._journals.append((self._folder / str(birth), worker))
+        path = self._folder / str(len(self._journals))
+        self._journals.append(self.enter_context(contextlib.closing(history.Journal(path))))
         plan = self._plan | {
-            "seed": f"{self._plan['seed']}:{birth}",
-            "server": self.group.url if self.topology == "sentinel" else server,
-            "ports": {proxy.target: proxy.port for proxy in proxies},
+            "seed": f"{self._plan['seed']}:{path.name}",
+            "server": self.deployment.url(self.hosts.get(worker)),
             "face": FACES[worker],
             "worker": worker,
-            "journal": str(self._journals[-1][0]),
+            "journal": str(path),
         }
         self.workers[worker] = subprocess.Popen(
             [sys.executable, "-m", "tests.torture.worker", json.dumps(plan)],
@@ -76,15 +66,22 @@ class World(contextlib.ExitStack):
         for process in self.workers.values():
             process.stdin.close()
         for process in self.workers.values():
-            process.wait(30)
+            process.wait(60)
         return (self._folder / "errors").read_text()
 
     def attempts(self, since=0):
-        journals = self._journals if not since else {w: (p, w) for p, w in self._journals}.values()
-        return [
-            attempt
-            for path, worker in journals
-            if path.exists()
-            for attempt in history.read(path, worker)
-            if attempt.asked > since
-        ]
+        return [attempt for journal in self._journals for attempt in journal.read(since)]
+
+    def await_grants(self, patience):
+        """Wait until each contended name has been granted again, but no longer than `patience`."""
+        since, wanted = time.monotonic(), set(self.names)
+        while wanted and time.monotonic() < since + patience:
+            time.sleep(0.2)
+            recent = self.attempts(max(since, time.monotonic() - 1))
+            wanted -= {each.name for each in recent if each.entered}
+
+    def read_log(self):
+        """Note which fenced writes the primary has now."""
+        if self.deployment.fenced:
+            (primary,) = self.deployment.primaries()
+            self.readings.append((time.monotonic(), primary.redis.lrange(history.LOG, 0, -1)))

@@ -1,0 +1,48 @@
+"""Never two conflicting holders, and tokens that only grow."""
+
+import bisect
+
+from tests.torture.history import ACCEPTED, PERMIT, conflicting
+
+
+def overlaps(grants, excuses, excused):
+    """A hold counts until it was last trusted, or sent a write that was accepted.
+
+    An overlap is excused only for a hold that a server forgot, and whose writes it then refused.
+    """
+
+    def last_write(hold):
+        return max((each.sent for each in hold.writes if each.outcome == ACCEPTED), default=0)
+
+    def until(hold):
+        return max(hold.trusted, last_write(hold))
+
+    inside = []
+    for grant in sorted(filter(until, grants), key=lambda each: each.entered):
+        now = grant.entered
+        inside = [each for each in inside if until(each) > now] + [grant]
+        if not conflicting(inside):
+            continue
+        newest = max(inside, key=lambda each: each.token)
+        standing = [
+            each
+            for each in inside
+            if each is newest or last_write(each) > now or not excuses.forgotten(each, now)
+        ]
+        if conflicting(standing):
+            what = "permit count" if grant.kind == PERMIT else "exclusion"
+            yield f"{what}: {grant.name} was held at once by {standing}"
+        else:
+            excused["overlaps"] += 1
+
+
+def token_order(grants):
+    """Each token is unique, and above those of all grants made before it was asked for."""
+    times, highest, seen = [0.0], [0], set()
+    for grant in sorted(grants, key=lambda each: each.entered):
+        before = highest[bisect.bisect_left(times, grant.asked) - 1]
+        if grant.token <= before or grant.token in seen:
+            yield f"token order: {grant} came after token {before}"
+        seen.add(grant.token)
+        times.append(grant.entered)
+        highest.append(max(highest[-1], grant.token))

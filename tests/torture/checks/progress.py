@@ -1,0 +1,39 @@
+"""Locking goes on, and leaves nothing behind."""
+
+import itertools
+
+from tests.torture.excuses import longest_calm
+
+# What a dead or frozen client leaves ends within 3 s. The rest is for a busy machine.
+LONGEST_IDLE = 4.5
+
+
+def idle_names(grants, names, began, ended, excuses):
+    """A name that is always wanted is granted again soon after any worker's outage."""
+    for name in sorted(names):
+        times = sorted(g.entered for g in grants if g.name == name and began < g.entered < ended)
+        for last, following in itertools.pairwise([began, *times, ended]):
+            if following - last > LONGEST_IDLE:
+                idle = longest_calm(last, following, excuses.outages.during(last, following))
+                if idle > LONGEST_IDLE:
+                    yield f"idle name: nobody got {name} for {idle:.1f} s after {last:.3f}"
+
+
+def resumed(grants, resumptions):
+    for span in resumptions:
+        if not any(span.began < g.entered < span.ended and span.touches(g) for g in grants):
+            yield f"no grants: a silent replica stopped them until after {span.ended:.3f}"
+
+
+def everybody_served(attempts, callers, names):
+    served = {(each.worker, each.caller, each.name) for each in attempts if each.entered}
+    for (worker, caller), name in itertools.product(callers, sorted(names)):
+        if (worker, caller, name) not in served:
+            yield f"progress: caller {caller} of worker {worker} never got {name}"
+
+
+def leftovers(server):
+    """When everybody has gone, what remains must be about to expire."""
+    for key in server.scan_iter("redlock:*"):
+        if (life := server.pttl(key)) == -1 or life > 61_000:
+            yield f"leftover: {key} has a PTTL of {life}"

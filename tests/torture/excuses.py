@@ -1,0 +1,138 @@
+"""Every excuse that the checker makes. Each rests on a sentence of docs/guarantees.md."""
+
+import bisect
+from collections import defaultdict
+
+from tests.torture.history import CALLERS, FAIR, PERMIT, READ, WRITE
+
+ORDERED = (FAIR, READ, WRITE, PERMIT)
+SLACK = 0.25  # For a client to notice that a fault is over, and to send its request again.
+CHECK_IN = 1  # A waiter that was skipped is back in its place by its next check-in.
+# A waiter that is silent for this long may be granted a lease of 1 s, and see it run out.
+LONG_SILENCE = 0.9
+RENEWAL_TIME = 0.65  # The share of a ttl in which a renewal must get through.
+
+
+def lease_ran_out(hold, now):
+    """Whether its first lease may be over: a holder stops trusting it 1% and 2 ms early."""
+    return now >= hold.asked + hold.ttl * 0.99 - 0.002
+
+
+def merged(stretches):
+    """The same stretches of time in order, with those that overlap joined."""
+    joined = []
+    for began, ended in sorted(stretches):
+        if joined and began <= joined[-1][1]:
+            joined[-1][1] = max(joined[-1][1], ended)
+        else:
+            joined.append([began, ended])
+    return joined
+
+
+def longest_calm(began, ended, spans):
+    """The longest stretch between `began` and `ended` that none of the spans covers."""
+    longest = 0
+    for start, end in merged(span[:2] for span in spans):
+        longest, began = max(longest, min(start, ended) - began), max(began, end)
+    return max(longest, ended - began)
+
+
+def with_recovery(spans, grants):
+    """Lengthens each span, for each worker, until all its contending callers have had a grant."""
+    by_caller = defaultdict(list)
+    for grant in sorted(grants, key=lambda each: each.asked):
+        by_caller[grant.worker, grant.caller].append(grant)
+
+    def served(span, worker, caller):
+        own, latest = by_caller.get((worker, caller), []), span.ended + span.recovery
+        later = own[bisect.bisect(own, span.ended, key=lambda each: each.asked) :]
+        return min(next((each.entered for each in later if span.touches(each)), latest), latest)
+
+    for span in spans:
+        if not span.recovery:
+            yield span
+            continue
+        for worker in span.workers or {worker for worker, _ in by_caller}:
+            ended = max(served(span, worker, caller) for caller in range(CALLERS))
+            yield span._replace(ended=ended, workers=frozenset([worker]), recovery=0)
+
+
+class Timeline:
+    """Finds the spans that overlap a stretch of time, without a look at all the others."""
+
+    def __init__(self, spans):
+        self.spans = list(spans)
+        self._by_second = defaultdict(list)
+        for span in self.spans:
+            for second in range(int(span.began), int(span.ended) + 1):
+                self._by_second[second].append(span)
+
+    def during(self, began, ended, attempt=None):
+        return {
+            span
+            for second in range(int(began), int(ended) + 1)
+            for span in self._by_second.get(second, ())
+            if span.began <= ended and began <= span.ended
+            if attempt is None or span.touches(attempt)
+        }
+
+
+class Excuses:
+    def __init__(self, harm, grants):
+        self._rollbacks = harm.rollbacks
+        outages = list(with_recovery(harm.outages, grants))
+        self.outages = Timeline(each._replace(ended=each.ended + SLACK) for each in outages)
+        silences = [each._replace(began=each.began + LONG_SILENCE) for each in outages]
+        self._skips = Timeline(
+            each._replace(ended=each.ended + SLACK + CHECK_IN)
+            for each in [*with_recovery(harm.deafness, grants), *silences]
+            if each.began <= each.ended
+        )
+
+    def skipped(self, waiter, began, ended):
+        """Whether the server may have taken this waiter for dead at some time in this stretch."""
+        spans = self._skips.during(began, ended, waiter)
+        return any(waiter.asked < span.ended - CHECK_IN for span in spans)
+
+    def forgotten(self, hold, now):
+        """Whether a server may by now have lost this hold, or the renewals that kept it alive."""
+        return any(
+            hold.asked < each.crashed < now
+            and each.touches(hold)
+            and (hold.entered > each.kept or lease_ran_out(hold, now))
+            for each in self._rollbacks
+        )
+
+    def not_renewed(self, hold, now):
+        """Whether an outage was long enough for the lease to run out."""
+        if not lease_ran_out(hold, now):
+            return False
+        outages = merged(each[:2] for each in self.outages.during(hold.asked, now, hold))
+        needed = RENEWAL_TIME * hold.ttl
+        return any(min(ended, now) - max(began, hold.asked) >= needed for began, ended in outages)
+
+    def release_cut_off(self, hold):
+        """Whether its release may have reached no server."""
+        return bool(self.outages.during(hold.releasing, hold.released, hold))
+
+    def share_of_grants(self, grants):
+        """Of those that had an excuse at hand, whether they needed it or not."""
+
+        def excusable(grant):
+            end = grant.released or grant.trusted or grant.entered
+            return (
+                (grant.kind in ORDERED and self.skipped(grant, grant.asked, grant.entered))
+                or self.forgotten(grant, end)
+                or self.not_renewed(grant, end)
+            )
+
+        return sum(map(excusable, grants)) / max(len(grants), 1)
+
+    def share_of_time(self, began, ended, workers):
+        """Of the workers' time in which they had an outage or could be skipped, on any name."""
+        total = 0
+        for worker in workers:
+            spans = [*self.outages.spans, *self._skips.spans]
+            mine = [each[:2] for each in spans if each.workers is None or worker in each.workers]
+            total += sum(max(min(b, ended) - max(a, began), 0) for a, b in merged(mine))
+        return total / len(workers) / (ended - began)
