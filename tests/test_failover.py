@@ -170,15 +170,18 @@ def test_a_primary_on_the_minority_side_grants_and_renews_nothing(deploy, both, 
         assert client.lock(next(names)).acquire(timeout=30)
 
 
-@pytest.mark.parametrize("topology", ["sentinel", "cluster", "url"])
-def test_a_silent_replica_of_a_healthy_primary_costs_no_hold(deploy, both, topology):
-    group, primary, _, silent = deploy(topology)
+@pytest.mark.parametrize(
+    ("topology", "silent"), [("sentinel", 2), ("sentinel", 1), ("cluster", 2), ("url", 2)]
+)
+def test_silent_replicas_of_a_healthy_primary_cost_no_hold(deploy, both, topology, silent):
+    group, primary, *replicas = deploy(topology)
     url, names = group.client_host().url, names_on(group, primary)
     clients = [stage.client(url, ttl=9) for stage in both]
     held = [client.lock(next(names)) for client in clients]
     for lock in held:
         lock.acquire()
-    group.network.sever(primary, silent)
+    for replica in replicas[:silent]:
+        group.network.sever(primary, replica)
     began = time.monotonic()
     tries = [client.lock(next(names)).soon.acquire(timeout=8) for client in clients]
     assert [each.result(15) for each in tries] == [True, True]
