@@ -7,6 +7,7 @@ sleep until an offer names them.
 from __future__ import annotations
 
 import bisect
+import contextlib
 import math
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -78,10 +79,10 @@ class Waiting:
                 if room is None:
                     room = Room(lease.slot, lease.store.channel(lease.key))
                     room.vacated = self._closed.pop(lease.slot, None) is not None
-                    self.rooms[lease.slot] = room
-                    self._by_channel.setdefault(room.channel, set()).add(room)
+                waiter.room = room  # First, so that `leave` undoes what an interrupt cuts short.
                 bisect.insort(room.waiters, waiter, key=_ticket)
-                waiter.room = room
+                self.rooms[lease.slot] = room
+                self._by_channel.setdefault(room.channel, set()).add(room)
             self._advance(waiter.room, check_in_by, waiter)
 
     def leave(self, waiter: Waiter) -> None:
@@ -89,16 +90,18 @@ class Waiting:
         if room is None:
             return
         with self._mutex:
-            led = waiter.leads
-            room.waiters.remove(waiter)
+            led = room.waiters[:1] == [waiter]
+            with contextlib.suppress(ValueError):
+                room.waiters.remove(waiter)
             waiter.room, room.vacated = None, True
             if not room.waiters:
-                del self.rooms[lease.slot]
+                if self.rooms.get(lease.slot) is room:
+                    del self.rooms[lease.slot]
                 self._closed[lease.slot] = clock()
                 self._forget_old_rooms()
-                self._by_channel[room.channel].remove(room)
-                if not self._by_channel[room.channel]:
-                    del self._by_channel[room.channel]
+                self._by_channel.get(room.channel, set()).discard(room)
+                if not self._by_channel.get(room.channel):
+                    self._by_channel.pop(room.channel, None)
             elif led:
                 room.waiters[0].wake()
 

@@ -79,10 +79,10 @@ class SingleStore(Store):
         if not waits:
             # A last "busy" too: the holder may be a grant that no replica will confirm.
             request.confirm = always
-        try:
-            reply = await server.send(request, timeout)
-        finally:
-            claim.note(request)
+        before = claim.sent, claim.doubt
+        claim.sent = claim.doubt = True  # An interrupt at any point leaves it so.
+        reply = await server.send(request, timeout)
+        claim.sent, claim.doubt = before[0] or request.sent, before[1] or request.unanswered > 0
         return reply if isinstance(reply, (int, LockError)) else self.read_busy(claim, reply)
 
     async def release(self, claim: Claim, timeout: float) -> Parting:
