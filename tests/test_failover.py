@@ -127,6 +127,34 @@ def test_a_subscription_follows_a_url_that_has_moved(deploy, real):
         eventually(lambda: new.redis.pubsub_channels("redlock:inbox:*"))
 
 
+def test_a_client_that_began_between_a_promotion_and_the_move_of_its_url_follows(deploy, real):
+    group, _, promoted, _ = deploy("url")
+    client = real.client(group.client_host().url)
+    promoted.redis.execute_command("REPLICAOF", "NO", "ONE")
+    eventually(lambda: group.primary.redis.info()["connected_slaves"] == 1)
+    client.lock("x").acquire()
+    group.promote(promoted)
+    time.sleep(0.6)
+    with pytest.raises(LockLost):
+        client.lock("x").hold.extend()
+
+
+def test_a_demoted_primary_of_another_shard_has_no_vote(cleanup, both, shared_server):
+    if shared_server.version < (7,):
+        pytest.skip("Cluster is supported from Redis 7.0")
+    group = cleanup.enter_context(NetworkedCluster((2, 1, 0), node_timeout_ms=60_000))
+    primary, demoted, _, kept, _, promoted = group.servers
+    host, names = group.client_host(), names_on(group, primary)
+    clients = [stage.client(host.url) for stage in both]
+    for client in clients:
+        client.lock(next(names)).acquire()
+    group.command(promoted, "FAILOVER")
+    eventually(lambda: not demoted.is_primary)
+    group.network.partition([primary, kept, demoted, host])
+    calls = [client.lock(next(names)).soon.acquire(timeout=4) for client in clients]
+    assert [type(call.exception(60)) for call in calls] == [Unavailable] * 2
+
+
 def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_is_noticed(
     real, cleanup, monkeypatch
 ):

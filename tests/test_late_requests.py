@@ -5,6 +5,7 @@ import time
 import pytest
 
 from redlock_py import LockLost, Unavailable
+from tests.support import eventually
 from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, marker, stored_claims
 
 formats = pytest.mark.parametrize("kind", ["lock", "simple_lock", "redisson_lock"])
@@ -51,6 +52,32 @@ def test_pipelines_and_renewals_that_overtake_each_other_all_count_once(stage, k
         assert sorted(each.result(30)[0] for each in results) == list(range(1, 91))
 
 
+@formats
+def test_a_slow_pipeline_is_sent_once_whatever_overtakes_it(real, proxy, client, kind):
+    with MUTEXES[kind](client, "x") as hold:
+        proxy.delay = 0.5
+        slow = real.other(hold).pipeline().incr("slow").soon.execute()
+        eventually(lambda: proxy.count(b"slow"))
+        time.sleep(0.05)
+        proxy.delay = 0
+        hold.extend()
+        hold.pipeline().incr("quick").execute()
+        assert slow.result(15) == [1] and proxy.count(b"slow") == 1
+    assert len(real.redis.keys("redlock:*")) == 1  # The name's hash, or the release's receipt.
+
+
+def test_a_forced_release_works_on_a_name_that_keeps_changing_hands(real, proxy, client):
+    direct = real.client()
+    with direct.lock("x"):
+        trap = proxy.trap("hold_reply", marker("LOCKED"))
+        forcing = real.other(client).soon.force_release("x")
+        trap.wait()
+    direct.lock("x").acquire()
+    time.sleep(0.2)
+    trap.go.set()
+    assert forcing.result(15) and direct.inspect("x") is None
+
+
 def test_an_extend_that_a_later_request_overtook_is_sent_again(real, proxy, client):
     with client.lock("x", ttl=5) as hold:
         proxy.delay = 0.3
@@ -60,7 +87,8 @@ def test_an_extend_that_a_later_request_overtook_is_sent_again(real, proxy, clie
             time.sleep(0.001)
         time.sleep(0.02)
         proxy.delay = 0
-        hold.pipeline().execute()
+        with client.lock("x"):
+            pass
         extending.result(15)
         assert client.inspect("x").holders[0].lease_left > 30
 

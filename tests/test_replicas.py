@@ -1,6 +1,10 @@
 """A grant or renewal counts only once the replicas have it, or their grace is over."""
 
+import contextlib
+import itertools
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -136,6 +140,62 @@ def test_a_silent_replica_is_waited_for_once_and_again_when_it_is_back(real, pai
             return pair.primary.redis.info("commandstats")["cmdstat_wait"]["calls"] > waits
 
         eventually(waited_for)
+
+
+def test_a_crowd_of_tries_waits_out_the_grace_together(real, pair):
+    client = real.client(pair.url)
+    client.start()
+    pair.replica.pause()
+    tries = [real.other(client.lock(str(n))).soon.acquire(False) for n in range(20)]
+    assert [each.result(30) for each in tries] == [True] * 20
+
+
+def test_a_distant_replica_of_a_busy_primary_is_waited_for_even_after_a_hiccup(real, pair, cleanup):
+    def keep_writing():
+        while not stop.wait(0.005):
+            pair.primary.redis.incr("noise")
+
+    def on_replica():
+        with client.lock(name := next(names)):
+            return pair.replica.redis.exists(f"redlock:{{{name}}}")
+
+    client, names, stop = real.client(pair.url), map(str, itertools.count()), threading.Event()
+    client.start()
+    pair.link.delay = 0.35
+    writing = cleanup.enter_context(ThreadPoolExecutor()).submit(keep_writing)
+    cleanup.callback(stop.set)
+
+    def waited_for():
+        began = time.monotonic()
+        return on_replica() and time.monotonic() - began > 0.35
+
+    assert waited_for() and waited_for()
+    pair.replica.pause()
+    client.lock("dropped").acquire()
+    pair.replica.resume()
+    eventually(waited_for)
+    assert not writing.done()
+
+
+@pytest.mark.parametrize("kind", ["lock", "simple_lock"])
+def test_every_reply_that_needs_confirming_comes_with_a_write(real, pair, kind):
+    """From Redis 7.2, a WAIT after a script that wrote nothing counts even a silent replica."""
+
+    def writes(call):
+        before = pair.primary.redis.info("persistence")["rdb_changes_since_last_save"]
+        with contextlib.suppress(LockLost):
+            call()
+        return pair.primary.redis.info("persistence")["rdb_changes_since_last_save"] > before
+
+    client = real.client(pair.url)
+    locks = [MUTEXES[kind](client, name) for name in "abc"]
+    for lock in locks:
+        lock.acquire()
+    assert writes(lambda: real.other(locks[0]).acquire(False))
+    pair.primary.redis.flushall()
+    calls = [locks[0].hold.extend, locks[1].hold.pipeline().execute, locks[2].release]
+    assert all(map(writes, [*calls, lambda: client.force_release("d")]))
+    assert not pair.primary.redis.keys()
 
 
 def test_a_replica_that_is_slow_for_a_moment_is_not_left_behind(real, pair):

@@ -53,7 +53,8 @@ class ForeignStore(SingleStore):
         claim.heard = self.hears(claim.key, self.subscriptions(claim.key))
         claim.seq += 1
         keys = (claim.key, self._beside(claim.key, claim.id))
-        data = self.ACQUIRE.pack(keys, (claim.id, b"%d" % (claim.ttl * 1e6), b"%d" % claim.seq))
+        numbers = (b"%d" % each for each in (claim.ttl * 1e6, claim.seq, waits))
+        data = self.ACQUIRE.pack(keys, (claim.id, *numbers))
         return Request(claim.key, data, is_grant)
 
     async def acquire(self, claim: Claim, waits: bool, likely: bool, timeout: float) -> Answer:
@@ -72,11 +73,11 @@ class ForeignStore(SingleStore):
 
     def release_request(self, claim: Claim, receipt: bool = False) -> Request:
         keys = [claim.key]
-        if claim.doubt:
+        if claim.doubt or claim.fenced:
             keys.append(self._beside(claim.key, claim.id))
         if receipt:
             keys.append(self._beside(claim.key, self.take_receipt(claim)))
-        flags = b"%d%d%d" % (self.server.topology.sharded, claim.doubt, receipt)
+        flags = b"%d%d%d%d" % (self.server.topology.sharded, claim.doubt, claim.fenced, receipt)
         data = self.RELEASE.pack(keys, (claim.id, self.channel(claim.key), flags))
         return Request(claim.key, data, always)
 

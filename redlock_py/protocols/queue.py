@@ -28,7 +28,6 @@ INSPECT = script("queue/inspect")
 FORCE = script("queue/force")
 
 INSPECTIONS_PER_TRIP = 200
-FORCE_TRIES = 10
 INBOX_FLAGS = ((b"pn", b"py"), (b"sn", b"sy"))  # By whether sharded, then whether subscribed.
 
 
@@ -107,26 +106,32 @@ class QueueStore(SingleStore):
         return Request.reading(key, LOCKED.pack((key,), ()))
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        writers, readers, permits, _ = await self.server.ask(self.locked_request(key))
+        writers, readers, permits, *_ = await self.server.ask(self.locked_request(key))
         return bool({READ: readers, WRITE: writers}.get(kind, writers + readers + permits))
 
     async def force_release(self, name: str) -> bool:
-        """End the holds that a first look finds, so that a late copy spares their successors."""
         key = self.key(name.encode())
-        maybe_ended = False
-        for _ in range(FORCE_TRIES):  # The holders may change between the two requests.
-            *inside, last_token = await self.server.ask(self.locked_request(key))
-            request = Request(key, FORCE.pack((key,), (b"%d" % last_token,)), always)
-            request.once = True  # A second copy could not tell what the first had ended.
-            try:
-                if await self.server.ask(request):
-                    return True
-            except Deposed:  # Look again at the new primary, which this may have reached too.
-                maybe_ended = maybe_ended or any(inside)
-                continue
-            if not any(inside):
-                return maybe_ended
-        raise Outage("the holders kept changing before they could be forced out")
+        try:
+            return await self._force(key)
+        except Deposed:  # It found nothing, or its effect is about to be thrown away.
+            return await self._force(key)
+
+    async def _force(self, key: bytes) -> bool:
+        """A copy that arrives after this call has ended spares the holds that began since."""
+        await self.server.start()
+        began = clock()
+        *_, last_token, now = await self.server.ask(self.locked_request(key))
+        window = min(3 * (clock() - began), 1.0) + 0.05  # In which to end whatever it finds.
+        window_ends = clock() + window
+        arguments = (b"%d" % last_token, b"%d" % (now + window * 1e6))
+        request = Request(key, FORCE.pack((key,), arguments), always)
+        request.once = True  # A second copy could not tell what the first had ended.
+        try:
+            return bool(await self.server.ask(request))
+        except LockError:
+            while (left := window_ends - clock()) > 0:
+                await self.server.runtime.signal().wait(left)
+            raise
 
     async def inspect(self, names: Sequence[str]) -> list[LockInfo]:
         """Those of the names that anyone holds or waits for."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import itertools
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, Outage, Unavailable
@@ -126,17 +127,38 @@ class SingleStore(Store):
         return Ended.GONE if absence is Ended.ABSENT and restarted else absence
 
     def renew_request(self, leases: Sequence[tuple[Claim, float]]) -> Request:
-        entries = [self._entry(claim, ttl) for claim, ttl in leases]
+        with self.server.runtime.mutex:
+            entries = [self._entry(claim, ttl, claim.doubt) for claim, ttl in leases]
         keys = self.keys_of([claim for claim, _ in leases])
         request = Request(keys[0], self.RENEW.pack(keys, entries), always)
         if not any(ttl for _, ttl in leases):  # It only records a depth, which needs no replica.
             request.confirm, request.expected, request.hurried = _any_lost, False, True
         return request
 
-    def _entry(self, claim: Claim, ttl: float) -> bytes:
+    def _entry(self, claim: Claim, ttl: float, supersedes: bool) -> bytes:
+        """With `supersedes`, it voids all earlier requests but the writes still being awaited."""
         seq = claim.seq = claim.seq + 1
-        numbers = (claim.token, ttl * 1e6, seq, claim.depth or 1, claim.doubt)
+        floor = max(min(claim.writing, default=seq + 1) - 1, claim.abandoned) if supersedes else 0
+        numbers = (claim.token, ttl * 1e6, seq, claim.depth or 1, floor)
         return b"%b %d %d %d %d %d" % (claim.id, *numbers)
+
+    @contextlib.contextmanager
+    def _writing(self, claims: Sequence[Claim]) -> Iterator[list[bytes]]:
+        """Number a fenced write. It is abandoned if the block raises."""
+        with self.server.runtime.mutex:
+            entries = [self._entry(claim, 0, True) for claim in claims]
+            numbers = [claim.seq for claim in claims]
+            for claim in claims:
+                claim.writing, claim.fenced = (*claim.writing, claim.seq), True
+        answered = False
+        try:
+            yield entries
+            answered = True
+        finally:
+            with self.server.runtime.mutex:
+                for claim, seq in zip(claims, numbers, strict=True):
+                    claim.writing = tuple(each for each in claim.writing if each != seq)
+                    claim.abandoned = claim.abandoned if answered else max(claim.abandoned, seq)
 
     async def renew(
         self, leases: Sequence[tuple[Claim, float]], timeout: float, background: bool = False
@@ -196,15 +218,16 @@ class SingleStore(Store):
             # A write cannot be resent, so let this find any stale connection or deposed primary.
             await self.server.ask(request)
             while True:
-                holds = [self._entry(claim, 0) for claim in claims]
-                data = self.FENCE.pack(keys, [b"%d" % len(holds), *holds, *words])
-                request = Request(keys[0], data, always)
-                request.once = True
-                try:
-                    reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
-                finally:
-                    applied = request.unanswered > 0 and not isinstance(request.unconfirmed, int)
-                if reply != 0:  # Else it was overtaken, and refused as if it were a late one.
+                with self._writing(claims) as holds:
+                    data = self.FENCE.pack(keys, [b"%d" % len(holds), *holds, *words])
+                    request = Request(keys[0], data, always)
+                    request.once = True
+                    try:
+                        reply: int | list[Any] = await self.server.ask(request, FENCE_TIME)
+                    finally:
+                        refused = isinstance(request.unconfirmed, int)
+                        applied = request.unanswered > 0 and not refused
+                if reply != 0:  # Else it was voided along with a later, abandoned one.
                     return reply
         except LockError as error:
             kind = Unavailable if isinstance(error, Outage) else type(error)

@@ -34,6 +34,9 @@ class Claim:
     depth = 0
     since = 0.0  # When it was granted.
     receipt = 0  # The number of the receipt that its release leaves, while that is under way.
+    writing: tuple[int, ...] = ()  # The numbers of its fenced writes that are under way.
+    abandoned = 0  # The number of the last one whose outcome is unknown.
+    fenced = False
     sent = False  # The server may know of it.
     doubt = False  # A copy of one of its requests may still be on the way.
     withdrawn = False  # The client was closed while it was being acquired.

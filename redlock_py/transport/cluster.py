@@ -13,6 +13,7 @@ from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import Runtime, clock
 from redlock_py.transport.cluster_probe import ANSWER_TIME, Probe
 from redlock_py.transport.facts import Policy
+from redlock_py.transport.faults import Deposed
 from redlock_py.transport.link import ask_once
 from redlock_py.transport.node import Node
 from redlock_py.transport.settings import Address, HostPort, Settings
@@ -64,15 +65,21 @@ class ClusterTopology(Topology):
         return self._replicas.get(address.place, 0)
 
     async def confirm_primary(self, address: Address, run_id: str) -> None:
-        def names_it(peer: Address, spans: Any) -> bool:
-            for _, _, *servers in spans:
-                if self._place_of(servers[0], peer.place) == address.place:
-                    self._replicas[address.place] = len(servers) - 1
-                    return True
-            return False
+        # The client's own map may be old: it learns of a change only when it meets one.
+        primaries = self._primaries_in(await self._spans_at(address), address)
+        if address.place not in primaries:
+            raise Deposed(f"{address} no longer serves any slot")
+        self._replicas[address.place] = primaries[address.place]
 
-        peers = [node.address for node in self.primaries() if node.address.place != address.place]
-        await Probe(self._runtime, address, self._policy.prefix, names_it).run(peers)
+        def check(peer: Address, spans: Any) -> None:
+            theirs = self._primaries_in(spans, peer)
+            if address.place not in theirs:
+                raise Deposed(f"{peer} names another primary")
+            if peer.place not in theirs:
+                raise Outage(f"{peer} is no longer a primary")
+
+        peers = [address.at(place) for place in primaries if place != address.place]
+        await Probe(self._runtime, address, self._policy.prefix, check).run(peers)
 
     async def discover(self) -> None:
         places = list(self._members.union(self._seeds))
@@ -87,10 +94,7 @@ class ClusterTopology(Topology):
         raise Outage(f"no node gave the cluster's map: {'; '.join(causes)}")
 
     async def _read_map(self, source: HostPort) -> None:
-        address = self._settings.address.at(source)
-        spans = await ask_once(self._runtime, address, b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
-        if not spans:
-            raise Outage(f"{address} knows of no slots")
+        spans = await self._spans_at(self._settings.address.at(source))
         slots: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
         members = set()
         for first, last, *servers in spans:
@@ -101,6 +105,16 @@ class ClusterTopology(Topology):
             slots[first : last + 1] = [primary] * (last + 1 - first)
         # Any node will do for a slot that none serves: it redirects, or says so.
         self._slots, self._members = [node or primary for node in slots], members
+
+    async def _spans_at(self, address: Address) -> Any:
+        spans = await ask_once(self._runtime, address, b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
+        if not spans:
+            raise Outage(f"{address} knows of no slots")
+        return spans
+
+    def _primaries_in(self, spans: Any, source: Address) -> dict[HostPort, int]:
+        """Each with its number of replicas."""
+        return {self._place_of(span[2], source.place): len(span) - 3 for span in spans}
 
     def _place_of(self, server: Any, source: HostPort) -> HostPort:
         host, port, *_ = server

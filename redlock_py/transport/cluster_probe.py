@@ -25,19 +25,19 @@ PUBLISH_AFTER = (0.01, 0.05, 0.2, 0.4)  # Pauses. A slow peer subscribes too lat
 
 
 class Probe:
-    """`names_it(peer, spans)` says if a peer's `CLUSTER SLOTS` has the server as a primary."""
+    """`check(peer, spans)` raises unless a peer's `CLUSTER SLOTS` lets it vote for the primary."""
 
     def __init__(
         self,
         runtime: Runtime,
         primary: Address,
         prefix: bytes,
-        names_it: Callable[[Address, Any], bool],
+        check: Callable[[Address, Any], None],
     ) -> None:
         self._runtime = runtime
         self._primary = primary
         self._channel = b"%b:probe:%b" % (prefix, secrets.token_hex(8).encode())
-        self._names_it = names_it
+        self._check = check
         self._may_publish = True
         self._over = False
 
@@ -83,8 +83,7 @@ class Probe:
         link = Link(self._runtime, peer)
         try:
             await link.connect(ANSWER_TIME)
-            if not self._names_it(peer, await link.ask(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)):
-                raise Deposed(f"{peer} names another primary")
+            self._check(peer, await link.ask(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME))
             await self._listen(link, peer)
         finally:
             await link.close()

@@ -39,6 +39,7 @@ class Link:
         self._address = address
         self.wire: Wire | None = None
         self.epoch = -1  # Which of its node's epochs this connection was checked in.
+        self.exchanges = 0  # That were answered.
         _wires[id(self)] = self
 
     async def connect(self, timeout: float) -> None:
@@ -56,6 +57,7 @@ class Link:
             replies = await self._open().exchange(data, count, timeout)
         except BaseException as error:
             raise await self.failed(error) from None
+        self.exchanges += 1
         for index, reply in enumerate(replies):
             if isinstance(reply, Exception):
                 replies[index] = from_reply(reply, self._address)
@@ -142,11 +144,15 @@ class Pool:
                 self._hand_over()
                 if turn.link is not None:
                     return turn.link
-                if progress != self._progress:
-                    progress, deadline = self._progress, clock() + timeout
+                with (
+                    self._mutex
+                ):  # A link that waits for a replica is answered, but not given back.
+                    latest = self._progress + sum(link.exchanges for link in self._all)
+                if progress != latest:
+                    progress, deadline = latest, clock() + timeout
                 elif clock() >= deadline:
                     raise Silence(f"{self._address} did not answer in time")
-                await turn.signal.wait(deadline - clock())
+                await turn.signal.wait(min(deadline - clock(), timeout / 4))
         except BaseException:
             with self._mutex:
                 if turn.link is not None:

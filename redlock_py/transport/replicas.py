@@ -11,17 +11,17 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from redlock_py.errors import Outage, UnsafeServer
 from redlock_py.runtime import Runtime, clock
 from redlock_py.runtime.together import SharedJob
-from redlock_py.transport.census import read_census
+from redlock_py.transport.census import Census, read_census
 from redlock_py.transport.facts import Facts
 from redlock_py.transport.faults import Deposed
 from redlock_py.transport.link import Link
 from redlock_py.transport.request import pack
-from redlock_py.transport.roster import Roster
+from redlock_py.transport.roster import Roster, Silence
 from redlock_py.transport.settings import Address
 
 CENSUS_LASTS = 0.1  # A new replica takes longer than this to matter.
@@ -35,6 +35,7 @@ class Authority(Protocol):
     """Whoever knows which server is the primary."""
 
     grace: float  # How long after a replica falls silent the authority is sure to know why.
+    remembers_replicas: bool  # Whether it lists every replica that it may have promoted.
 
     def replicas_listed(self, address: Address) -> int:
         """How many replicas must acknowledge a write for it to need no confirmation."""
@@ -122,8 +123,7 @@ class AllReplicas(Replicas):
         self._runtime = runtime
         self._run_id = facts.run_id
         self._authority = authority
-        # A Cluster's map leaves out a replica until gossip has told of its first data.
-        self._roster = Roster(facts.census, clock(), since_start=facts.cluster)
+        self._roster = Roster(facts.census, clock(), not authority.remembers_replicas)
         self._confirmation = SharedJob(runtime, self._ask_authority)
         self._confirmed_at = -math.inf
 
@@ -139,20 +139,13 @@ class AllReplicas(Replicas):
         self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
     ) -> None:
         roster = self._roster
-        if not self._record(sent, riders) and self._census_due:
+        if not self._record_rider(sent, riders) and self._census_due:
             await self._take_census(link, timeout)
         count = riders[-1] if riders and isinstance(riders[-1], int) else 0
-        while count < len(roster.in_step) or roster.silence:
-            if count < len(roster.in_step):
-                seconds = min(WAIT_SLICE, timeout / 2)
-                count = await self._count(link, len(roster.in_step), seconds, timeout)
-                if count >= len(roster.in_step) and not roster.silence:
-                    break
-            if await self._may_go_on(link, sent, count, timeout):
-                break
-            if not patient:
-                raise Outage(f"a replica of {self._address} has just fallen silent")
-            await self._runtime.signal().wait(0.02)
+        if count < len(roster.in_step):
+            count = await self._wait_briefly(link, timeout)
+        if count < len(roster.in_step) or roster.silence:
+            await self._wait_for_late(link, sent, count, timeout, patient)
 
         alone_until = roster.counted_at + CENSUS_LASTS
         if self._needs_authority:
@@ -162,7 +155,7 @@ class AllReplicas(Replicas):
             self.alone_until = alone_until
 
     async def check(self, sent: float, riders: Sequence[Any]) -> None:
-        self._record(sent, riders)
+        self._record_rider(sent, riders)
         if self._roster.silence or self._needs_authority:
             try:
                 await self._be_confirmed()
@@ -185,39 +178,59 @@ class AllReplicas(Replicas):
         long_ago = clock() > self._roster.counted_at + LONG_GAP
         return (b"INFO",) if long_ago else (b"INFO", b"replication")
 
-    async def _take_census(self, link: Link, timeout: float) -> None:
-        self._record(clock(), [await link.ask(*self._census_command, timeout=timeout)])
+    async def _take_census(self, link: Link, timeout: float) -> int:
+        """Returns the primary's offset, which includes every write made on `link`."""
+        asked_at = clock()
+        census = read_census(await link.ask(*self._census_command, timeout=timeout))
+        self._record(census, asked_at)
+        return census.offset
 
-    def _record(self, sent: float, replies: Sequence[Any]) -> bool:
-        """Record the census that the replies begin with, and say whether they do."""
-        if not (replies and isinstance(replies[0], bytes)):
-            return False
-        census = read_census(replies[0])
+    def _record_rider(self, sent: float, riders: Sequence[Any]) -> bool:
+        """Record the census that the riders' replies begin with, and say whether they do."""
+        if found := bool(riders) and isinstance(riders[0], bytes):
+            self._record(read_census(riders[0]), sent)
+        return found
+
+    def _record(self, census: Census, asked_at: float) -> None:
         if not census.is_primary:
             raise Deposed(f"{self._address} is now a read-only replica")
         with self._runtime.mutex:
-            self._roster.record(census, sent)
-        return True
+            self._roster.record(census, asked_at)
 
-    async def _may_go_on(self, link: Link, sent: float, count: int, timeout: float) -> bool:
-        """Whether `count` replicas will do: the rest have caught up, or their grace is over."""
+    async def _wait_briefly(self, link: Link, timeout: float) -> int:
+        seconds = min(WAIT_SLICE, timeout / 2)
+        return await self._count(link, len(self._roster.in_step), seconds, timeout)
+
+    async def _wait_for_late(
+        self, link: Link, sent: float, count: int, timeout: float, patient: bool
+    ) -> None:
+        """Return once the replicas have caught up, or the grace of those that have not is over."""
         roster = self._roster
-        await self._take_census(link, timeout)
-        with self._runtime.mutex:
-            if count < len(roster.in_step):
+        # WAIT alone will not do. Before Redis 7.2 each one waits for all writes so far, by any
+        # client, so a replica that is further away than one WAIT lasts would never satisfy it.
+        written = await self._take_census(link, timeout)
+        while True:
+            with self._runtime.mutex:
+                if roster.reached(written) >= len(roster.in_step):
+                    return
+                if count >= len(roster.in_step) and not roster.silence:
+                    return
                 roster.note_silence(sent)
-            silence = roster.silence
-        if silence is None:
-            return True
-        grace_ends = silence.since + self._authority.grace
-        if clock() < grace_ends:  # Ask all the same, to follow a failover without delay.
-            await self._be_confirmed(silence.since)
-            return False
-        await self._be_confirmed(grace_ends)
-        with self._runtime.mutex:
-            if roster.silence is not None and roster.silence.offset == silence.offset:
-                roster.drop_late(count, clock())
-            return count >= len(roster.in_step)
+                silence = cast(Silence, roster.silence)
+            grace_ends = silence.since + self._authority.grace
+            if clock() < grace_ends:  # Ask all the same, to follow a failover without delay.
+                await self._be_confirmed(silence.since)
+                if not patient:
+                    raise Outage(f"a replica of {self._address} has just fallen silent")
+            else:
+                await self._be_confirmed(grace_ends)
+                with self._runtime.mutex:
+                    if roster.silence is not None and roster.silence.offset == silence.offset:
+                        roster.drop_late(max(count, roster.reached(written)), clock())
+                        return
+            await self._runtime.signal().wait(0.02)  # WAIT returns at once if others satisfy it.
+            count = await self._wait_briefly(link, timeout)
+            await self._take_census(link, timeout)
 
     async def _be_confirmed(self, since: float = -math.inf) -> None:
         """Have the authority's word, asked for lately and no earlier than `since`."""

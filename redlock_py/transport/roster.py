@@ -5,10 +5,19 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from redlock_py.transport.census import Census
+from redlock_py.transport.census import Census, Replica
 
 SILENT_LAG = 3  # INFO rounds to whole seconds, so a healthy replica can show a lag of 2.
 FORGET_AFTER = 300.0  # A replica that has been gone for this long was removed, not promoted.
+CATCH_UP_TIME = 2.0  # A replica that is never further behind than this is in step.
+UNSEEN_LASTS = 10.0  # How long a replica that was never seen counts as missing.
+
+
+class Dropped(NamedTuple):
+    """A replica that is no longer waited for."""
+
+    online_at: float  # When it was last listed, give or take `CATCH_UP_TIME`.
+    target: int  # The primary's offset at that time. Once it has that, it is back in step.
 
 
 class Silence(NamedTuple):
@@ -28,7 +37,7 @@ class Roster:
         self.in_step: set[bytes] = set()
         self.silence: Silence | None = None
         self.census, self.counted_at = census, now
-        self._dropped: dict[bytes, float] = {}  # With the last time at which each was online.
+        self._dropped: dict[bytes, Dropped] = {}
         self._attachments = len(census.online) if since_start else None
         self._unseen_since = math.inf  # A replica may have come and gone between two censuses.
         self.record(census, now)
@@ -63,32 +72,39 @@ class Roster:
         earlier = self.silence or Silence(since, self.census.offset)
         self.silence = earlier._replace(since=min(since, earlier.since))
 
+    def reached(self, offset: int) -> int:
+        """How many of those in step had acknowledged this offset at the last census."""
+        return sum(replica.offset >= offset for replica in self._answering().values())
+
     def drop_late(self, acknowledged: int, now: float) -> None:
         """Go on with only those that acknowledged a write. WAIT counts them, but names none."""
-        online = self.census.online
-        heard = [each for each in self.in_step if each in online and online[each].lag < SILENT_LAG]
-        heard.sort(key=lambda each: online[each].offset, reverse=True)
-        kept = set(heard[:acknowledged])
-        self._dropped.update(dict.fromkeys(self.in_step - kept, now))
+        answering = self._answering()
+        kept = set(sorted(answering, key=answering.__getitem__, reverse=True)[:acknowledged])
+        self._dropped.update(dict.fromkeys(self.in_step - kept, Dropped(now, self.census.offset)))
         self.in_step, self.silence = kept, None
 
     def note_confirmation(self, asked_at: float) -> None:
         """The authority, asked at that time, has confirmed the primary."""
-        if asked_at >= self._unseen_since:
+        if asked_at >= self._unseen_since + UNSEEN_LASTS:
             self._unseen_since = math.inf
         oldest = asked_at - FORGET_AFTER
-        self._dropped = {each: seen for each, seen in self._dropped.items() if seen > oldest}
+        self._dropped = {k: each for k, each in self._dropped.items() if each.online_at > oldest}
+
+    def _answering(self) -> dict[bytes, Replica]:
+        online = self.census.online.items()
+        return {k: each for k, each in online if k in self.in_step and each.lag < SILENT_LAG}
 
     def _admit(self, census: Census, now: float) -> None:
         # A new replica is listed as online while it still loads its data, with an offset of 0.
         # So is every replica of a primary that has only just had its first write.
         none_has_data = not any(replica.offset for replica in census.online.values())
         for address, replica in census.online.items():
-            if address not in self._dropped:
+            dropped = self._dropped.get(address)
+            if dropped is None:
                 if replica.offset or none_has_data:
                     self.in_step.add(address)
-            elif replica.offset >= max(self.census.offset, 1) and replica.lag < SILENT_LAG:
+            elif replica.offset >= max(dropped.target, 1) and replica.lag < SILENT_LAG:
                 del self._dropped[address]
                 self.in_step.add(address)
-            else:
-                self._dropped[address] = now
+            elif now > dropped.online_at + CATCH_UP_TIME:
+                self._dropped[address] = Dropped(now, census.offset)

@@ -38,6 +38,7 @@ def _fields(words: Any) -> dict[str, str]:
 
 class SentinelTopology(Topology):
     grace = IN_TOUCH  # So a Sentinel that is in touch has heard the primary since the silence.
+    remembers_replicas = True
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)

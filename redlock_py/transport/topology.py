@@ -18,6 +18,7 @@ class Topology(ABC):
 
     sharded = False
     grace: float
+    remembers_replicas = False
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         self._runtime = runtime

@@ -106,3 +106,10 @@ local function save(urgent)
     call('PEXPIRE', key, format('%d', (expires - now) / 1000 + 1))
   end
 end
+
+-- From Redis 7.2, WAIT covers only a script that has written. This writes, and changes nothing.
+local function touch(name)
+  redis.pcall('HDEL', name, NOBODY)
+  redis.pcall('HSET', name, NOBODY, '')
+  redis.pcall('HDEL', name, NOBODY)
+end

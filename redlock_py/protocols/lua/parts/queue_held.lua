@@ -9,11 +9,12 @@ end
 
 -- These two are for the hash that held() has just opened.
 local function last_seq(id)
-  return records[id].seq
+  local mark = get('~' .. id)
+  return mark and tonumber(mark.note) or 0
 end
 
-local function record_request(name, id, seq, depth)
-  records[id].seq, records[id].depth = seq, depth
-  put(records[id])
+local function record_floor(id, floor)
+  put({id = '~' .. id, status = TOMBSTONE, ends = now + LATEST,
+       note = format('%d', math.max(floor, last_seq(id)))})
   save()
 end

@@ -9,7 +9,7 @@ local function quick_offer(idle, expires)
       or redis.pcall('PUBSUB', 'NUMSUB', channel)[2] == 0 then
     return false
   end
-  call('HDEL', name, id, head == tail and 'queue' or id)
+  call('HDEL', name, id, '~' .. id, head == tail and 'queue' or id)
   local rest = head ~= tail and {'queue', format('%d %s %s', length - 1, after, tail)} or {}
   call('HSET', name, 'state', idle .. ' 1 0 0 ' .. ends .. ' ' .. head, head, 'o ' .. ends .. place,
        receipt, 'x ' .. expires .. ' ' .. id, unpack(rest))
@@ -25,7 +25,7 @@ do
       and expires - granted <= LINGER + 2 * SLACK then
     now = fields[2] and server_time()
     if not now or now < tonumber(match(fields[3] or '', '^(%d+) 1 ') or 0) then  -- a kept turn
-      call('HDEL', name, id)
+      call('HDEL', name, id, '~' .. id)
       call('HSET', name, 'state', idle, receipt, 'x ' .. expires .. ' ' .. id)
       return 1
     elseif line == '0' and quick_offer(idle, expires) then

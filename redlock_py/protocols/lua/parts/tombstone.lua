@@ -6,5 +6,6 @@ local function last_seq(id, tombstone)
 end
 
 local function supersede(tombstone, seq)
-  if seq > last_seq(nil, tombstone) then redis.call('SET', tombstone, seq, 'EX', 50) end
+  local last = last_seq(nil, tombstone)
+  if last < math.huge then redis.call('SET', tombstone, math.max(seq, last), 'EX', 50) end
 end

@@ -1,14 +1,15 @@
--- End a name's holds up to a token, and offer the lock on.
+-- End a name's holds, and offer the lock on.
 --
 -- KEYS   the name's hash
--- ARGV   the last token that the operator saw
+-- ARGV   the last token that the operator saw; the time after which this is a late copy, and
+--        spares the holds with later tokens
 -- Reply  how many holds were ended
 --#include parts/read
 local now = server_time()
 --#include parts/queue
 
 open_current(KEYS[1], NOBODY)
-local last, ended = tonumber(ARGV[1]), 0
+local last, ended = now <= tonumber(ARGV[2]) and state.token or tonumber(ARGV[1]), 0
 each_record(function(id, status)
   if status == HOLDER and get(id) and get(id).token <= last then
     revoke(get(id))
@@ -21,4 +22,5 @@ if ended > 0 then
 end
 make_offers(NOBODY)
 settle(NOBODY, true)
+if ended == 0 then touch(key) end
 return ended

@@ -1,7 +1,7 @@
 -- Count who is inside.
 --
 -- KEYS   the name's hash
--- Reply  {writers, readers, permits, the last token}
+-- Reply  {writers, readers, permits, the last token, now}
 --#include parts/read
 local now = server_time()
 --#include parts/queue
@@ -9,4 +9,4 @@ local now = server_time()
 open_current(KEYS[1], NOBODY)
 make_offers(NOBODY)
 settle(NOBODY, true)
-return {state.writers, state.readers, state.permits, state.token}
+return {state.writers, state.readers, state.permits, state.token, now}

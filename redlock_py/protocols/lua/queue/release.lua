@@ -29,12 +29,14 @@ if claim and claim.status ~= TOMBSTONE then
   if claim.status == WAITER then unlink(claim) end
   remove(claim)
 end
+if get('~' .. id) then delete('~' .. id) end
 if doubt then put({id = id, status = TOMBSTONE, ends = now + LATEST}) end
 local released = claim and claim.status == HOLDER and claim.token == token
 if released then put({id = receipt, status = TOMBSTONE, ends = now + LATEST, note = id}) end
 local heirs_token = bequeath(released, match(line, ' (%S+) (%d+) (%d+)'))
 make_offers(id)
 settle(id, true)
+if not next(changed) then touch(name) end
 
 if token == 0 then return obstacle() end
 if get(receipt) and get(receipt).note == id then return heirs_token or 1 end

@@ -1,7 +1,7 @@
 -- Lengthen leases and record depths. Never shortens a lease, nor revives one.
 --
 -- KEYS   a hash for each hold
--- ARGV   "id token ttl seq depth doubt" for each hold
+-- ARGV   "id token ttl seq depth floor" for each hold
 -- Reply  for each hold: 0 if it does not stand, 2 if a later request has come first, else 1
 --#include parts/read
 local now = server_time()
@@ -10,7 +10,10 @@ local now = server_time()
 local function renew(name, id, token, ttl, seq, depth)
   -- A key that somebody has overwritten must not cost the others their renewal.
   local hold = pcall(open, name, id) and records[id]
-  if not stands(hold, token) then return 0 end
+  if not stands(hold, token) then
+    touch(name)
+    return 0
+  end
   seq = tonumber(seq)
   if seq < hold.seq then return 2 end
   -- A second copy adds no time, but writes all the same, so that a WAIT covers it.
