@@ -9,11 +9,12 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import fakeredis
 import pytest
 import redis
 import redis.asyncio
 
-from redlock_py import Unavailable, UnsafeServer
+from redlock_py import Client, Unavailable, UnsafeServer
 from redlock_py.protocols import scripts
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport import facts
@@ -200,6 +201,12 @@ def test_a_full_server_still_lets_holders_renew_and_release(real, start_server):
             with client.lock("a"):
                 time.sleep(1.2)
     assert not stored_claims(server.redis)
+
+
+def test_clients_of_one_fake_server_cannot_race_to_make_its_database():
+    fake = fakeredis.FakeServer()
+    Client(fakeredis.FakeRedis(server=fake, db=3))
+    assert 3 in fake.dbs
 
 
 def test_an_old_server_is_refused(real, monkeypatch):

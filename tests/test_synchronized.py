@@ -125,6 +125,16 @@ def test_equal_arguments_name_one_lock_at_any_depth_and_others_another(client, t
         assert len(set.union(*names)) == len(EQUALS)
 
 
+@pytest.mark.parametrize("value", [True, 1.0, {"b": 2, "a": 1}], ids=str)
+def test_the_name_that_the_first_release_gives_an_argument_is_locked_too(client, value):
+    @client.synchronized("x:{a}", fair=True)
+    def job(a):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(client.lock(f"x:{a}").acquire, False).result()
+
+    assert job(value) is False and client.list() == []
+
+
 def test_a_set_is_refused_at_any_depth(client):
     class Opaque:
         def __repr__(self):

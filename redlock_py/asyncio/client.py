@@ -102,7 +102,7 @@ class AsyncClient(BaseClient[Lock]):
         if engine is None:
             for ended in filter(lambda each: each.is_closed(), list(self._by_loop)):
                 self._by_loop.pop(ended, None)
-            engine = self._by_loop[loop] = LoopEngine(LoopRuntime(loop), self._make_stores, Hold)
+            engine = self._by_loop[loop] = LoopEngine(LoopRuntime(loop), self._deployment, Hold)
             engine.close_with_loop(self._by_loop)
             process.engines.add(engine)
         return engine

@@ -43,6 +43,7 @@ async def acquire(target: Single, engine: Engine, owner: Owner, timeout: float) 
 
     lease = Lease(engine, slot, target, owner)
     try:
+        engine.claims[lease.id] = lease  # Before it asks, as an offer can beat the reply.
         if kin is not None and target.kind == PERMIT:
             # Queue in the outer permit's place, as later arrivals may be waiting for that one.
             lease.ticket = kin.ticket or kin.token

@@ -72,7 +72,7 @@ async def _on_same_server(holds: list[Lease], claim: Lease) -> list[Lease]:
     # A renewal that adds no time and has the lowest sequence number changes nothing.
     probes = [copy.copy(each) for each in holds]
     for probe in probes:
-        probe.seq = -1
+        probe.seq, probe.doubt = -1, False
     answers = (
         await claim.store.renew([(probe, 0.0) for probe in probes], PATIENCE) if probes else ()
     )

@@ -37,7 +37,7 @@ class BaseClient(ABC, Generic[L]):
     _handle: Callable[[Any, Single | Multi], L]
 
     def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float) -> None:
-        self._make_stores = deployment  # What each `Engine` is made from.
+        self._deployment = deployment
         self._defaults = Options(ttl, max_ttl, cancel_on_loss=self._cancels)
         self._closed = False
         self._reset()
@@ -61,10 +61,16 @@ class BaseClient(ABC, Generic[L]):
         if self._closed:
             raise public(ClientClosed("the client is closed"), name)
 
-    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[str], L]:
+    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[list[str]], L]:
         kind = FAIR if arguments.flag(fair, "fair") else LOCK
         options = self._options(given)
-        return lambda name: self._handle(self, Single(name, kind, options))
+
+        def handle(names: list[str]) -> L:
+            if len(names) == 1:
+                return self._handle(self, Single(names[0], kind, options))
+            return self._handle(self, Multi(names, options, kind, shown_as=names[0]))
+
+        return handle
 
     def __reduce__(self) -> Any:
         raise TypeError("a client cannot be pickled: pass the URL, and make one in each process")

@@ -57,7 +57,6 @@ class Lease(Claim):
         self.owner = owner
         self.terms = target.terms + owner.who
         self.id = b"%b:%d" % (engine.id, next(engine.numbers))
-        engine.claims[self.id] = self  # Before it asks, as an offer can beat the reply.
 
     @property
     def leases(self) -> tuple[Lease, ...]:

@@ -58,18 +58,21 @@ class Bundle:
 
 
 class Multi:
-    def __init__(self, names: Sequence[str], options: Options) -> None:
+    def __init__(
+        self, names: Sequence[str], options: Options, kind: bytes = LOCK, shown_as: str = ""
+    ) -> None:
         for name in names:
             arguments.text(name, "each of names")
         self._names = frozenset(names)
         if not 0 < len(self._names) <= MOST_NAMES:
             raise ValueError(f"names must number 1 to 1,000, not {len(self._names):,}")
         ordered = sorted(self._names)
-        self.name = ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" * (len(ordered) > 5))
+        more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
+        self.name = shown_as or ", ".join(ordered[:5]) + more
         self.options = options
         # The first names must last for as long as the wait for the last one.
         meanwhile = replace(options, renew=True, max_hold=math.inf)
-        self._parts = [Single(name, LOCK, meanwhile) for name in ordered]
+        self._parts = [Single(name, kind, meanwhile) for name in ordered]
 
     async def acquire(self, engine: Engine, owner: Owner, timeout: float) -> Bundle | Busy:
         deadline = clock() + timeout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import string
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
+from redlock_py.core.arguments import text
 from redlock_py.core.canonical import canonical
 
 Name = str | Callable[..., str]
@@ -42,8 +44,11 @@ def _fields(template: str) -> Iterator[str]:
             yield from _fields(spec or "")
 
 
-def namer(name: Name, function: Callable[..., Any]) -> Callable[..., str]:
-    """Returns what takes the function's arguments and gives the lock's name."""
+def namer(name: Name, function: Callable[..., Any]) -> Callable[..., list[str]]:
+    """Returns what takes the function's arguments, and gives the lock's name and any alias.
+
+    The alias is the name as `str.format` has it. Release 0.1 locks only that, and must be excluded.
+    """
     if not callable(function) or isinstance(function, staticmethod | type):
         raise TypeError(
             f"synchronized decorates a function, not {function!r}: write @synchronized('name'), "
@@ -51,7 +56,7 @@ def namer(name: Name, function: Callable[..., Any]) -> Callable[..., str]:
         )
     _refuse_hidden_body(function)
     if callable(name):
-        return name
+        return lambda *args, **kwargs: [name(*args, **kwargs)]
     if not isinstance(name, str):
         raise TypeError(f"name must be a str or a callable, not {type(name).__name__}")
     if not name:
@@ -62,10 +67,15 @@ def namer(name: Name, function: Callable[..., Any]) -> Callable[..., str]:
             known = ", ".join(signature.parameters) or "none"
             raise ValueError(f"name has the field {{{field}}}, but the parameters are: {known}")
 
-    def from_arguments(*args: Any, **kwargs: Any) -> str:
+    def from_arguments(*args: Any, **kwargs: Any) -> list[str]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return _formatter.vformat(name, (), bound.arguments)
+        names = [_formatter.vformat(name, (), bound.arguments)]
+        with contextlib.suppress(TypeError, ValueError):  # Then that release refuses the call.
+            alias = name.format_map(bound.arguments)
+            if alias != names[0] and text(alias):
+                names.append(alias)
+        return names
 
     return from_arguments
 

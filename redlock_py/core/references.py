@@ -6,6 +6,7 @@ a weak reference alone would show those as in use for ever.
 
 from __future__ import annotations
 
+import builtins
 import gc
 import sys
 from collections import Counter
@@ -55,7 +56,7 @@ def _explore(objects: list[object], opaque: tuple[type, ...], limit: int) -> dic
         referents = gc.get_referents(source)
         if len(objects) + len(referents) > limit:
             continue
-        module = (source.__globals__, source.__builtins__) if type(source) is FunctionType else ()
+        module = (source.__globals__, vars(builtins)) if type(source) is FunctionType else ()
         targets = edges[id(source)] = []
         for each in referents:
             if issubclass(type(each), opaque) or any(each is names for names in module):

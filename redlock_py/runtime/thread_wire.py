@@ -19,6 +19,8 @@ from redlock_py.runtime.blocking import Doorbell, in_slices, readable, start_thr
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.runtime.lookout import Lookout
 
+ABORT_CHECK = 0.02  # How often a reader that has no doorbell looks for an `abort`.
+
 
 class ThreadWire:
     """Only one thread at a time touches the socket, as TLS requires."""
@@ -139,22 +141,21 @@ class ThreadWire:
         if self._aborted:
             raise ConnectionError("the connection was closed")
         if self._doorbell is None:
-            return connection.read_response() if connection.can_read(timeout) else None
+            ready = connection.can_read(min(timeout, ABORT_CHECK))
+            return connection.read_response() if ready else None
         while self._outbox:
             await self.send(self._outbox.popleft())
         if not connection.can_read(0):
-            ready = readable([self._socket, self._doorbell.socket], timeout)
-            if self._doorbell.socket.fileno() in ready:
+            woken_by = readable([self._socket, self._doorbell.socket], timeout)
+            if self._doorbell.socket.fileno() in woken_by:
                 self._doorbell.answer()
-            if self._socket.fileno() not in ready:
+            if self._socket.fileno() not in woken_by:
                 return None
         return connection.read_response()
 
     def abort(self) -> None:
         self._aborted = True
-        if self._socket is None:
-            self._connection.disconnect()
-        elif self._doorbell is not None:
+        if self._doorbell is not None:
             self._doorbell.ring()
 
     async def close(self) -> None:

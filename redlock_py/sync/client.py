@@ -67,7 +67,7 @@ class SyncClient(BaseClient[Lock]):
         # Made at first use: gunicorn applies gevent's patches only after it has forked.
         if not self._made:
             runtime = ThreadRuntime()
-            engine = Engine(runtime, self._make_stores, Hold)
+            engine = Engine(runtime, self._deployment, Hold)
             runtime.idle = lambda: engine.closed or not (engine.claims or engine.watchdog.owed)
             engine.closed = self._closed
             process.engines.add(self._made.setdefault(None, engine))
@@ -79,8 +79,8 @@ class Client(SyncClient, BaseServerClient[Lock]):
 
     `server` is a URL or a redis-py client, which is never changed or closed. Making a client does
     no I/O. `ttl` is how long a lock outlives a holder that has gone silent. `replicas` is how many
-    must confirm a grant: by default one, if the primary lists any. A server that may evict keys is
-    refused unless `allow_eviction` is true.
+    must confirm a grant: by default all that are in step. A server that may evict keys is refused
+    unless `allow_eviction` is true.
     """
 
     @classmethod

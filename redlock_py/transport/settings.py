@@ -97,6 +97,9 @@ def settings_for(server: object, library: ModuleType) -> Settings:
 
 
 def _from_pool(pool: Any) -> Address:
+    # fakeredis makes a database at first use, without a lock: two clients could each get their own.
+    if getattr(pool.connection_kwargs.get("server"), "dbs", None) is not None:
+        pool.connection_kwargs["server"].dbs[pool.connection_kwargs.get("db", 0)]
     return Address.copied(pool.connection_class, pool.connection_kwargs)
 
 
