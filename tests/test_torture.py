@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.xdist_group("torture"), pytest.mark.timeout(240)]
 
 SHORT_RUNS = {
     "single": ["late_write", "pause", "snapshot_restart", "cut", "kill", "restart"],
-    "endpoint": ["silent_replica", "planned_failover"],
+    "endpoint": ["planned_failover", "silent_replica"],
     "sentinel": ["lose_reply", "partition"],
     "cluster": ["planned_failover", "partition"],
     "quorum": ["black_hole", "restart", "kill", "stall", "freeze"],
