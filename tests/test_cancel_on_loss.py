@@ -212,3 +212,20 @@ def test_an_outside_cancel_stays_a_cancel(client, run, order):
     async def main():
         await asyncio.wait([task := asyncio.create_task(work())])
         assert task.cancelled() and task.cancelling() == 1
+
+
+def test_work_under_wait_for_that_swallows_a_cancel_is_stopped_too(client, run):
+    async def work(stopped):
+        try:
+            await swallow_cancels(2)
+        finally:
+            stopped.append(True)
+
+    async def main():
+        stopped = []
+        with pytest.raises(LockLost):
+            async with client.lock("x", **BRIEF):
+                await asyncio.wait_for(work(stopped), 30)
+        assert stopped
+
+    run(main)

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import errno
+import gc
 import signal
 import socket
 import threading
@@ -18,7 +19,7 @@ from redlock_py.runtime import clock
 from redlock_py.runtime.loop import LoopSignal
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport.inbox import Channel, Inbox
-from redlock_py.transport.link import Link
+from redlock_py.transport.link import Link, Pool
 from redlock_py.transport.settings import settings_for
 from tests.support import eventually
 from tests.support.servers import HOST, free_port
@@ -193,6 +194,16 @@ def test_an_interrupt_just_after_a_thread_started_does_not_lead_to_a_second(serv
     eventually(lambda: named("ticker") == named("redlock-inbox") == 1)
     drive(inbox.close())
     drive(runtime.stop())
+
+
+def test_connections_that_interrupts_left_in_tracebacks_are_replaced(server, cleanup):
+    cleanup.callback(gc.enable)
+    gc.disable()
+    pool = Pool(ThreadRuntime(), settings_for(server.url, redis).address, 1)
+    cycle = [drive(pool.wait(1))]
+    cycle.append(cycle)
+    del cycle
+    assert drive(pool.wait(0.1))
 
 
 def test_a_gevent_timeout_of_any_class_ends_a_request_or_a_wait(server, proxy, program):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from redlock_py import Client, NotOwner
+from redlock_py import Client, LockLost, NotOwner
 from redlock_py.core.owner import current_owner
 from tests.support import eventually
 
@@ -119,7 +119,24 @@ def test_a_callback_does_not_count_as_keeping_the_hold(client):
         lock.hold.on_lost(told.put)
 
     elsewhere(careless)
-    assert told.get(timeout=10).lost
+    with pytest.raises(LockLost, match="its owner ended"):
+        told.get(timeout=10).check()
+
+
+def test_callbacks_of_several_ended_owners_do_not_keep_each_others_holds(client):
+    class Service:
+        def take(self, name, ttl):
+            (lock := client.lock(name, ttl=ttl)).acquire()
+            setattr(self, name, lock.hold)
+            lock.hold.on_lost(self.stop)
+
+        def stop(self, hold): ...
+
+    service = Service()
+    elsewhere(service.take, "a", 0.6)
+    elsewhere(service.take, "b", 1.7)
+    del service
+    eventually(lambda: not client.list())
 
 
 def test_a_callback_may_close_the_client(client):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 
 import pytest
 
@@ -144,3 +145,15 @@ def test_an_exit_in_another_blocks_task_releases_its_own_hold(make, shape):
         await second.aclose()
 
     asyncio.run(main())
+
+
+def test_a_worker_loop_that_runs_every_entry_and_exit_is_not_taken_for_a_with(client):
+    """As in anyio's pool, where each job is called from one frame, in a context of its own."""
+    lock, outcomes = client.lock("x"), []
+    jobs = [(lock.__enter__,), (client.force_release, "x"), (lock.__enter__,)]
+    for job in [*jobs, (lock.__exit__, None, None, None)]:
+        try:
+            outcomes.append(contextvars.copy_context().run(*job))
+        except NotOwner as error:
+            outcomes.append(error)
+    assert isinstance(outcomes[-1], NotOwner) and client.inspect("x").holders

@@ -206,7 +206,7 @@ def test_renewal_stops_when_the_pools_thread_ends(client):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lock.acquire)
     eventually(lambda: not lock.locked())
-    with pytest.raises(LockLost):
+    with pytest.raises(LockLost, match="its owner ended"):
         lock.release()
 
 
@@ -294,5 +294,35 @@ def test_a_hold_that_was_forced_out_causes_no_deadlock(client, job):
             client.force_release("x")
             job(lock.acquire)
             assert not await in_another_task(lock.acquire, True, 0.05)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("kind", ["read", "permit"])
+def test_a_sync_wait_behind_one_that_needs_this_loop_is_a_deadlock(client, kind):
+    shared = client.rw_lock("x", timeout=5).read if kind == "read" else client.semaphore("x", 2)
+    blocked = client.lock("x") if kind == "read" else client.semaphore("x", 2, permits=2)
+
+    async def second():
+        return shared.acquire(timeout=5)
+
+    async def main(pool):
+        with shared:
+            pool.submit(blocked.acquire)
+            eventually(lambda: client.inspect("x").waiters)
+            with pytest.raises(DeadlockError):
+                await asyncio.create_task(second())
+
+    with ThreadPoolExecutor() as pool:
+        asyncio.run(main(pool))
+
+
+def test_a_sync_wait_on_the_loop_for_a_fixed_lease_lasts_until_that_runs_out(client):
+    async def second():
+        return client.lock("x").acquire(timeout=10)
+
+    async def main():
+        client.lock("x", ttl=0.3, renew=False).acquire()
+        assert await asyncio.create_task(second())
 
     asyncio.run(main())

@@ -304,8 +304,9 @@ def test_a_multi_lock_keeps_its_first_names_while_it_waits_for_the_last(stage, c
     lock = stage.other(client.multi_lock("a", "x", ttl=0.6, renew=False))
     with client.lock("x"):
         waiting = lock.soon.acquire()
+        (first,) = eventually(lambda: client.inspect("a")).holders
         time.sleep(0.9)
-    assert waiting.result(15) and not lock.hold.lost
+    assert waiting.result(15) and not lock.hold.lost and lock.hold.tokens["a"] == first.token
     eventually(lambda: client.list() == [])
 
 

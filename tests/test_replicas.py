@@ -105,6 +105,8 @@ def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
 
 def test_a_renewal_that_no_replica_confirms_does_not_count(real, pair):
     with pytest.raises(LockLost, match="ran out"), real.client(pair.url).lock("x", ttl=1) as hold:
+        time.sleep(1.1)
+        assert not hold.lost
         pair.link.silent = True
         eventually(lambda: hold.lost)
 

@@ -4,7 +4,7 @@ import enum
 import inspect
 import itertools
 import uuid
-from collections import OrderedDict, deque, namedtuple
+from collections import Counter, OrderedDict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
@@ -17,6 +17,7 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import Client, LockLost, LockTimeout, current_hold
+from tests.support import eventually
 
 
 @pytest.fixture(params=["redis", "fakeredis"])
@@ -104,6 +105,7 @@ EQUALS = [
     [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}, OrderedDict(b=2, a=1)],
     [1, 1.0, True, Decimal("1.00"), Fraction(1), 1 + 0j],
     [0, -0.0],
+    [Counter(a=1), Counter(a=1, b=0)],
     [0.5, Decimal("0.50"), Fraction(1, 2)],
     [Decimal("0.1"), Decimal("0.10")],
     [(1, 2), namedtuple("Point", "x y")(1, 2)],
@@ -133,6 +135,14 @@ def test_the_name_that_the_first_release_gives_an_argument_is_locked_too(client,
             return pool.submit(client.lock(f"x:{a}").acquire, False).result()
 
     assert job(value) is False and client.list() == []
+
+
+def test_a_caller_that_waits_for_the_name_does_not_hold_its_alias(client):
+    job = client.synchronized("{a}:z", timeout=10)(lambda a: None)
+    with ThreadPoolExecutor() as pool, client.lock("1:z"):
+        pool.submit(job, 1.0)  # "1.0:z" sorts first.
+        eventually(lambda: client.inspect("1:z").waiters)
+        job(1.0)
 
 
 def test_a_set_is_refused_at_any_depth(client):

@@ -87,7 +87,7 @@ class Guard:
             self._last_cancel[task], counted = now, task.cancelling() > uncancelled
             if task.cancel(self._message) and counted:
                 task.uncancel()
-        for child in state.children:  # A TaskGroup cancels them only once, and then waits.
+        for child in state.children:  # A TaskGroup or `wait_for` cancels them only once.
             self._cancel_again(child, 0)
 
     @property

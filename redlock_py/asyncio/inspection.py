@@ -21,7 +21,7 @@ class TaskState:
     def __init__(self, task: asyncio.Task[Any]) -> None:
         self.pending = False  # A cancel has been asked for, and not raised yet.
         self.handling: list[asyncio.CancelledError] = []
-        self.children: list[asyncio.Task[Any]] = []  # Of task groups that have cancelled them.
+        self.children: list[asyncio.Task[Any]] = []  # Cancelled once, and now waited for.
         todo: list[object] = [task]
         seen = set()
         for each in todo:
@@ -39,10 +39,14 @@ class TaskState:
             return gc.get_referents(item)
         if not (inspect.iscoroutine(item) or inspect.isasyncgen(item) or inspect.isgenerator(item)):
             return []
-        in_group = getattr(item, "cr_code", None) is asyncio.TaskGroup.__aexit__.__code__
+        code = getattr(item, "cr_code", None)
+        in_group = code is asyncio.TaskGroup.__aexit__.__code__
+        in_wait_for = code is not None and code.co_name == "_cancel_and_wait"  # On Python 3.11.
         for each in gc.get_referents(item):
             if issubclass(type(each), asyncio.CancelledError):
                 self.handling.append(each)
             elif in_group and issubclass(type(each), asyncio.TaskGroup):
                 self.children += each._tasks if each._aborting else ()
+            elif in_wait_for and issubclass(type(each), asyncio.Task):
+                self.children.append(each)
         return [getattr(item, name, None) for name in _AWAITED]

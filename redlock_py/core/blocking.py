@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+from typing import cast
 
 from redlock_py.core import process
 from redlock_py.core.engine import Engine
 from redlock_py.core.lease import Lease
-from redlock_py.errors import DeadlockError
-from redlock_py.protocols.store import PERMIT, READ
+from redlock_py.errors import DeadlockError, LockError
+from redlock_py.protocols.queue import QueueStore
+from redlock_py.protocols.store import LOCK, PERMIT, READ
 from redlock_py.runtime import PATIENCE
 from redlock_py.runtime.loop import LoopRuntime
 
@@ -27,14 +29,31 @@ async def check_loop(claim: Lease, limit: int) -> None:
         if lease.key == claim.key and lease.id != claim.parent
         if not lease.lost and _needs(loop, lease)
     ]
-    if not _exclude(stuck, claim, limit):
+    stuck = await _on_same_server(stuck, claim)
+    if not stuck:
         return
-    if _exclude(stuck := await _on_same_server(stuck, claim), claim, limit):
+    requests = [(claim.kind, claim.permits, limit)]
+    if not _exclude(stuck, *requests[0]):  # It may be queued behind one that they do keep out.
+        requests = await _waiters_ahead(claim)
+    if any(_exclude(stuck, *each) for each in requests):
         raise DeadlockError(
             f"lock {claim.name!r} would wait for itself: this wait blocks the event loop that its "
             f"holder {stuck[0].owner.label} needs. Use redlock_py.asyncio, or asyncio.to_thread",
             name=claim.name,
         )
+
+
+async def _waiters_ahead(claim: Lease) -> list[tuple[bytes, int, int]]:
+    """The kind, permits and limit of each."""
+    ahead: list[tuple[bytes, int, int]] = []
+    with contextlib.suppress(LockError):  # The wait has its own way with an outage.
+        for info in await cast(QueueStore, claim.store).inspect([claim.name]):
+            for waiter in info.waiters:
+                if f"{waiter.pid} {waiter.host} {waiter.owner}".encode() == claim.owner.who:
+                    return ahead
+                kind = {"read": READ, "permit": PERMIT}.get(waiter.mode, LOCK)
+                ahead.append((kind, waiter.permits, waiter.limit or 1))
+    return []
 
 
 def _engines() -> list[Engine]:
@@ -52,16 +71,16 @@ def _needs(loop: asyncio.AbstractEventLoop, lease: Lease) -> bool:
     if not releasers:
         if lease.kept or owner.lent:  # A thread that was handed the `Hold` may release it.
             return False
-        if lease.kind == PERMIT and not lease.options.renew:  # It may be meant to run out.
+        if not lease.options.renew:  # It may be meant to run out.
             return False
         releasers = [owner]
     return any(each.on_calling_thread and not each.finished for each in releasers)
 
 
-def _exclude(holds: list[Lease], claim: Lease, limit: int) -> bool:
-    if claim.kind not in (READ, PERMIT) or any(each.kind != claim.kind for each in holds):
+def _exclude(holds: list[Lease], kind: bytes, permits: int, limit: int) -> bool:
+    if kind not in (READ, PERMIT) or any(each.kind != kind for each in holds):
         return bool(holds)
-    return claim.kind == PERMIT and sum(each.permits for each in holds) + claim.permits > limit
+    return kind == PERMIT and sum(each.permits for each in holds) + permits > limit
 
 
 async def _on_same_server(holds: list[Lease], claim: Lease) -> list[Lease]:

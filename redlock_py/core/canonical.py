@@ -8,7 +8,7 @@ import enum
 import numbers
 import os
 import re
-from collections import UserList, UserString, deque
+from collections import Counter, UserList, UserString, deque
 from collections.abc import Callable, Mapping, MappingView, Set
 from datetime import UTC, datetime, time
 from types import SimpleNamespace
@@ -40,6 +40,8 @@ def canonical(value: Any, show: Callable[[Any], str] = format) -> Any:
             return list(map(_item, value))
         case deque():
             return deque(map(_item, value))
+        case Counter() if 0 in value.values():  # Those count as absent.
+            return canonical({key: count for key, count in value.items() if count != 0})
         case Mapping():
             items = ((_item(key), _item(each)) for key, each in value.items())
             return dict(sorted(items, key=lambda item: repr(item[0])))

@@ -68,7 +68,7 @@ class BaseClient(ABC, Generic[L]):
         def handle(names: list[str]) -> L:
             if len(names) == 1:
                 return self._handle(self, Single(names[0], kind, options))
-            return self._handle(self, Multi(names, options, kind, shown_as=names[0]))
+            return self._handle(self, Multi(names, options, kind, aliases=True))
 
         return handle
 

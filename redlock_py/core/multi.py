@@ -59,16 +59,17 @@ class Bundle:
 
 class Multi:
     def __init__(
-        self, names: Sequence[str], options: Options, kind: bytes = LOCK, shown_as: str = ""
+        self, names: Sequence[str], options: Options, kind: bytes = LOCK, aliases: bool = False
     ) -> None:
+        """With `aliases`, the first name is the lock, and the rest are taken only behind it."""
         for name in names:
             arguments.text(name, "each of names")
         self._names = frozenset(names)
         if not 0 < len(self._names) <= MOST_NAMES:
             raise ValueError(f"names must number 1 to 1,000, not {len(self._names):,}")
-        ordered = sorted(self._names)
+        ordered = list(names) if aliases else sorted(self._names)
         more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
-        self.name = shown_as or ", ".join(ordered[:5]) + more
+        self.name = names[0] if aliases else ", ".join(ordered[:5]) + more
         self.options = options
         # The first names must last for as long as the wait for the last one.
         meanwhile = replace(options, renew=True, max_hold=math.inf)

@@ -14,6 +14,7 @@ from redlock_py.core.hold import Held, hold_of
 from redlock_py.core.owner import Owner, current_owner
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_RESUMABLE = _GENERATOR | inspect.CO_COROUTINE
 _ENTRIES = frozenset(("__enter__", "__aenter__", "enter_context", "enter_async_context"))
 
 
@@ -46,8 +47,12 @@ class Block:
 
 def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:
     """The block that `frame` is leaving, or `None` if that cannot be told. Newest come first."""
+    leaver = current_owner(acting=False)
     for block in blocks:
-        if frame is not None and block.frame is frame:  # A `with` statement.
+        # A `with` statement. Only a generator's or coroutine's can change hands on the way: any
+        # other frame that does is a pool's worker loop, which calls every job.
+        resumable = frame is not None and frame.f_code.co_flags & _RESUMABLE
+        if frame is not None and block.frame is frame and (resumable or block.opener is leaver):
             return block
 
     # An ExitStack, or a context manager that wraps the handle, enters and exits in two methods.
@@ -58,7 +63,7 @@ def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:
     inside = [each for each in blocks if generator and _generator_around(each.frame) is generator]
     blocks = inside or blocks
 
-    leaver, running = current_owner(acting=False), set(_stack(frame))
+    running = set(_stack(frame))
     for block in blocks:
         ours = managed or inside or not _has_its_own_exit(block, running)
         if ours and block.opener is leaver:

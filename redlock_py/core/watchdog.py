@@ -42,10 +42,11 @@ def record_renewal(lease: Lease, outcome: bool | LockError, sent: float, ttl: fl
 def _abandoned(leases: Iterable[Lease]) -> set[Lease]:
     """Those whose owner has ended, and that nobody but an `on_lost` callback could release."""
     orphans = [lease for lease in leases if lease.depth and lease.owner.ended]
-    # One callback may watch several of an owner's holds, which need not fall due together.
-    owners = {lease.owner for lease in orphans if _keepers(lease)}
-    held = [each for owner in owners for slot in owner.leases.copy().values() for each in slot]
-    callbacks = [callback for lease in held for callback in list(lease.callbacks or ())]
+    if not any(map(_keepers, orphans)):
+        return set(orphans)
+    # One object may have callbacks on several holds, which need not fall due together.
+    watched = [each for each in orphans[0].engine.leases() if each.callbacks and each.owner.ended]
+    callbacks = [callback for lease in watched for callback in list(lease.callbacks or ())]
     unused = kept_only_by(callbacks, (Lease, Owner, Schedule)) if callbacks else set()
     return {lease for lease in orphans if _keepers(lease) <= unused}
 

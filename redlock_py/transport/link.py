@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import math
 import weakref
 from collections import deque
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from redlock_py.runtime.thread_wire import ThreadWire
 from redlock_py.transport.faults import Silence, from_failure, from_reply
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
+
+RECLAIM_EVERY = 10.0
 
 _wires: weakref.WeakValueDictionary[int, Link] = weakref.WeakValueDictionary()
 _inherited: list[Wire] = []  # Never collected: the child may have reused their descriptors.
@@ -126,6 +130,7 @@ class Pool:
         self._idle: list[Link] = []
         self._turns: deque[_Turn] = deque()
         self._progress = 0
+        self._reclaimed_at = -math.inf
 
     def take(self) -> Link | None:
         forks.notice()
@@ -151,6 +156,8 @@ class Pool:
                 if progress != latest:
                     progress, deadline = latest, clock() + timeout
                 elif clock() >= deadline:
+                    if self._reclaim():
+                        continue
                     raise Silence(f"{self._address} did not answer in time")
                 await turn.signal.wait(min(deadline - clock(), timeout / 4))
         except BaseException:
@@ -160,6 +167,14 @@ class Pool:
                 elif turn in self._turns:
                     self._turns.remove(turn)
             raise
+
+    def _reclaim(self) -> bool:
+        """An interrupt's traceback can keep a dropped link in a cycle. Says if that was so."""
+        if clock() < self._reclaimed_at + RECLAIM_EVERY:
+            return False
+        self._reclaimed_at = clock()
+        gc.collect()
+        return len(self._all) < self._size
 
     def give(self, link: Link) -> None:
         self._idle.append(link)
