@@ -155,20 +155,19 @@ def test_a_demoted_primary_of_another_shard_has_no_vote(cleanup, both, shared_se
     assert [type(call.exception(60)) for call in calls] == [Unavailable] * 2
 
 
-def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_is_noticed(
-    real, cleanup, monkeypatch
-):
-    monkeypatch.setattr("redlock_py.transport.replicas.LONG_GAP", 0.2)
+def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_gets_a_grace(real, cleanup):
     group = cleanup.enter_context(NetworkedEndpoint(replicas=0))
     replica = group.add()
     lock = real.client(group.client_host().url).lock("x")
     with lock:
         pass
     replica.follow(group.primary, host=group.host)
-    group.promote(replica)
+    replica.redis.execute_command("REPLICAOF", "NO", "ONE")
     time.sleep(0.3)
-    with lock:
-        assert stored_claims(replica.redis)
+    acquiring = lock.soon.acquire()
+    time.sleep(0.5)
+    group.promote(replica)  # Only now does the URL move.
+    assert acquiring.result(15) and stored_claims(replica.redis)
 
 
 @pytest.mark.parametrize("topology", ["sentinel", "cluster"])

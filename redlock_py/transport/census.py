@@ -15,19 +15,20 @@ class Census(NamedTuple):
     is_primary: bool
     offset: int  # The length of the primary's stream.
     online: dict[bytes, Replica]  # By address.
-    syncing: bool  # Whether another is about to come online.
-    attachments: int | None  # How often a replica has ever attached. Only a full INFO tells.
+    listed: set[bytes]  # Those too, and any that are about to come online.
+    attachments: int  # How often a replica has ever attached.
 
 
 def read_census(info: bytes) -> Census:
     online: dict[bytes, Replica] = {}
-    listed = re.findall(rb"^slave\d+:(\S*)", info, re.MULTILINE)
-    for line in listed:
+    listed: set[bytes] = set()
+    for line in re.findall(rb"^slave\d+:(\S*)", info, re.MULTILINE):
         fields = dict(re.findall(rb"(\w+)=([^,]*)", line))
+        address = b"%b:%b" % (fields.get(b"ip", b""), fields.get(b"port", b""))
+        while address in listed:  # Replicas behind one gateway can share an address.
+            address += b"+"
+        listed.add(address)
         if fields.get(b"state") == b"online":
-            address = b"%b:%b" % (fields.get(b"ip", b""), fields.get(b"port", b""))
-            while address in online:  # Replicas behind one gateway can share an address.
-                address += b"+"
             online[address] = Replica(int(fields.get(b"offset", 0)), int(fields.get(b"lag", 0)))
     offset = re.search(rb"master_repl_offset:(\d+)", info)
     syncs = re.findall(rb"sync_(?:full|partial_ok):(\d+)", info)
@@ -35,6 +36,6 @@ def read_census(info: bytes) -> Census:
         is_primary=b"role:slave" not in info,
         offset=int(offset[1]) if offset else 0,
         online=online,
-        syncing=len(listed) > len(online),
-        attachments=sum(map(int, syncs)) if syncs else None,
+        listed=listed,
+        attachments=sum(map(int, syncs)),
     )

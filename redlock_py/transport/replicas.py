@@ -25,7 +25,7 @@ from redlock_py.transport.roster import Roster, Silence
 from redlock_py.transport.settings import Address
 
 CENSUS_LASTS = 0.1  # A new replica takes longer than this to matter.
-LONG_GAP = 2.0  # Between two censuses: time enough for a replica to attach and be promoted.
+CENSUS = [pack(b"INFO", b"replication"), pack(b"INFO", b"stats")]
 CONFIRMATION_LASTS = 0.5
 WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
 WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
@@ -130,7 +130,7 @@ class AllReplicas(Replicas):
     def riders(self, confirming: bool, timeout: float) -> list[bytes]:
         roster, commands = self._roster, []
         if self._census_due and (confirming or roster.in_step or self._needs_authority):
-            commands.append(pack(*self._census_command))
+            commands += CENSUS
         if confirming and roster.in_step:
             commands.append(pack(*_wait(len(roster.in_step), min(WAIT_SLICE, timeout / 2))))
         return commands
@@ -151,7 +151,7 @@ class AllReplicas(Replicas):
         if self._needs_authority:
             await self._be_confirmed()
             alone_until = min(alone_until, self._confirmed_at + CONFIRMATION_LASTS)
-        if not (roster.in_step or roster.census.syncing):
+        if not (roster.in_step or len(roster.census.listed) > len(roster.census.online)):
             self.alone_until = alone_until
 
     async def check(self, sent: float, riders: Sequence[Any]) -> None:
@@ -173,22 +173,20 @@ class AllReplicas(Replicas):
     def _census_due(self) -> bool:
         return clock() > self._roster.counted_at + CENSUS_LASTS
 
-    @property
-    def _census_command(self) -> tuple[bytes, ...]:
-        long_ago = clock() > self._roster.counted_at + LONG_GAP
-        return (b"INFO",) if long_ago else (b"INFO", b"replication")
-
     async def _take_census(self, link: Link, timeout: float) -> int:
         """Returns the primary's offset, which includes every write made on `link`."""
         asked_at = clock()
-        census = read_census(await link.ask(*self._census_command, timeout=timeout))
-        self._record(census, asked_at)
-        return census.offset
+        replies = await link.exchange(b"".join(CENSUS), len(CENSUS), timeout)
+        if isinstance(replies[0], Exception):
+            raise replies[0]
+        self._record_rider(asked_at, replies)
+        return read_census(replies[0]).offset
 
     def _record_rider(self, sent: float, riders: Sequence[Any]) -> bool:
         """Record the census that the riders' replies begin with, and say whether they do."""
         if found := bool(riders) and isinstance(riders[0], bytes):
-            self._record(read_census(riders[0]), sent)
+            text = b"\n".join(each for each in riders if isinstance(each, bytes))
+            self._record(read_census(text), sent)
         return found
 
     def _record(self, census: Census, asked_at: float) -> None:

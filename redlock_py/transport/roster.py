@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from redlock_py.transport.census import Census, Replica
@@ -10,7 +9,9 @@ from redlock_py.transport.census import Census, Replica
 SILENT_LAG = 3  # INFO rounds to whole seconds, so a healthy replica can show a lag of 2.
 FORGET_AFTER = 300.0  # A replica that has been gone for this long was removed, not promoted.
 CATCH_UP_TIME = 2.0  # A replica that is never further behind than this is in step.
-UNSEEN_LASTS = 10.0  # How long a replica that was never seen counts as missing.
+UNSEEN = b"unseen"  # Stands for a replica that came and went between two censuses.
+FORGET_UNSEEN_AFTER = 10.0  # Sooner, as a backup or a reconnection looks just the same.
+SHORTEST_VISIT = 0.25  # In less than this, it was most likely a known replica that reconnected.
 
 
 class Dropped(NamedTuple):
@@ -38,25 +39,27 @@ class Roster:
         self.silence: Silence | None = None
         self.census, self.counted_at = census, now
         self._dropped: dict[bytes, Dropped] = {}
-        self._attachments = len(census.online) if since_start else None
-        self._unseen_since = math.inf  # A replica may have come and gone between two censuses.
+        if since_start and census.attachments > len(census.listed):
+            self._dropped[UNSEEN] = Dropped(now, 0)
         self.record(census, now)
 
     @property
     def missing(self) -> bool:
         """Whether any replica that is not waited for may have been promoted."""
-        return bool(self._dropped) or self._unseen_since < math.inf
+        return bool(self._dropped)
 
     def record(self, census: Census, now: float) -> None:
         """`now` is when the census was asked for."""
         if now < self.counted_at:  # Another thread has recorded a later one.
             return
+        newcomers = census.listed - self.census.listed
+        unexplained = census.attachments - self.census.attachments > len(newcomers)
+        if unexplained and now > self.counted_at + SHORTEST_VISIT:
+            self.in_step.add(UNSEEN)  # It gets the grace of any replica that has hung up.
+        elif unexplained:
+            self._dropped[UNSEEN] = Dropped(now, 0)
         self._admit(census, now)
         self.census, self.counted_at = census, now
-        if census.attachments is not None:
-            if self._attachments is not None and census.attachments > self._attachments:
-                self._unseen_since = now
-            self._attachments = census.attachments
 
         replicas = [census.online.get(address) for address in self.in_step]
         present = [each for each in replicas if each is not None]
@@ -85,10 +88,10 @@ class Roster:
 
     def note_confirmation(self, asked_at: float) -> None:
         """The authority, asked at that time, has confirmed the primary."""
-        if asked_at >= self._unseen_since + UNSEEN_LASTS:
-            self._unseen_since = math.inf
-        oldest = asked_at - FORGET_AFTER
-        self._dropped = {k: each for k, each in self._dropped.items() if each.online_at > oldest}
+        for address, dropped in list(self._dropped.items()):
+            limit = FORGET_UNSEEN_AFTER if address == UNSEEN else FORGET_AFTER
+            if asked_at > dropped.online_at + limit:
+                del self._dropped[address]
 
     def _answering(self) -> dict[bytes, Replica]:
         online = self.census.online.items()

@@ -82,8 +82,10 @@ class Proxy:
 
     def heal(self):
         if self.silent:  # Streams with bytes missing cannot go on.
+            self.refusing = True  # Or an instant reconnection would lose its first bytes too.
             self.cut()
-        self.silent = self.refusing = self.drop_messages = False
+        self.silent = self.drop_messages = False
+        self.refusing = False
         self.delay = 0
 
     def close(self):
