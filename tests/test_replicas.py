@@ -39,10 +39,10 @@ def pair(apart):
 @pytest.fixture(params=[None, 1], ids=["default", "replicas=1"])
 def unconfirmed(request, real, pair, cleanup):
     """A client of a primary whose replica is silent, and which nobody can confirm."""
-    endpoint = cleanup.enter_context(Proxy(pair.primary.port))
-    client = real.client(endpoint.url, replicas=request.param)
+    pair.endpoint = cleanup.enter_context(Proxy(pair.primary.port))
+    client = real.client(pair.endpoint.url, replicas=request.param)
     client.lock("held").acquire()
-    pair.link.silent = endpoint.refusing = True
+    pair.link.silent = pair.endpoint.refusing = True
     return client
 
 
@@ -83,6 +83,7 @@ def test_a_grant_that_nobody_confirms_is_undone(real, pair, unconfirmed, kind):
     eventually(lambda: len(stored_claims(pair.primary.redis)) == 1)
     assert real.client(pair.url, replicas=0).lock("y").acquire(blocking=False)
     pair.link.heal()
+    pair.endpoint.heal()  # A replica that reconnects looks like one that came and was promoted.
     assert lock.acquire(timeout=20)
 
 
