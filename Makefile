@@ -3,8 +3,9 @@ BIN := .venv/bin
 
 DURATION ?= 60
 SEED ?= 1
+SEEDS ?= 1-200
 
-.PHONY: demo shop test lint torture versions bench
+.PHONY: demo shop test lint simulate torture versions bench
 
 demo: .venv/.embedded
 	@$(BIN)/redlock demo $(if $(URL),--url '$(URL)')
@@ -16,9 +17,14 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m tests.lint_lua
 
 shop: .venv/.shop
 	@$(BIN)/python -m examples.flash_sale $(if $(URL),--url '$(URL)') $(if $(PORT),--port $(PORT))
+
+simulate: .venv/.dev
+	@$(BIN)/python -m tests.simulation $(SEEDS) $(ARGS)
 
 torture: .venv/.dev
 	$(BIN)/python -m tests.torture --seconds $(DURATION) --seed $(SEED) $(TOPOLOGY)

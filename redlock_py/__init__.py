@@ -1,9 +1,7 @@
 """Distributed locks on Redis. `redlock_py.asyncio` has the same names, awaited."""
 
-from __future__ import annotations
-
-from redlock_py.core.client import ReadWriteLock
-from redlock_py.core.hold import innermost
+from redlock_py.api.client import ReadWriteLock
+from redlock_py.api.hold import innermost
 from redlock_py.errors import (
     ClientClosed,
     DeadlockError,

@@ -1,7 +1,5 @@
 """Every error that the library raises, apart from `ValueError` and `TypeError` for arguments."""
 
-from __future__ import annotations
-
 
 class LockError(Exception):
     """The base of all errors. `name` is the lock concerned, or `None` if there is none."""
@@ -56,3 +54,7 @@ def public(error: LockError, name: str | None = None) -> LockError:
     """An error from the lower layers, which know no names, as a user should see it."""
     kind = Unavailable if isinstance(error, Outage) else type(error)
     return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)
+
+
+def not_owner(name: str) -> NotOwner:
+    return NotOwner(f"lock {name!r} cannot be released: this owner does not hold it", name=name)

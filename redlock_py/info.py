@@ -1,7 +1,5 @@
 """What `Client.inspect` and `Client.list` report. Times are seconds on the server's clock."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -40,7 +40,7 @@ def passes(number):
     subprocess.run([conda(f"python={python}") / "python", "-m", "venv", environment], check=True)
     install = ["install", "-q", "--disable-pip-version-check", "-e", ROOT]
     subprocess.run([environment / "bin/pip", *install, *f"{packages} {TOOLS}".split()], check=True)
-    ignored = [f"--ignore-glob=tests/test_{name}*" for name in LEFT_OUT]
+    ignored = [f"--ignore-glob=tests/*/test_{name}*" for name in LEFT_OUT]
     command = [environment / "bin/pytest", "-q", "-n4", "--dist=loadgroup", "--tb=short", *ignored]
     variables = {**os.environ, "REDIS_SERVER": str(conda(server) / server.split("=")[0])}
     return subprocess.run(command, cwd=ROOT, env=variables).returncode == 0

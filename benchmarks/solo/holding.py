@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.figures import Plan, Row, Table
 from benchmarks.meter import Monitor
 from redlock_py import Client, Hold, LockLost
-from redlock_py.core.client import DEFAULT_TTL
+from redlock_py.api.client import DEFAULT_TTL
 from tests.support.servers import RedisServer
 
 PERIOD = DEFAULT_TTL / 3

@@ -9,52 +9,56 @@ from typing import Any, Self, Unpack
 
 import redis.asyncio
 
+from redlock_py.api import admin, process
+from redlock_py.api.arguments import LockOptions
+from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
+from redlock_py.api.naming import Name
 from redlock_py.asyncio.decorator import F, synchronize
-from redlock_py.asyncio.hold import Hold, at_home
+from redlock_py.asyncio.hold import at_home
 from redlock_py.asyncio.lock import Lock
-from redlock_py.core import admin, process
-from redlock_py.core.arguments import LockOptions
-from redlock_py.core.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
-from redlock_py.core.engine import Engine
-from redlock_py.core.naming import Name
 from redlock_py.core.owner import current_owner
+from redlock_py.core.session import Session
 from redlock_py.info import LockInfo
-from redlock_py.runtime import Job, forks
+from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.runtime.threads import drive
+from redlock_py.transport.wires.loop import LoopWire
 
 Loop = asyncio.AbstractEventLoop
 
 
-class LoopEngine(Engine):
-    """An engine that closes when its loop ends."""
+class LoopSession(Session):
+    """A session that closes when its loop ends."""
 
-    def close_with_loop(self, registry: dict[Loop, LoopEngine]) -> None:
+    def close_with_loop(self, registry: dict[Loop, LoopSession]) -> None:
         # asyncio.run closes async generators last of all, when every task has unwound.
         self._until_loop_ends = self._wait_for_end(registry)
         drive(self._until_loop_ends.asend(None))
 
-    async def _wait_for_end(self, registry: dict[Loop, LoopEngine]) -> AsyncGenerator[None, None]:
+    async def _wait_for_end(self, registry: dict[Loop, LoopSession]) -> AsyncGenerator[None, None]:
         loop = asyncio.get_running_loop()
         try:
             yield
         finally:
             registry.pop(loop, None)
             forks.notice()
-            if not self.disowned:  # A child that leaves the loop must not release for its parent.
+            if not self.runtime.inherited:  # A forked child must not release for its parent.
                 await self.close(None)
 
 
 class AsyncClient(BaseClient[Lock]):
+    """What `Client` and `Redlock` share."""
+
     _library = redis.asyncio
     _cancels = True
     _handle = Lock
 
     async def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
-        await self._engine().start()
+        session = self._session()
+        await session.query(session.stores["native"].start())
 
-    def close(self) -> Job[None]:
+    def close(self) -> Coro[None]:
         """End waits, stop tasks and close this client's own connections.
 
         Releases the holds of the caller and of owners that have ended. A hold whose owner is still
@@ -65,11 +69,11 @@ class AsyncClient(BaseClient[Lock]):
         async def close() -> None:
             forks.notice()
             self._closed = True
-            for loop, engine in list(self._by_loop.items()):
+            for loop, session in list(self._by_loop.items()):
                 if loop.is_running():
-                    await at_home(engine, engine.close(closer))
+                    await at_home(session, session.close(closer))
                 else:
-                    engine.cease(closer)
+                    session.stop_claims(closer)
 
         return close()
 
@@ -88,24 +92,27 @@ class AsyncClient(BaseClient[Lock]):
         await self.close()
 
     def _reset(self) -> None:
-        self._by_loop: dict[Loop, LoopEngine] = {}
+        self._by_loop: dict[Loop, LoopSession] = {}
 
-    def _engines(self) -> Iterable[Engine]:
+    def _sessions(self) -> Iterable[Session]:
         forks.notice()
         return tuple(self._by_loop.values())
 
-    def _engine(self, name: str | None = None) -> Engine:
+    def _runtime(self, loop: Loop) -> LoopRuntime:
+        return LoopRuntime(loop, LoopWire)
+
+    def _session(self, name: str | None = None) -> Session:
         forks.notice()
         self._check_open(name)
         loop = asyncio.get_running_loop()
-        engine = self._by_loop.get(loop)
-        if engine is None:
+        session = self._by_loop.get(loop)
+        if session is None:
             for ended in filter(lambda each: each.is_closed(), list(self._by_loop)):
                 self._by_loop.pop(ended, None)
-            engine = self._by_loop[loop] = LoopEngine(LoopRuntime(loop), self._deployment, Hold)
-            engine.close_with_loop(self._by_loop)
-            process.engines.add(engine)
-        return engine
+            session = self._by_loop[loop] = LoopSession(self._runtime(loop), self._deployment)
+            session.close_with_loop(self._by_loop)
+            process.sessions.add(session)
+        return session
 
 
 class Client(AsyncClient, BaseServerClient[Lock]):
@@ -123,15 +130,15 @@ class Client(AsyncClient, BaseServerClient[Lock]):
 
     async def inspect(self, name: str) -> LockInfo | None:
         """Who holds the name and who waits, or `None` if nobody does."""
-        return await admin.inspect(self._engine(name), name)
+        return await admin.inspect(self._session(name), name)
 
     async def list(self, pattern: str = "*") -> builtins.list[LockInfo]:
         """Every name that is held or waited for and matches a shell-style pattern, sorted."""
-        return await admin.list_locks(self._engine(), pattern)
+        return await admin.list_locks(self._session(), pattern)
 
     async def force_release(self, name: str) -> bool:
         """End every hold of the name, and say whether there was one. Holders learn of the loss."""
-        return await admin.force_release(self._engine(name), name)
+        return await admin.force_release(self._session(name), name)
 
 
 class Redlock(AsyncClient, BaseRedlock[Lock]):

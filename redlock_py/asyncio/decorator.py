@@ -1,15 +1,13 @@
 """`synchronized`, for coroutine functions and async generators."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, TypeVar, cast
 
+from redlock_py.api.hold import running_under
+from redlock_py.api.naming import Name, is_async, namer
 from redlock_py.asyncio.lock import Lock
-from redlock_py.core.hold import running_under
-from redlock_py.core.naming import Name, is_async, namer
 
 F = TypeVar("F", bound=Callable[..., Any])
 

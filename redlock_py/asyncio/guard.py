@@ -1,14 +1,11 @@
 """Cancels a block whose lease is lost until it exits, and tells those cancels from any other."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 
+from redlock_py.api.hold import BaseHold
 from redlock_py.asyncio.inspection import TaskState
-from redlock_py.core.hold import Held
 from redlock_py.errors import LockLost
-from redlock_py.runtime import clock
 
 # One cancel is not enough: `wait_for` on Python 3.11, which redis-py uses, swallows most of them.
 # A timer can keep missing the step at which one gets through, so try in consecutive loop passes.
@@ -19,23 +16,24 @@ CLEAN_UP_TIME = 0.5  # For code that is handling a cancel, before it gets the ne
 class Guard:
     """Watches one block. However often it cancels, it adds one to `task.cancelling()`."""
 
-    def __init__(self, held: Held) -> None:
+    def __init__(self, hold: BaseHold) -> None:
         self.fired = False
-        self._held = held
+        # Not the `Hold` itself, which a callback must not keep.
+        self._name, self._claims, self._session = hold.name, hold._claims, hold._session
         self._task = asyncio.current_task()
         self._at_entry = self._task.cancelling() if self._task else 0
-        self._settled = self._at_entry  # How many of the task's cancels are over and done with.
+        self._old_cancels = self._at_entry  # How many of the task's cancels have been dealt with.
         self._earlier: list[asyncio.CancelledError] = []  # Being handled before the loss.
         self._last_cancel: dict[asyncio.Task[Any], float] = {}
         self._armed = True
-        for lease in held.leases:
-            lease.watch(self._on_loss)
+        for claim in self._claims:
+            self._session.losses.watch(claim, self._on_loss)
 
     def disarm(self, leaving: BaseException | None) -> bool:
         """Stop cancelling. Returns whether `LockLost` is to take the place of `leaving`."""
         self._armed = False
-        for lease in self._held.leases:
-            lease.unwatch(self._on_loss)
+        for claim in self._claims:
+            self._session.losses.unwatch(claim, self._on_loss)
         if not self.fired or self._task is None:
             # The children of a TaskGroup may have seen the loss first.
             return isinstance(leaving, ExceptionGroup) and leaving.split(LockLost)[1] is None
@@ -57,7 +55,7 @@ class Guard:
                     raise
 
     def _cancelled_by_others(self) -> bool:
-        return self._task is not None and self._task.cancelling() > self._settled
+        return self._task is not None and self._task.cancelling() > self._old_cancels
 
     def _on_loss(self) -> None:
         # Not at once: as an eager task this may be running inside the block, and the cancel would
@@ -70,8 +68,8 @@ class Guard:
             return
         state = TaskState(task)
         if not state.pending and not state.handling:
-            self._settled = task.cancelling()  # Before 3.13, a TaskGroup that fails leaves a count.
-        self._earlier, self._last_cancel[task] = state.handling, clock()
+            self._old_cancels = task.cancelling()  # Before 3.13, a failed TaskGroup leaves a count.
+        self._earlier, self._last_cancel[task] = state.handling, self._session.runtime.clock()
         self.fired = task.cancel(self._message)
         task.get_loop().call_soon(self._repeat, task, 1)
 
@@ -81,7 +79,7 @@ class Guard:
             task.get_loop().call_later(0 if count % BURST else PAUSE, self._repeat, task, count + 1)
 
     def _cancel_again(self, task: asyncio.Task[Any], uncancelled: int) -> None:
-        state, now = TaskState(task), clock()
+        state, now = TaskState(task), self._session.runtime.clock()
         cleaning_up = any(each not in self._earlier for each in state.handling)
         if not cleaning_up or now >= self._last_cancel.setdefault(task, now) + CLEAN_UP_TIME:
             self._last_cancel[task], counted = now, task.cancelling() > uncancelled
@@ -92,4 +90,4 @@ class Guard:
 
     @property
     def _message(self) -> str:
-        return f"lock {self._held.name!r} was lost"
+        return f"lock {self._name!r} was lost"

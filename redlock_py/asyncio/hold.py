@@ -1,21 +1,19 @@
 """A hold, and its fenced pipeline."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Generator
 from typing import Any, Literal, Self, cast
 
-from redlock_py.core.arguments import Duration
-from redlock_py.core.engine import Engine
-from redlock_py.core.hold import BaseHold, release_once
-from redlock_py.core.pipeline import BasePipeline
-from redlock_py.runtime import Job, T
+from redlock_py.api.arguments import Duration
+from redlock_py.api.hold import BaseHold, release_once
+from redlock_py.api.pipeline import BasePipeline
+from redlock_py.core.session import Session
+from redlock_py.runtime import Coro, T
 from redlock_py.runtime.loop import LoopRuntime
 
 
-def at_home(engine: Engine, job: Job[T]) -> Awaitable[T]:
+def at_home(session: Session, job: Coro[T]) -> Awaitable[T]:
     """A hold's requests run on the loop that took it, whichever loop asks."""
-    return cast(LoopRuntime, engine.runtime).run(job)
+    return cast(LoopRuntime, session.runtime).run(job)
 
 
 class Pipeline(BasePipeline):
@@ -25,7 +23,7 @@ class Pipeline(BasePipeline):
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
         """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""
-        return await at_home(self._hold._held.engine, self._execute(raise_on_error))
+        return await at_home(self._hold._session, self._execute(raise_on_error))
 
     def __await__(self) -> Generator[Any, None, Self]:
         """As in redis-py, awaiting a queued command is allowed, and does nothing."""
@@ -48,11 +46,11 @@ class Hold(BaseHold):
 
     async def extend(self, ttl: Duration | None = None) -> None:
         """Make the remaining lease at least `ttl`, by default the lock's. Never shortens it."""
-        await at_home(self._held.engine, self._extend(ttl))
+        await at_home(self._session, self._extend(ttl))
 
     async def release(self) -> None:
         """Undo one acquire, from any task."""
-        await at_home(self._held.engine, release_once(self._held))
+        await at_home(self._session, release_once(self._session, self._held))
 
     def pipeline(self) -> Pipeline:
         """Queue Redis writes that the server applies only while this hold stands."""

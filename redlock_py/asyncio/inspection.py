@@ -3,8 +3,6 @@
 A coroutine shows the exception that it is handling only to the garbage collector.
 """
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import inspect

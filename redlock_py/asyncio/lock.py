@@ -1,26 +1,19 @@
 """The handle that every primitive returns."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import AsyncIterator
-from types import TracebackType
-from typing import TYPE_CHECKING
 
+from redlock_py.api.arguments import Default, Duration, acquire_time
+from redlock_py.api.handle import BaseLock
+from redlock_py.api.pairing import Block
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold, at_home
-from redlock_py.core.arguments import Default, Duration, acquire_time
-from redlock_py.core.handle import BaseLock
-from redlock_py.core.hold import release_once
-from redlock_py.core.owner import Owner, current_owner
-from redlock_py.core.pairing import Block
+from redlock_py.core.owner import current_owner
+from redlock_py.core.state import Owner
 from redlock_py.errors import LockLost
-from redlock_py.protocols.store import Busy
-from redlock_py.runtime import Job
-
-if TYPE_CHECKING:
-    from redlock_py.asyncio.client import AsyncClient
+from redlock_py.runtime import Coro
+from redlock_py.stores.results import Busy
 
 
 class Lock(BaseLock[Hold]):
@@ -31,24 +24,24 @@ class Lock(BaseLock[Hold]):
     """
 
     __slots__ = ()
-    _client: AsyncClient
+    _hold_class = Hold
 
     def acquire(
         self, blocking: bool = True, timeout: Duration | Default | None = Default.DEFAULT
-    ) -> Job[bool]:
+    ) -> Coro[bool]:
         """As `threading.RLock.acquire`. `False` means that somebody else has it."""
         wait = acquire_time(blocking, timeout, self._target.options.timeout)
         return self._acquire(current_owner(), wait)
 
-    def release(self) -> Job[None]:
+    def release(self) -> Coro[None]:
         """Undo one acquire by this owner. Raises `NotOwner`, or `LockLost` if it was lost."""
         return self._release(current_owner())
 
     async def locked(self) -> bool:
         """Whether anyone holds it. Asks the server."""
-        return await self._target.locked(self._client._engine(self.name))
+        return await self._locked()
 
-    def owned(self) -> Job[bool]:
+    def owned(self) -> Coro[bool]:
         """Whether this owner holds it, and has not lost it."""
         owner = current_owner()
 
@@ -81,28 +74,24 @@ class Lock(BaseLock[Hold]):
         hold: Hold = block.hold
         return hold
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._close(self._take_block(sys._getframe().f_back), error)
 
     async def _acquire(self, owner: Owner, timeout: float) -> bool:
-        outcome = await self._target.acquire(self._client._engine(self.name), owner, timeout)
+        outcome = await self._take(self._client._session(self.name), owner, timeout)
         return not isinstance(outcome, Busy)
 
     async def _release(self, owner: Owner) -> None:
-        held = self._to_release(owner)
-        await at_home(held.engine, release_once(held))
+        if (hold := self._hold_of(owner)) is None:
+            raise self._not_held()
+        await hold.release()
 
     async def _open(self, timeout: float) -> Block | Busy:
-        me, engine = current_owner(acting=False), self._client._engine(self.name)
-        outcome = await self._target.acquire(engine, me.acting_as or me, timeout)
+        me, session = current_owner(acting=False), self._client._session(self.name)
+        outcome = await self._take(session, me.acting_as or me, timeout)
         if isinstance(outcome, Busy):
             return outcome
-        (block := Block(outcome, me)).begin()
+        (block := Block(Hold._of(session, outcome), me)).begin()
         return block
 
     async def _enter(self) -> Block:
@@ -113,7 +102,7 @@ class Lock(BaseLock[Hold]):
 
     def _guard(self, block: Block) -> None:
         if self._target.options.cancel_on_loss:
-            block.guard = Guard(block.held)
+            block.guard = Guard(block.hold)
 
     async def _close(self, block: Block, leaving: BaseException | None) -> None:
         guard: Guard | None = block.guard
@@ -124,8 +113,8 @@ class Lock(BaseLock[Hold]):
             try:
                 await guard.absorb()
             except BaseException as cancel:
-                await at_home(block.held.engine, self._leave(block, cancel))
+                await at_home(block.session, self._leave(block, cancel))
                 raise
-        await at_home(block.held.engine, self._leave(block, loss or leaving))
+        await at_home(block.session, self._leave(block, loss or leaving))
         if loss is not None and loss is not leaving:
             raise loss from leaving

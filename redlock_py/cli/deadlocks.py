@@ -1,7 +1,5 @@
 """Finds owners that wait for each other. No I/O."""
 
-from __future__ import annotations
-
 import graphlib
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Starts a subcommand, and turns however it ends into a status and at most one line."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import logging

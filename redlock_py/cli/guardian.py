@@ -5,8 +5,6 @@ at the end of its input, or when that time draws near. It is run as a bare scrip
 only the standard library.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import math
@@ -28,9 +26,9 @@ def signal_group(group: int, number: int) -> bool:
     return True
 
 
-def await_group(group: int, patience: float) -> bool:
+def await_group(group: int, timeout: float) -> bool:
     """Whether the group emptied in time. No system call waits for that."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         with contextlib.suppress(ChildProcessError):  # Our own dead children count until reaped.
             while os.waitpid(-group, os.WNOHANG)[0]:
@@ -44,7 +42,7 @@ def await_group(group: int, patience: float) -> bool:
 
 def end_group(group: int, grace: float) -> None:
     signal_group(group, signal.SIGTERM)
-    if grace > 0:  # A stopped process cannot tidy up, but past the lease it must not run at all.
+    if grace > 0:  # A stopped process cannot clean up, but past the lease it must not run at all.
         signal_group(group, signal.SIGCONT)
     if not await_group(group, grace):
         signal_group(group, signal.SIGKILL)
@@ -127,8 +125,8 @@ def _guard(grace: float) -> None:
     group, deadline, unread = 0, math.inf, b""
     while True:
         # Begin early by the grace, so that the command is dead before anybody else has the lock.
-        patience = max(deadline - grace - time.monotonic(), 0) if group else math.inf
-        if not select.select([0], [], [], None if patience == math.inf else patience)[0]:
+        timeout = max(deadline - grace - time.monotonic(), 0) if group else math.inf
+        if not select.select([0], [], [], None if timeout == math.inf else timeout)[0]:
             break
         if not (data := os.read(0, 4096)):
             break

@@ -1,7 +1,5 @@
 """`redlock ls`: who holds what, who waits, and who will wait for ever."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

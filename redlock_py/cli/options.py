@@ -1,7 +1,5 @@
 """The command line, and the client that it asks for."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

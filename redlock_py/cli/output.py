@@ -1,21 +1,12 @@
 """Text for people. Names, hosts and owners come from other programs, so none is printed raw."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sys
 from collections.abc import Sequence
-from typing import Protocol
 
-
-class Party(Protocol):
-    @property
-    def host(self) -> str: ...
-    @property
-    def pid(self) -> int: ...
-    @property
-    def owner(self) -> str: ...
+from redlock_py import HolderInfo, WaiterInfo
+from redlock_py.cli.deadlocks import Owner
 
 
 def printable(text: str) -> str:
@@ -32,7 +23,7 @@ def say(message: str) -> None:
             print(f"redlock: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def who(party: Party) -> str:
+def who(party: HolderInfo | WaiterInfo | Owner) -> str:
     return printable(f"{party.host} pid {party.pid} ({party.owner})")
 
 

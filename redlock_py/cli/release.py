@@ -1,7 +1,5 @@
 """`redlock release`: take a lock away from its holders."""
 
-from __future__ import annotations
-
 import argparse
 
 from redlock_py.cli.options import make_client

@@ -1,7 +1,5 @@
 """`redlock run`: flock(1) for a fleet."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os
@@ -11,8 +9,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from redlock_py import Client, Hold, Lock, LockError, LockLost
+from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import Guardian, await_group, end_group
-from redlock_py.cli.job import Job
 from redlock_py.cli.options import make_client
 from redlock_py.cli.output import duration, say, who
 from redlock_py.cli.status import LOST, Failure
@@ -32,10 +30,10 @@ def main(options: argparse.Namespace) -> int:
             hold = stack.enter_context(lock.attempt())
             if hold is None:
                 _announce_wait(client, lock.name)
-        job, result = _supervise(hold or stack.enter_context(lock), options.command, options.ttl)
-    if job.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
+        child, result = _supervise(hold or stack.enter_context(lock), options.command, options.ttl)
+    if child.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
         os.killpg(os.getpgrp(), signal.SIGINT)
-    if job.interrupted:
+    if child.interrupted:
         raise KeyboardInterrupt
     return result
 
@@ -62,29 +60,29 @@ def _announce_wait(client: Client, name: str) -> None:
     say(", ".join(parts))
 
 
-def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Job, int]:
+def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Child, int]:
     """Run the command. However this ends, nothing of its process group is left running."""
     grace = min(ttl / 4, LONGEST_GRACE)
     with contextlib.ExitStack() as stack:
         guardian = Guardian(grace)
         stack.callback(guardian.dismiss)
         terminal = stack.enter_context(contextlib.closing(Terminal()))
-        stack.enter_context(_vouching(hold, guardian, ttl))
-        job = Job(terminal, guardian)
-        stack.callback(lambda: terminal.take_back(job.group))
-        job.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
-        assert job.group
-        stack.callback(end_group, job.group, grace)
-        hold.on_lost(lambda _: job.wake())
+        stack.enter_context(_reporting_lease(hold, guardian, ttl))
+        child = Child(terminal, guardian)
+        stack.callback(lambda: terminal.take_back(child.group))
+        child.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
+        assert child.group
+        stack.callback(end_group, child.group, grace)
+        hold.on_lost(lambda _: child.wake())
 
-        result = job.wait(lambda: hold.lost or guardian.alarmed)
+        result = child.wait(lambda: hold.lost or guardian.alarmed)
         # The guardian may be what ended the command.
         if result is None or guardian.alarmed:
             raise _loss(hold, guardian)
         # Allow for a `tee` that is still writing, or a daemon on its way out of the group.
-        if not await_group(job.group, grace):
+        if not await_group(child.group, grace):
             say(f"ending what the command left running, as lock {hold.name!r} is being released")
-        return job, result
+        return child, result
 
 
 def _loss(hold: Hold, guardian: Guardian) -> Failure:
@@ -99,22 +97,22 @@ def _loss(hold: Hold, guardian: Guardian) -> Failure:
 
 
 @contextlib.contextmanager
-def _vouching(hold: Hold, guardian: Guardian, ttl: float) -> Iterator[None]:
+def _reporting_lease(hold: Hold, guardian: Guardian, ttl: float) -> Iterator[None]:
     """Keep telling the guardian how long the lease is sure to last."""
     done = threading.Event()
 
-    def vouch() -> None:
+    def renew() -> None:
         asked = time.monotonic()
         hold.extend()
         guardian.allow_until(asked + ttl * TRUSTED_SHARE)
 
-    def keep_vouching() -> None:
+    def keep_renewing() -> None:
         while not done.wait(min(ttl / 8, LONGEST_SILENCE)):
             with contextlib.suppress(LockError):  # The guardian acts if this goes on.
-                vouch()
+                renew()
 
-    vouch()
-    thread = threading.Thread(target=keep_vouching, daemon=True)
+    renew()
+    thread = threading.Thread(target=keep_renewing, daemon=True)
     thread.start()
     try:
         yield

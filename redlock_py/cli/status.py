@@ -1,7 +1,5 @@
 """Exit statuses. Most are those of sysexits.h, which the commands that we run seldom use."""
 
-from __future__ import annotations
-
 import redis
 
 from redlock_py import LockLost, LockTimeout, Unavailable

@@ -1,7 +1,5 @@
 """Lends the terminal to a command. Only the foreground process group may read it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,1 +1,1 @@
-"""Owners, leases, waiting and renewal: written once for both faces, with no sockets."""
+"""The life of a claim: its states, its wait, its renewal and its release. No sockets."""

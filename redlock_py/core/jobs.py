@@ -4,8 +4,6 @@ Nothing public tells one job from the next, so this reads the local variable in 
 worker loop keeps it.
 """
 
-from __future__ import annotations
-
 import sys
 from types import FrameType
 from typing import Any

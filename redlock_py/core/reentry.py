@@ -1,115 +1,51 @@
 """What an acquire means when its owner already holds the name."""
 
-from __future__ import annotations
-
-import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from redlock_py.core.extend import record_depths
-from redlock_py.core.lease import Lease
+from redlock_py.core.losses import Losses
 from redlock_py.core.owner import current_owner
-from redlock_py.core.release import give_back, release_all
-from redlock_py.errors import DeadlockError, LockError
-from redlock_py.protocols.store import PERMIT, READ
-from redlock_py.runtime import clock
-
-if TYPE_CHECKING:
-    from redlock_py.core.target import Single
+from redlock_py.core.state import Claim
+from redlock_py.core.target import Target
+from redlock_py.errors import DeadlockError
+from redlock_py.stores.base import PERMIT, READ
 
 
-async def drop_expired(held: Sequence[Lease]) -> None:
-    """Let the owner start afresh after fixed leases that ran out, outside any `with`.
+def outer_claim(held: Sequence[Claim], target: Target, losses: Losses) -> Claim | None:
+    """The claim to re-enter, the write hold that admits a reader, or a permit's enclosing one.
 
-    Whoever has the `Hold` of one still gets `LockLost` from releasing it.
+    Raises `DeadlockError` if the owner would wait for itself, and `LockLost` after a loss.
     """
-    for lease in held:
-        ran_out = not lease.options.renew and clock() >= lease.deadline and lease.lost
-        if ran_out and lease.depth and not lease.owner.openers(lease):
-            with lease.engine.mutex:
-                lease.detach()
-            await give_back(lease)  # The server keeps it a little longer than we trust it.
-
-
-def relative(held: Sequence[Lease], target: Single) -> Lease | None:
-    """The lease to re-enter, the write lease that admits a reader, or a permit's enclosing one."""
-    with held[0].engine.mutex:
-        for lease in held:
-            if not lease.depth:  # An interrupt landed in the middle of its release.
-                lease.end()
-    if not (held := [lease for lease in held if lease.depth]):
-        return None
-    if (held[0].kind == PERMIT) != (target.kind == PERMIT):
+    if (held[0].target.kind == PERMIT) != (target.kind == PERMIT):
         raise _deadlock(target, "this owner is using the name both as a semaphore and as a lock")
     if target.kind == PERMIT:
-        return _enclosing_permit(held, target)
-    for lease in held:
-        if lease.lost:
-            raise lease.error()
+        return _enclosing_permit(held, target, losses)
+    for claim in held:
+        losses.check(claim)
     if target.format == "simple":
         raise _deadlock(target, "this owner holds it already, and a simple_lock is not reentrant")
-    if alike := newest(held, target.kind):
+    if alike := held[0].owner.newest(held[0].resource, target.kind):
         return alike
-    if target.kind != READ:
+    if target.kind != READ and held[-1].target.kind == READ:
         why = "this owner holds it for reading: release that first, or start with .write"
         raise _deadlock(target, why)
     return held[-1]
 
 
-def _enclosing_permit(held: Sequence[Lease], target: Single) -> Lease | None:
+def _enclosing_permit(held: Sequence[Claim], target: Target, losses: Losses) -> Claim | None:
     """The permit of the outermost `with` that waits for this call."""
     owner = held[0].owner
     callers = (owner, current_owner(acting=False))
-    in_blocks = {lease for lease, opener in owner.blocks.copy().values() if opener in callers}
+    in_blocks = [claim for claim in held if any(each in callers for each in owner.openers(claim))]
     # Any other permit whose `Hold` somebody has may be a worker's, to return or to lose.
-    own = [lease for lease in held if lease in in_blocks or not lease.kept]
-    for lease in own:
-        if lease.lost:
-            raise lease.error()
-    lasting = (lease for lease in own if lease in in_blocks or lease.options.renew)
-    wanted = sum(lease.permits for lease in lasting) + target.permits
+    own = [claim for claim in held if claim in in_blocks or not claim.has_hold]
+    for claim in own:
+        losses.check(claim)
+    lasting = (claim for claim in own if claim in in_blocks or claim.target.options.renew)
+    wanted = sum(claim.target.permits for claim in lasting) + target.permits
     if wanted > target.limit:
         raise _deadlock(target, f"this owner would have {wanted} of {target.limit} permits")
-    return next((lease for lease in held if lease in in_blocks), None)
+    return in_blocks[0] if in_blocks else None
 
 
-def _deadlock(target: Single, why: str) -> DeadlockError:
+def _deadlock(target: Target, why: str) -> DeadlockError:
     return DeadlockError(f"lock {target.name!r} would wait for itself: {why}", name=target.name)
-
-
-def newest(held: Sequence[Lease], kind: bytes) -> Lease | None:
-    """The latest lease that a handle of this kind stands for. The exclusive kinds are as one."""
-    for lease in reversed(held):
-        if lease.depth and (lease.kind == kind or {lease.kind, kind}.isdisjoint((READ, PERMIT))):
-            return lease
-    return None
-
-
-async def reenter(lease: Lease) -> bool:
-    """The lease is what grants it, so re-entry works even while the server is unreachable.
-
-    False if another thread has just released it.
-    """
-    with lease.engine.mutex:
-        if not lease.depth:
-            return False
-        lease.depth += 1
-    try:
-        await record_depths([lease])
-        if lease.lost:
-            raise lease.error()
-    except BaseException as error:
-        await roll_back([lease], error)
-        raise
-    return True
-
-
-async def roll_back(leases: Sequence[Lease], cause: BaseException | None = None) -> None:
-    """Undo one acquire of each lease, for a call that is not going to succeed."""
-
-    async def quietly() -> None:
-        with contextlib.suppress(LockError):
-            await release_all(leases)
-
-    if leases and not isinstance(cause, GeneratorExit):
-        await leases[0].engine.runtime.shielded(quietly())

@@ -1,37 +1,58 @@
-"""Tells which objects are alive only because of some callbacks.
+"""Finds the holds that nobody can release any more.
 
 An `on_lost` callback often refers to its own `Hold` or handle. The library keeps the callback, so
 a weak reference alone would show those as in use for ever.
 """
 
-from __future__ import annotations
-
 import builtins
 import gc
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, ModuleType
+
+from redlock_py.core.state import Claim, Owner
 
 OBJECTS_PER_SEARCH = 2000
 OBJECTS_PER_CALLBACK = 50
 
 
-def kept_only_by(callbacks: Sequence[object], opaque: tuple[type, ...]) -> set[int]:
-    """The ids of objects that nothing else leads to. `opaque` types are not looked into.
+class Opaque:
+    """The search stops at one of these: it leads to much, but never to a `Hold` or a handle."""
+
+
+_OPAQUE = (Opaque, Claim, Owner, type, ModuleType)
+
+
+def abandoned(claims: Iterable[Claim], all_claims: Callable[[], Iterable[Claim]]) -> set[Claim]:
+    """Those of `claims` whose owner has ended, and that only a callback could release.
 
     An object that the search does not reach counts as in use.
     """
-    # Other threads move references meanwhile, so believe only what two searches both find.
-    found = _search(callbacks, (*opaque, type, ModuleType))
-    return found and found & _search(callbacks, (*opaque, type, ModuleType))
+    orphans = [claim for claim in claims if claim.lease.depth and claim.owner.ended]
+    unused: set[int] = set()
+    if any(map(_keepers, orphans)):
+        # One object may have callbacks on several holds, which need not fall due together.
+        callbacks = [
+            each for c in all_claims() if c.callbacks and c.owner.ended for each in c.callbacks
+        ]
+        # Other threads move references meanwhile, so believe only what two searches both find.
+        unused = _search(callbacks) & _search(callbacks)
+    return {claim for claim in orphans if _keepers(claim) <= unused}
 
 
-def _search(callbacks: Sequence[object], opaque: tuple[type, ...]) -> set[int]:
+def _keepers(claim: Claim) -> set[int]:
+    """The ids of the objects through which it can still be released."""
+    hold = claim.hold and claim.hold()
+    handles = claim.custodians if claim.owner.thread_alive else []
+    return {id(each) for each in (hold, *handles) if each is not None}
+
+
+def _search(callbacks: Sequence[object]) -> set[int]:
     """As the garbage collector does: an object with more references than we found has others."""
     roots = {id(each): each for each in callbacks}
     objects: list[object] = [*roots.values(), object()]
-    edges = _explore(objects, opaque, OBJECTS_PER_SEARCH + OBJECTS_PER_CALLBACK * len(roots))
+    edges = _explore(objects, OBJECTS_PER_SEARCH + OBJECTS_PER_CALLBACK * len(roots))
     inward = Counter(target for targets in edges.values() for target in targets)
     counts = list(map(sys.getrefcount, objects))
     ours = counts[len(roots)]  # What the blank object shows: the references of this search alone.
@@ -48,7 +69,7 @@ def _search(callbacks: Sequence[object], opaque: tuple[type, ...]) -> set[int]:
     return unused
 
 
-def _explore(objects: list[object], opaque: tuple[type, ...], limit: int) -> dict[int, list[int]]:
+def _explore(objects: list[object], limit: int) -> dict[int, list[int]]:
     """Add what `objects` lead to, nearest first. Returns the ids that each one refers to."""
     edges: dict[int, list[int]] = {}
     seen = set(map(id, objects))
@@ -59,7 +80,7 @@ def _explore(objects: list[object], opaque: tuple[type, ...], limit: int) -> dic
         module = (source.__globals__, vars(builtins)) if type(source) is FunctionType else ()
         targets = edges[id(source)] = []
         for each in referents:
-            if issubclass(type(each), opaque) or any(each is names for names in module):
+            if issubclass(type(each), _OPAQUE) or any(each is names for names in module):
                 continue
             if gc.is_tracked(each):
                 targets.append(id(each))

@@ -1,47 +1,37 @@
-"""What a handle stands for: one name, taken in one way."""
+"""What a claim asks for. It is fixed when a handle is made."""
 
-from __future__ import annotations
-
+import math
+from dataclasses import dataclass
 from typing import Literal
-
-from redlock_py.core import arguments
-from redlock_py.core.acquire import acquire
-from redlock_py.core.arguments import Options
-from redlock_py.core.engine import Engine
-from redlock_py.core.lease import Lease
-from redlock_py.core.owner import Owner
-from redlock_py.core.reentry import newest
 
 Format = Literal["native", "simple", "redisson"]
 
+LONGEST_LEASE = 30 * 86_400.0
 
-class Single:
-    __slots__ = ("encoded", "format", "kind", "limit", "name", "options", "permits", "terms")
 
-    def __init__(
-        self,
-        name: str,
-        kind: bytes,
-        options: Options,
-        format: Format = "native",
-        permits: int = 1,
-        limit: int = 1,
-    ) -> None:
-        self.encoded = arguments.text(name)
-        self.name = name
-        self.kind = kind
-        self.options = options
-        self.format = format
-        self.permits = permits
-        self.limit = limit
-        self.terms = b"%b %d %d " % (kind, permits, limit)
+@dataclass(frozen=True, slots=True)
+class Options:
+    """A lock's keywords, checked. `math.inf` stands for no limit."""
 
-    acquire = acquire
+    ttl: float
+    max_ttl: float = LONGEST_LEASE
+    renew: bool = True
+    timeout: float = math.inf
+    max_hold: float = math.inf
+    cancel_on_loss: bool | None = None  # None on the sync face, which cannot cancel.
 
-    def held_by(self, engine: Engine, owner: Owner) -> Lease | None:
-        store = engine.stores[self.format]
-        return newest(owner.leases.get((store, store.key(self.encoded)), ()), self.kind)
 
-    async def locked(self, engine: Engine) -> bool:
-        store = engine.stores[self.format]
-        return await engine.ask(store.locked(store.key(self.encoded), self.kind), self.name)
+@dataclass(eq=False)
+class Target:
+    """One name, taken in one way."""
+
+    name: str
+    kind: bytes
+    options: Options
+    format: Format = "native"
+    permits: int = 1
+    limit: int = 1
+
+    def __post_init__(self) -> None:
+        self.encoded = self.name.encode()
+        self.terms = b"%b %d %d " % (self.kind, self.permits, self.limit)

@@ -4,22 +4,22 @@
 block and never suspend, so the same coroutines run to their end in a single `send(None)`.
 """
 
-from __future__ import annotations
-
+import asyncio
 import functools
 import logging
+import random
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
-Job = Coroutine[Any, Any, T]
+Coro = Coroutine[Any, Any, T]
 
 log = logging.getLogger("redlock_py")
 
 # CLOCK_BOOTTIME keeps counting while the machine is suspended, as the server's lease does.
-clock: Callable[[], float] = (
+system_clock: Callable[[], float] = (
     functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
     if hasattr(time, "CLOCK_BOOTTIME")
     else time.monotonic
@@ -29,7 +29,14 @@ clock: Callable[[], float] = (
 LONGEST_SLEEP = 1.0
 
 # How long a server has to answer, unless the caller has a reason to allow more or less.
-PATIENCE = 1.0
+REQUEST_TIMEOUT = 1.0
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 class Signal(Protocol):
@@ -48,16 +55,18 @@ class Ticker(Protocol):
     """Runs one piece of work in the background when asked to, never two runs at once."""
 
     def wake_by(self, when: float) -> None:
-        """Start a run no later than `when`, a time on `clock`."""
+        """Start a run no later than `when`, a time on the runtime's clock."""
 
 
 class Wire(Protocol):
     """A redis-py connection behind one interface. Its methods raise redis-py's errors."""
 
+    blocking: bool  # Whether it waits on a thread, which an interrupt can strike anywhere.
+
     async def connect(self, timeout: float) -> None: ...
 
-    async def ask(self, data: bytes) -> Any:
-        """Send one packed command and read its reply, in `PATIENCE`. An error reply is raised."""
+    async def round_trip(self, data: bytes) -> Any:
+        """`exchange` for one command, within `REQUEST_TIMEOUT`. An error reply is raised."""
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         """Send packed commands and read `count` replies. An error reply is a value."""
@@ -80,19 +89,22 @@ class Wire(Protocol):
 
 
 class Runtime(Protocol):
-    # The one mutex of a client, never held across I/O or a user's code. It is single and reentrant
+    """A session's scheduler, clock and randomness, and its way to open connections."""
+
+    # The one mutex of a session, never held across I/O or a user's code. It is single and reentrant
     # because the garbage collector may close a generator, and so leave a `with`, anywhere.
     mutex: threading.RLock
+    clock: Callable[[], float]
+    random: random.Random
+    wire: Callable[[Any], Wire]  # Wraps a redis-py connection.
     stopped: bool
     inherited: bool  # It belongs to the process that this one was forked from.
 
-    def wire(self, connection: Any) -> Wire: ...
-
     def signal(self) -> Signal: ...
 
-    def ticker(self, name: str, work: Callable[[], Job[None]]) -> Ticker: ...
+    def ticker(self, name: str, work: Callable[[], Coro[None]]) -> Ticker: ...
 
-    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
         """Run `work` in the background."""
 
     def notify(self, callback: Callable[[], object]) -> None:
@@ -104,7 +116,7 @@ class Runtime(Protocol):
     def disown(self) -> None:
         """In a forked child: run none of the parent's background work."""
 
-    async def shielded(self, job: Job[None]) -> None:
+    async def shielded(self, job: Coro[None]) -> None:
         """Run a clean-up to its end, even if the caller is cancelled again."""
 
     async def stop(self) -> None:

@@ -3,8 +3,6 @@
 Python delivers such an exception only between bytecodes, so no call here blocks for long.
 """
 
-from __future__ import annotations
-
 import _thread
 import contextlib
 import operator
@@ -14,16 +12,16 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from redlock_py.runtime import clock
+from redlock_py.runtime import system_clock
 
 SLICE = 0.5
 
 
 def in_slices(wait: Callable[[float], object], timeout: float) -> bool:
     """Call `wait` until it gives something true, or the time is up."""
-    deadline = clock() + timeout
+    deadline = system_clock() + timeout
     while not wait(min(max(timeout, 0), SLICE)):
-        if (timeout := deadline - clock()) <= 0:
+        if (timeout := deadline - system_clock()) <= 0:
             return False
     return True
 
@@ -48,6 +46,8 @@ def start_thread(function: Callable[[], object]) -> threading.Lock:
 
 
 class ThreadSignal:
+    """A `Signal` for a thread or greenlet."""
+
     __slots__ = ("_gate",)
 
     def __init__(self) -> None:

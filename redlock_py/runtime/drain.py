@@ -9,30 +9,32 @@ calls, which is when servers fork their workers, for the first after an idle spe
 calls in a uWSGI master.
 """
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from redlock_py.runtime import clock, forks
-
-if TYPE_CHECKING:
-    from redlock_py.runtime.threads import ThreadRuntime
+from redlock_py.runtime import forks, system_clock
 
 FIRST_CALLS = 64
 IDLE_SPELL = 10.0
 DRAIN_TIME = 0.25
 MASTER_DRAIN_TIME = 5.0  # Long enough for a request to a silent server to time out.
 
+
+class Drainable(Protocol):
+    """A runtime with threads."""
+
+    def can_drain(self) -> bool: ...
+
+    def drain(self, deadline: float) -> bool: ...
+
+
 calls_left = FIRST_CALLS
 _gave_up = False  # A server was silent or a callback slow, so later calls do not wait.
-threaded: set[ThreadRuntime] = (
-    set()
-)  # The runtimes that have started threads, while calls are left.
+threaded: set[Drainable] = set()  # Those that have started threads, while calls are left.
 forks.in_child.append(threaded.clear)
 
 
-def thread_started(runtime: ThreadRuntime, idle_for: float) -> None:
+def thread_started(runtime: Drainable, idle_for: float) -> None:
     global calls_left
     if idle_for > IDLE_SPELL and not _gave_up:
         calls_left = FIRST_CALLS
@@ -49,7 +51,7 @@ def after_call() -> None:
     runtimes = list(threaded)
     # With a lock held a thread must stay, and an interrupt here would hide a successful acquire.
     if all(each.can_drain() for each in runtimes) and not sys.is_finalizing():
-        deadline = clock() + (MASTER_DRAIN_TIME if in_master else DRAIN_TIME)
+        deadline = system_clock() + (MASTER_DRAIN_TIME if in_master else DRAIN_TIME)
         for runtime in runtimes:
             if not runtime.drain(deadline) and not in_master:
                 calls_left, _gave_up = 0, True

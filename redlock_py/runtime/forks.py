@@ -1,7 +1,5 @@
 """Notices that this process is a forked child, even if the fork ran none of Python's hooks."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import mmap

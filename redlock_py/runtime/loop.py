@@ -6,17 +6,20 @@ import asyncio
 import contextlib
 import inspect
 import math
+import random
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+from typing import Any
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, forks, log
-from redlock_py.runtime.loop_wire import LoopWire
+from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Wire, forks, log, running_loop, system_clock
 
 JOIN_TIME = 0.25
 
 
 class LoopSignal:
+    """A `Signal` for a task."""
+
     __slots__ = ("_is_set", "_sleeper")
 
     def __init__(self) -> None:
@@ -29,7 +32,7 @@ class LoopSignal:
         if sleeper is None:
             return
         loop = sleeper.get_loop()
-        if asyncio._get_running_loop() is loop:
+        if running_loop() is loop:
             _wake(sleeper)
         else:
             with contextlib.suppress(RuntimeError):  # The loop is closed.
@@ -59,7 +62,7 @@ def _wake(sleeper: asyncio.Future[None]) -> None:
 class LoopTicker:
     """A timer between runs, not a sleeping task: cancelling every task does not stop renewal."""
 
-    def __init__(self, runtime: LoopRuntime, name: str, work: Callable[[], Job[None]]) -> None:
+    def __init__(self, runtime: LoopRuntime, name: str, work: Callable[[], Coro[None]]) -> None:
         self._runtime = runtime
         self._name = name
         self._work = work
@@ -78,7 +81,7 @@ class LoopTicker:
             self._timer.cancel()
         if self._running or self._runtime.stopped or self._when == math.inf:
             return
-        delay = min(self._when - clock(), LONGEST_SLEEP)
+        delay = min(self._when - self._runtime.clock(), LONGEST_SLEEP)
         if delay > 0:
             self._timer = self._runtime.loop.call_later(delay, self.arm, context=Context())
         else:
@@ -95,12 +98,16 @@ class LoopTicker:
 
 
 class LoopRuntime:
-    wire = LoopWire
+    """One for each asyncio client and event loop."""
+
     signal = LoopSignal
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, wire: Callable[[Any], Wire]) -> None:
         self.loop = loop
         self.mutex = threading.RLock()
+        self.clock = system_clock
+        self.random: random.Random = random.SystemRandom()  # A seed would be shared by forks.
+        self.wire = wire
         self.stopped = self.inherited = False
         self._tickers: list[LoopTicker] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -108,24 +115,24 @@ class LoopRuntime:
 
     def at_home(self, function: Callable[[], object]) -> None:
         """Call `function` on this runtime's loop, from whatever thread."""
-        if asyncio._get_running_loop() is self.loop:
+        if running_loop() is self.loop:
             function()
         else:
             with contextlib.suppress(RuntimeError):  # The loop is closed.
                 self.loop.call_soon_threadsafe(function, context=Context())
 
-    def run(self, job: Job[T]) -> Awaitable[T]:
+    def run(self, job: Coro[T]) -> Awaitable[T]:
         """Await `job` on this runtime's loop, from whatever loop."""
         if asyncio.get_running_loop() is self.loop or self.stopped:
             return job
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, self.loop))
 
-    def ticker(self, name: str, work: Callable[[], Job[None]]) -> LoopTicker:
+    def ticker(self, name: str, work: Callable[[], Coro[None]]) -> LoopTicker:
         ticker = LoopTicker(self, name, work)
         self._tickers.append(ticker)
         return ticker
 
-    def start(self, name: str, job: Job[None]) -> asyncio.Task[None]:
+    def start(self, name: str, job: Coro[None]) -> asyncio.Task[None]:
         # An empty context, so that the task keeps no caller's variables alive.
         task = self.loop.create_task(job, name=name, context=Context())
         self._tasks.add(task)
@@ -138,7 +145,7 @@ class LoopRuntime:
         if not task.cancelled() and task.exception():
             log.error("%s failed", task.get_name(), exc_info=task.exception())
 
-    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
         self.start(name, work())
 
     def notify(self, callback: Callable[[], object]) -> None:
@@ -155,7 +162,7 @@ class LoopRuntime:
         forks.unlock(self.mutex)
         self.stopped = self.inherited = True
 
-    async def shielded(self, job: Job[None]) -> None:
+    async def shielded(self, job: Coro[None]) -> None:
         task = asyncio.ensure_future(job)
         cancel = None
         while not task.done():

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from redlock_py.runtime import LONGEST_SLEEP, Job, T, clock, drain, forks, log
+from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Wire, drain, forks, log, system_clock
 from redlock_py.runtime.blocking import ThreadSignal, start_thread
-from redlock_py.runtime.thread_wire import ThreadWire
 
 CALLBACK_THREADS = 8
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
@@ -21,7 +22,7 @@ JOIN_TIME = 0.25
 DRAIN_STEP = 0.01
 
 
-def drive(job: Job[T]) -> T:
+def drive(job: Coro[T]) -> T:
     """Run a coroutine whose awaits all block instead of suspending."""
     try:
         job.send(None)
@@ -41,7 +42,9 @@ _background = _Background()
 
 
 class ThreadTicker:
-    def __init__(self, runtime: ThreadRuntime, name: str, work: Callable[[], Job[None]]) -> None:
+    """A thread that is started when there is work, and ends when there has been none."""
+
+    def __init__(self, runtime: ThreadRuntime, name: str, work: Callable[[], Coro[None]]) -> None:
         self._runtime = runtime
         self._name = name
         self._work = work
@@ -74,10 +77,10 @@ class ThreadTicker:
             if start != self._starts:
                 return
             self._running = True
-        idle_until = clock() + IDLE_EXIT
+        idle_until = self._runtime.clock() + IDLE_EXIT
         while not self._runtime.stopped:
             with self._mutex:
-                now = clock()
+                now = self._runtime.clock()
                 if self._when == math.inf and (now > idle_until or not self._lingers):
                     self._running = False
                     return
@@ -91,30 +94,34 @@ class ThreadTicker:
                 await self._work()
             except Exception:
                 log.exception("%s failed, and carries on", self._name)
-            idle_until = clock() + IDLE_EXIT
+            idle_until = self._runtime.clock() + IDLE_EXIT
 
 
 class ThreadRuntime:
-    wire = ThreadWire
+    """One for each sync client."""
+
     signal = ThreadSignal
 
-    def __init__(self) -> None:
+    def __init__(self, wire: Callable[[Any], Wire]) -> None:
         self.stopped = self.inherited = False
         self.idle: Callable[[], bool] = lambda: False  # Whether no lock is held or asked for.
         self.mutex = threading.RLock()
+        self.clock = system_clock
+        self.random: random.Random = random.SystemRandom()  # A seed would be shared by forks.
+        self.wire = wire
         self._tickers: list[ThreadTicker] = []
         self._wind_ups: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
-        self._spawned_at = clock()
+        self._spawned_at = system_clock()
         self._callbacks: deque[Callable[[], object]] = deque()
         self._callback_threads = 0
 
-    def ticker(self, name: str, work: Callable[[], Job[None]]) -> ThreadTicker:
+    def ticker(self, name: str, work: Callable[[], Coro[None]]) -> ThreadTicker:
         ticker = ThreadTicker(self, name, work)
         self._tickers.append(ticker)
         return ticker
 
-    def spawn(self, name: str, work: Callable[[], Job[None]]) -> None:
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
         def run() -> None:
             _background.active = True
             drive(work())
@@ -131,8 +138,8 @@ class ThreadRuntime:
         thread = threading.Thread(target=run, name=name, daemon=True)
         with self.mutex:
             self._forget_ended()
-            drain.thread_started(self, 0 if self._threads else clock() - self._spawned_at)
-            self._spawned_at = clock()
+            drain.thread_started(self, 0 if self._threads else system_clock() - self._spawned_at)
+            self._spawned_at = system_clock()
             # Thread.start waits for the new thread, which our caller must not do under the mutex.
             self._threads[thread] = start_thread(start)
 
@@ -144,10 +151,10 @@ class ThreadRuntime:
     def _join(self, deadline: float) -> None:
         for thread, starter in self._threads.copy().items():
             if thread is not threading.current_thread():
-                while starter.locked() and clock() < deadline:
+                while starter.locked() and system_clock() < deadline:
                     time.sleep(0.000_05)
                 if thread.is_alive():
-                    thread.join(max(deadline - clock(), 0))
+                    thread.join(max(deadline - system_clock(), 0))
 
     def on_drain(self, wind_up: Callable[[], None]) -> None:
         with self.mutex:
@@ -160,7 +167,7 @@ class ThreadRuntime:
 
     def drain(self, deadline: float) -> bool:
         """End all threads, unless the client is used meanwhile. False if time ran out."""
-        while clock() < deadline:
+        while system_clock() < deadline:
             with self.mutex:
                 self._forget_ended()
                 if not self._threads:
@@ -171,7 +178,7 @@ class ThreadRuntime:
                     ticker.hurry()
                 for wind_up in filter(None, [each() for each in self._wind_ups]):
                     wind_up()
-            self._join(min(clock() + DRAIN_STEP, deadline))
+            self._join(min(system_clock() + DRAIN_STEP, deadline))
         return False
 
     def disown(self) -> None:
@@ -202,11 +209,11 @@ class ThreadRuntime:
             except BaseException:
                 log.exception("an on_lost callback raised")
 
-    async def shielded(self, job: Job[None]) -> None:
+    async def shielded(self, job: Coro[None]) -> None:
         await job
 
     async def stop(self) -> None:
         self.stopped = True
         for ticker in self._tickers:
             ticker.signal.set()
-        self._join(clock() + JOIN_TIME)
+        self._join(system_clock() + JOIN_TIME)

@@ -1,18 +1,16 @@
 """Two ways for jobs to share a wait, built on `Runtime`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import Job, Runtime, Signal, T, clock
+from redlock_py.runtime import Coro, Runtime, Signal, T
 
 
-class SharedJob:
+class SingleFlight:
     """Runs a job once for all callers that overlap. They share its failure too."""
 
-    def __init__(self, runtime: Runtime, job: Callable[[], Job[None]]) -> None:
+    def __init__(self, runtime: Runtime, job: Callable[[], Coro[None]]) -> None:
         self._runtime = runtime
         self._job = job
         self._mutex = runtime.mutex
@@ -48,13 +46,13 @@ class SharedJob:
 
 async def gather(
     runtime: Runtime,
-    jobs: Sequence[Callable[[], Job[T]]],
+    jobs: Sequence[Callable[[], Coro[T]]],
     timeout: float,
     enough: Callable[[list[T | LockError]], bool] = lambda _: False,
 ) -> list[T | LockError]:
     """Run jobs side by side, until `timeout` or until the results so far are `enough`.
 
-    Each gives its result or its error. One that is not done by then runs on, unheard.
+    Each gives its result or its error. One that is not done by then runs on, and is ignored.
     """
     results: dict[int, T | LockError] = {}
     done = runtime.signal()
@@ -68,8 +66,8 @@ async def gather(
 
     for index in range(len(jobs)):
         runtime.spawn("redlock-request", partial(run, index))
-    deadline = clock() + timeout
-    while len(results) < len(jobs) and (left := deadline - clock()) > 0:
+    deadline = runtime.clock() + timeout
+    while len(results) < len(jobs) and (left := deadline - runtime.clock()) > 0:
         if enough(list(results.values())):
             break
         await done.wait(left)

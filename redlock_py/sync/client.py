@@ -1,35 +1,45 @@
 """The clients."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable, Iterable
 from typing import Any, Self, Unpack
 
 import redis
 
-from redlock_py.core import admin, process
-from redlock_py.core.arguments import LockOptions
-from redlock_py.core.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
-from redlock_py.core.engine import Engine
-from redlock_py.core.naming import Name
+from redlock_py.api import admin, process
+from redlock_py.api.arguments import LockOptions
+from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
+from redlock_py.api.loop_deadlock import check_loop
+from redlock_py.api.naming import Name
 from redlock_py.core.owner import current_owner
+from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
 from redlock_py.info import LockInfo
 from redlock_py.runtime import forks
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.sync.decorator import F, synchronize
-from redlock_py.sync.hold import Hold
 from redlock_py.sync.lock import Lock
+from redlock_py.transport.wires.thread import ThreadWire
+
+
+class ThreadSession(Session):
+    """A session whose waits block a thread."""
+
+    async def before_waiting(self, claim: Claim) -> None:
+        await check_loop(self, claim)
 
 
 class SyncClient(BaseClient[Lock]):
+    """What `Client` and `Redlock` share."""
+
     _library = redis
     _cancels = None
     _handle = Lock
 
     def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
-        drive(self._engine.start())
+        session = self._session()
+        drive(session.query(session.stores["native"].start()))
 
     def close(self) -> None:
         """End waits, stop threads and close this client's own connections.
@@ -38,7 +48,7 @@ class SyncClient(BaseClient[Lock]):
         running is marked lost and left to expire.
         """
         self._closed = True
-        drive(self._engine.close(current_owner(acting=False)))
+        drive(self._session().close(current_owner(acting=False)))
 
     def synchronized(
         self, name: Name, *, fair: bool = False, **options: Unpack[LockOptions]
@@ -55,22 +65,21 @@ class SyncClient(BaseClient[Lock]):
         self.close()
 
     def _reset(self) -> None:
-        self._made: dict[None, Engine] = {}
+        self._made: dict[None, Session] = {}
 
-    def _engines(self) -> Iterable[Engine]:
+    def _sessions(self) -> Iterable[Session]:
         forks.notice()
         return tuple(self._made.values())
 
-    @property
-    def _engine(self) -> Engine:
+    def _session(self, name: str | None = None) -> Session:
         forks.notice()
         # Made at first use: gunicorn applies gevent's patches only after it has forked.
         if not self._made:
-            runtime = ThreadRuntime()
-            engine = Engine(runtime, self._deployment, Hold)
-            runtime.idle = lambda: engine.closed or not (engine.claims or engine.watchdog.owed)
-            engine.closed = self._closed
-            process.engines.add(self._made.setdefault(None, engine))
+            runtime = ThreadRuntime(ThreadWire)
+            session = ThreadSession(runtime, self._deployment)
+            runtime.idle = lambda: session.idle
+            session.closed = self._closed
+            process.sessions.add(self._made.setdefault(None, session))
         return self._made[None]
 
 
@@ -90,15 +99,15 @@ class Client(SyncClient, BaseServerClient[Lock]):
 
     def inspect(self, name: str) -> LockInfo | None:
         """Who holds the name and who waits, or `None` if nobody does."""
-        return drive(admin.inspect(self._engine, name))
+        return drive(admin.inspect(self._session(), name))
 
     def list(self, pattern: str = "*") -> builtins.list[LockInfo]:
         """Every name that is held or waited for and matches a shell-style pattern, sorted."""
-        return drive(admin.list_locks(self._engine, pattern))
+        return drive(admin.list_locks(self._session(), pattern))
 
     def force_release(self, name: str) -> bool:
         """End every hold of the name, and say whether there was one. Holders learn of the loss."""
-        return drive(admin.force_release(self._engine, name))
+        return drive(admin.force_release(self._session(), name))
 
 
 class Redlock(SyncClient, BaseRedlock[Lock]):

@@ -1,14 +1,12 @@
 """`synchronized`, for functions and generators."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from redlock_py.core.hold import running_under
-from redlock_py.core.naming import Name, is_async, namer
+from redlock_py.api.hold import running_under
+from redlock_py.api.naming import Name, is_async, namer
 from redlock_py.sync.lock import Lock
 
 F = TypeVar("F", bound=Callable[..., Any])

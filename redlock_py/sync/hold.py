@@ -1,12 +1,10 @@
 """A hold, and its fenced pipeline."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self
 
-from redlock_py.core.arguments import Duration
-from redlock_py.core.hold import BaseHold, release_once
-from redlock_py.core.pipeline import BasePipeline
+from redlock_py.api.arguments import Duration
+from redlock_py.api.hold import BaseHold, release_once
+from redlock_py.api.pipeline import BasePipeline
 from redlock_py.runtime.threads import drive
 
 
@@ -37,7 +35,7 @@ class Hold(BaseHold):
 
     def release(self) -> None:
         """Undo one acquire, from any thread."""
-        drive(release_once(self._held))
+        drive(release_once(self._session, self._held))
 
     def pipeline(self) -> Pipeline:
         """Queue Redis writes that the server applies only while this hold stands."""

@@ -1,51 +1,44 @@
 """The handle that every primitive returns."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Iterator
-from types import FrameType, TracebackType
-from typing import TYPE_CHECKING
+from types import FrameType
 
-from redlock_py.core.arguments import Default, Duration, acquire_time
-from redlock_py.core.custody import Custody
-from redlock_py.core.handle import BaseLock
-from redlock_py.core.hold import release_once
+from redlock_py.api.arguments import Default, Duration, acquire_time
+from redlock_py.api.custody import Custody
+from redlock_py.api.handle import BaseLock
+from redlock_py.api.hold import release_once
+from redlock_py.api.pairing import Block
 from redlock_py.core.owner import current_owner
-from redlock_py.core.pairing import Block
-from redlock_py.protocols.store import Busy
 from redlock_py.runtime.threads import drive
+from redlock_py.stores.results import Busy
 from redlock_py.sync.hold import Hold
-
-if TYPE_CHECKING:
-    from redlock_py.sync.client import SyncClient
 
 
 class Lock(BaseLock[Hold]):
     """Cheap to make, and safe to share. The owner is the calling thread, task or pool job."""
 
     __slots__ = ("_custody",)  # Unset until the first `acquire()`, as `with` has no use for it.
-    _client: SyncClient
+    _hold_class = Hold
     _custody: Custody
 
     def acquire(
         self, blocking: bool = True, timeout: Duration | Default | None = Default.DEFAULT
     ) -> bool:
         """As `threading.RLock.acquire`. `False` means that somebody else has it."""
-        target = self._target
-        wait = acquire_time(blocking, timeout, target.options.timeout)
-        owner, engine = current_owner(), self._client._engine
-        held = drive(target.acquire(engine, owner, wait))
+        wait = acquire_time(blocking, timeout, self._target.options.timeout)
+        owner, session = current_owner(), self._client._session()
+        held = drive(self._take(session, owner, wait))
         if isinstance(held, Busy):
             return False
         try:
-            with engine.mutex:
+            with session.runtime.mutex:
                 if not hasattr(self, "_custody"):
                     self._custody = Custody()
                 self._custody.add(held)
         except BaseException as interrupt:  # From a signal handler: the caller will not release.
-            drive(self._release_for(held, interrupt))
+            drive(self._release_for(session, held, interrupt))
             raise
         return True
 
@@ -54,19 +47,21 @@ class Lock(BaseLock[Hold]):
 
         Raises `NotOwner` if there is neither, and `LockLost` if the hold was lost.
         """
-        owner = current_owner()
-        held = self._held_by(owner)
+        owner, session = current_owner(), self._client._session()
+        held = self._held_in(session, owner)
         if custody := getattr(self, "_custody", None):
             if held is None:
-                held = drive(custody.take_oldest(self._client._engine))
+                held = drive(custody.take_oldest(session))
             else:
-                with held.engine.mutex:
+                with session.runtime.mutex:
                     custody.remove(held)
-        drive(release_once(held or self._to_release(owner)))
+        if held is None:
+            raise self._not_held()
+        drive(release_once(session, held))
 
     def locked(self) -> bool:
         """Whether anyone holds it. Asks the server."""
-        return drive(self._target.locked(self._client._engine))
+        return drive(self._locked())
 
     def owned(self) -> bool:
         """Whether this owner holds it, and has not lost it."""
@@ -93,28 +88,23 @@ class Lock(BaseLock[Hold]):
         hold: Hold = block.hold
         return hold
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         drive(self._leave(self._take_block(sys._getframe().f_back), error))
 
     def _open(self, timeout: float, blocks: list[Block], frame: FrameType | None) -> Block | Busy:
-        me = current_owner(acting=False)
-        outcome = drive(self._target.acquire(self._client._engine, me.acting_as or me, timeout))
+        me, session = current_owner(acting=False), self._client._session()
+        outcome = drive(self._take(session, me.acting_as or me, timeout))
         if isinstance(outcome, Busy):
             return outcome
         block = None
         try:
-            blocks.append(block := Block(outcome, me, frame))
+            blocks.append(block := Block(Hold._of(session, outcome), me, frame))
             block.begin()
         except BaseException as interrupt:  # From a signal handler: the exit will not be run.
             if block in blocks:
                 blocks.remove(block)
             if block is not None:
                 block.end()
-            drive(self._release_for(outcome, interrupt))
+            drive(self._release_for(session, outcome, interrupt))
             raise
         return block

@@ -1,21 +1,17 @@
 """Redis Cluster: a map from slots to primaries."""
 
-from __future__ import annotations
-
 import functools
 import itertools
-import random
 from typing import Any
 
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import Runtime, clock
+from redlock_py.runtime import Runtime
 from redlock_py.transport.cluster_probe import ANSWER_TIME, Probe
-from redlock_py.transport.facts import Policy
+from redlock_py.transport.compat import CLUSTER_SLOTS, key_slot
+from redlock_py.transport.connection import OneOff
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.link import ask_once
 from redlock_py.transport.node import Node
+from redlock_py.transport.preflight import Policy
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
 
@@ -34,6 +30,8 @@ def _tag_for_slot(slot: int) -> bytes:
 
 
 class ClusterTopology(Topology):
+    """The map is read at the start, and mended by redirections and after failures."""
+
     sharded = True
     grace = 1.0  # For the news of a forced failover to spread.
 
@@ -52,14 +50,15 @@ class ClusterTopology(Topology):
         return list(dict.fromkeys(self._slots))
 
     def reassign(self, key: bytes, node: Node) -> None:
-        self._slots[key_slot(key)] = node
+        self._slots[key_slot(key)], self.moved_at = node, self._runtime.clock()
         self._migrating.pop(key_slot(key), None)
 
     def note_migration(self, key: bytes) -> None:
-        self._migrating[key_slot(key)] = clock() + MIGRATION_LASTS
+        self._migrating[key_slot(key)] = self._runtime.clock() + MIGRATION_LASTS
 
     def migrating(self, key: bytes) -> bool:
-        return bool(self._migrating) and self._migrating.get(key_slot(key), 0) > clock()
+        until = self._migrating and self._migrating.get(key_slot(key))
+        return bool(until and until > self._runtime.clock())
 
     def replicas_listed(self, address: Address) -> int:
         return self._replicas.get(address.place, 0)
@@ -82,8 +81,8 @@ class ClusterTopology(Topology):
         await Probe(self._runtime, address, self._policy.prefix, check).run(peers)
 
     async def discover(self) -> None:
-        places = list(self._members.union(self._seeds))
-        random.shuffle(places)
+        places = sorted(self._members.union(self._seeds))
+        self._runtime.random.shuffle(places)
         causes = []
         for place in places[: NODES_ASKED if self._slots else None]:
             try:
@@ -95,7 +94,7 @@ class ClusterTopology(Topology):
 
     async def _read_map(self, source: HostPort) -> None:
         spans = await self._spans_at(self._settings.address.at(source))
-        slots: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
+        slots: list[Node | None] = [None] * CLUSTER_SLOTS
         members = set()
         for first, last, *servers in spans:
             places = [self._place_of(server, source) for server in servers]
@@ -104,10 +103,14 @@ class ClusterTopology(Topology):
             primary = self.node_at(places[0])
             slots[first : last + 1] = [primary] * (last + 1 - first)
         # Any node will do for a slot that none serves: it redirects, or says so.
-        self._slots, self._members = [node or primary for node in slots], members
+        before, self._slots = self._slots, [node or primary for node in slots]
+        self._members = members
+        if self._slots != before:
+            self.moved_at = self._runtime.clock()
 
     async def _spans_at(self, address: Address) -> Any:
-        spans = await ask_once(self._runtime, address, b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
+        async with OneOff(self._runtime, address, ANSWER_TIME) as connection:
+            spans = await connection.command(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
         if not spans:
             raise Outage(f"{address} knows of no slots")
         return spans

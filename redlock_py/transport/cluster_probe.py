@@ -1,22 +1,19 @@
 """Asks a Cluster's other primaries whether one of them is still a primary, and on their side.
 
 A primary that is cut off keeps its slots in everybody's map until `cluster-node-timeout`, which
-is 15 s by default. A message published on it crosses the cluster bus, and shows at once who can
-still hear it.
+is 15 s by default. A message published on it crosses the cluster bus, and shows at once whom it can
+still reach.
 """
 
-from __future__ import annotations
-
-import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from redlock_py.errors import LockError, Outage, UnsafeServer
-from redlock_py.runtime import Job, Runtime, clock
+from redlock_py.runtime import Coro, Runtime
 from redlock_py.runtime.together import gather
+from redlock_py.transport.connection import Connection, OneOff
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.link import Link
 from redlock_py.transport.settings import Address
 
 ANSWER_TIME = 0.5
@@ -36,7 +33,7 @@ class Probe:
     ) -> None:
         self._runtime = runtime
         self._primary = primary
-        self._channel = b"%b:probe:%b" % (prefix, secrets.token_hex(8).encode())
+        self._channel = b"%b:probe:%016x" % (prefix, runtime.random.getrandbits(64))
         self._check = check
         self._may_publish = True
         self._over = False
@@ -46,10 +43,8 @@ class Probe:
         needed = (len(peers) + 1) // 2
         if not needed:
             return
-        jobs: list[Callable[[], Job[bool]]] = [
-            self._publish,
-            *(partial(self._ask, peer) for peer in peers),
-        ]
+        jobs: list[Callable[[], Coro[bool]]] = [self._publish]
+        jobs += [partial(self._ask, peer) for peer in peers]
         try:
             answers = await gather(
                 self._runtime, jobs, PROBE_TIME, lambda so_far: so_far.count(True) >= needed
@@ -65,39 +60,35 @@ class Probe:
             )
 
     async def _publish(self) -> bool:
-        link = Link(self._runtime, self._primary)
         try:
-            await link.connect(ANSWER_TIME)
-            for pause in PUBLISH_AFTER:
-                await self._runtime.signal().wait(pause)
-                if self._over:
-                    break
-                await link.ask(b"PUBLISH", self._channel, b"", timeout=ANSWER_TIME)
+            async with OneOff(self._runtime, self._primary, ANSWER_TIME) as connection:
+                for pause in PUBLISH_AFTER:
+                    await self._runtime.signal().wait(pause)
+                    if self._over:
+                        break
+                    await connection.command(b"PUBLISH", self._channel, b"", timeout=ANSWER_TIME)
         except UnsafeServer:
             self._may_publish = False
-        finally:
-            await link.close()
         return False
 
     async def _ask(self, peer: Address) -> bool:
-        link = Link(self._runtime, peer)
-        try:
-            await link.connect(ANSWER_TIME)
-            self._check(peer, await link.ask(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME))
-            await self._listen(link, peer)
-        finally:
-            await link.close()
+        async with OneOff(self._runtime, peer, ANSWER_TIME) as connection:
+            self._check(peer, await connection.command(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME))
+            await self._listen(connection, peer)
         return True
 
-    async def _listen(self, link: Link, peer: Address) -> None:
+    async def _listen(self, connection: Connection, peer: Address) -> None:
         """Wait for the message. Under an ACL without channels, the peer's map has to do."""
         try:
-            await link.ask(b"SUBSCRIBE", self._channel, timeout=ANSWER_TIME)
+            await connection.command(b"SUBSCRIBE", self._channel, timeout=ANSWER_TIME)
         except UnsafeServer:
             return
-        deadline = clock() + sum(PUBLISH_AFTER) + 0.1
+        deadline = self._runtime.clock() + sum(PUBLISH_AFTER) + 0.1
         # A message that has arrived is read ahead of the reply to a PING.
-        while self._may_publish and (await link.ask(b"PING", timeout=ANSWER_TIME))[0] != b"message":
-            if self._over or clock() > deadline:
-                raise Outage(f"{peer} does not hear it")
+        while (
+            self._may_publish
+            and (await connection.command(b"PING", timeout=ANSWER_TIME))[0] != b"message"
+        ):
+            if self._over or self._runtime.clock() > deadline:
+                raise Outage(f"{peer} does not receive its messages")
             await self._runtime.signal().wait(0.01)

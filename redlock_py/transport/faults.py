@@ -1,16 +1,15 @@
 """Sorts what redis-py raises into what may pass, what will not, and redirections."""
 
-from __future__ import annotations
-
 import re
 
 import redis
 
 from redlock_py.errors import LockError, Outage, Unavailable, UnsafeServer
+from redlock_py.transport import compat
 from redlock_py.transport.settings import Address, HostPort
 
 
-class Silence(Outage):
+class TimedOut(Outage):
     """The server did not answer in time."""
 
 
@@ -22,6 +21,10 @@ class MissingScript(Outage):
     """The server has forgotten a script, so the request did not run."""
 
 
+class SlotMigrating(Outage):
+    """A request has several keys, and their slot is on its way to another node."""
+
+
 class Redirect(Outage):
     """A cluster node points to another: for good (MOVED), or for one request (ASK)."""
 
@@ -29,18 +32,6 @@ class Redirect(Outage):
     permanent: bool
 
 
-# redis-py cuts the code off the replies that it has a class for, and which those are varies.
-_CODES = {
-    "AskError": "ASK",
-    "ClusterDownError": "CLUSTERDOWN",
-    "MasterDownError": "MASTERDOWN",
-    "MovedError": "MOVED",
-    "NoPermissionError": "NOPERM",
-    "NoScriptError": "NOSCRIPT",
-    "OutOfMemoryError": "OOM",
-    "ReadOnlyError": "READONLY",
-    "TryAgainError": "TRYAGAIN",
-}
 _PASSING = r"\b(BUSY|CLUSTERDOWN|MASTERDOWN|MISCONF|NOREPLICAS|OOM|TRYAGAIN|UNBLOCKED)\b"
 
 
@@ -52,7 +43,7 @@ def _text(error: BaseException) -> str:
 def from_failure(error: Exception, address: Address) -> LockError:
     """What a connection's failure means."""
     if isinstance(error, TimeoutError | redis.TimeoutError):
-        return Silence(f"{address} did not answer in time")
+        return TimedOut(f"{address} did not answer in time")
     if isinstance(error, redis.AuthenticationError):
         return Unavailable(f"{address} refused the user name or password: {_text(error)}")
     if isinstance(error, redis.ResponseError):
@@ -65,7 +56,7 @@ def from_failure(error: Exception, address: Address) -> LockError:
 
 def from_reply(error: Exception, address: Address) -> LockError:
     """What an error reply means."""
-    text = f"{_CODES.get(type(error).__name__, '')} {_text(error)}".strip()
+    text = f"{compat.error_code(error)} {_text(error)}".strip()
     if text.startswith("NOSCRIPT"):
         return MissingScript(f"{address} keeps forgetting its scripts")
     if moved := re.fullmatch(r"(MOVED|ASK) \d+ (.*):(\d+)", text):
@@ -80,5 +71,6 @@ def from_reply(error: Exception, address: Address) -> LockError:
     if unknown := re.search(r"\bLOCKFORMAT (.*)", text):
         return LockError(unknown[1])
     if re.search(_PASSING, text):
-        return Outage(f"{address} cannot serve locks just now: {text}")
+        kind = SlotMigrating if "TRYAGAIN" in text else Outage
+        return kind(f"{address} cannot serve locks just now: {text}")
     return UnsafeServer(f"{address} refused a command that locks need; check the ACL: {text}")

@@ -1,7 +1,5 @@
 """One Redis primary: checks it, registers the scripts, and sends it requests."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,22 +7,17 @@ from typing import Any
 import redis
 
 from redlock_py.errors import LockError, Outage, UnsafeServer
-from redlock_py.runtime import PATIENCE, Runtime, clock
-from redlock_py.transport.facts import Facts, Policy, examine
+from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import Deposed, MissingScript
-from redlock_py.transport.link import Link, Pool
-from redlock_py.transport.replicas import (
-    WAIT_OVERRUN,
-    AllReplicas,
-    Authority,
-    Replicas,
-    SomeReplicas,
-)
-from redlock_py.transport.request import Request
+from redlock_py.transport.pool import Pool
+from redlock_py.transport.preflight import Policy, ServerInfo, preflight
+from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
+from redlock_py.transport.request import WAIT_OVERRUN, Request
 from redlock_py.transport.settings import Address
 
-CALLER_LINKS = 7
-WATCHDOG_LINKS = 2  # Apart from the callers', so that no crowd of them can hold up a renewal.
+CALLER_CONNECTIONS = 7
+WATCHDOG_CONNECTIONS = 2  # Apart from the callers', so that no crowd of them can hold up a renewal.
 
 
 class Node:
@@ -34,18 +27,18 @@ class Node:
         self, runtime: Runtime, address: Address, policy: Policy, authority: Authority, given: bool
     ) -> None:
         self.address = address
-        self.facts: Facts | None = None
-        self.started_by = -math.inf  # The server process began no later than this, on `clock`.
+        self.info: ServerInfo | None = None
+        self.started_by = -math.inf  # The server process began no later than this, on our clock.
         self.restart_seen = -math.inf
         self.given = given
         self._runtime = runtime
         self._policy = policy
         self._authority = authority
-        self._replicas: Replicas = SomeReplicas(address, 0)  # No link is open until `_meet`.
-        self._callers = Pool(runtime, address, CALLER_LINKS)
-        self._watchdog = Pool(runtime, address, WATCHDOG_LINKS)
-        self._epoch = 0  # Advancing it retires every open link.
-        self._first_epoch = 0  # Links from before it lead to an earlier server process.
+        self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
+        self._callers = Pool(runtime, address, CALLER_CONNECTIONS)
+        self._watchdog = Pool(runtime, address, WATCHDOG_CONNECTIONS)
+        self._epoch = 0  # Advancing it retires every open connection.
+        self._first_epoch = 0  # Connections from before it lead to an earlier server process.
         self._closed = False
 
     async def call(
@@ -53,57 +46,57 @@ class Node:
     ) -> list[Any]:
         """Send requests in one round trip. Each gives its reply, or the error that befell it."""
         pool = self._watchdog if background else self._callers
-        link = None
+        connection = None
         try:
-            link = pool.take() or await pool.wait(timeout)
-            if link.epoch == self._epoch:
+            connection = pool.take() or await pool.wait(timeout)
+            if connection.epoch == self._epoch:
                 try:
-                    return await self._exchange(link, requests, timeout)
+                    return await self._exchange(connection, requests, timeout, reload=True)
                 except Outage as error:
                     # The connection may just have gone stale, and then so have its siblings.
                     self._epoch += 1
                     if not all(request.may_resend(error) for request in requests):
                         raise
-            await self._connect(link, timeout)
-            return await self._exchange(link, requests, timeout)
+            await self._connect(connection, timeout)
+            return await self._exchange(connection, requests, timeout, reload=True)
         except LockError as error:
             return [error.with_traceback(None)] * len(requests)
         finally:
-            if link is not None:
-                pool.give(link)
+            if connection is not None:
+                pool.give(connection)
                 if self._closed:
                     await pool.close()
 
     async def shortcut(self, request: Request) -> Any:
-        """`call` for the usual case: one request, an open link, no replica and no trouble.
+        """`call` for the usual case: one request, an open connection, no replica and no trouble.
 
         Returns `None` if it is not that case after all, and the request should go to `call`.
         """
-        if request.confirm is not None and clock() > self._replicas.alone_until:
+        if request.confirm is not None and self._runtime.clock() > self._replicas.no_replicas_until:
             return None
         pool = self._callers
-        link = pool.take()
-        if link is None:
+        connection = pool.take()
+        if connection is None:
             return None
         try:
-            if link.epoch != self._epoch or link.wire is None:
+            if connection.epoch != self._epoch or connection.wire is None:
                 return None
             request.sent = True
             request.unanswered += 1
-            reply = await link.wire.ask(request.data)
+            reply = await connection.wire.round_trip(request.data)
             request.unanswered -= 1
             return reply
         except redis.ResponseError:
             request.unanswered -= 1
             return None
         except BaseException as failure:
-            error = await link.failed(failure)
+            error = await connection.failed(failure)
             if not isinstance(error, LockError):
                 raise
             self._epoch += 1
             return None if request.may_resend(error) else error
         finally:
-            pool.give(link)
+            pool.give(connection)
             if self._closed:
                 await pool.close()
 
@@ -113,71 +106,71 @@ class Node:
         await self._callers.close()
         await self._watchdog.close()
 
-    async def _connect(self, link: Link, timeout: float) -> None:
+    async def _connect(self, connection: Connection, timeout: float) -> None:
         epoch = self._epoch
         try:
-            await link.connect(timeout)
-            facts = await examine(link, self.address, self._policy, timeout)
+            await connection.connect(timeout)
+            info = await preflight(connection, self.address, self._policy, timeout)
             # A cluster's replica redirects by itself.
-            if facts.replica and not facts.cluster:
-                if self.facts is None and self.given:
+            if info.replica and not info.cluster:
+                if self.info is None and self.given:
                     raise UnsafeServer(f"{self.address} is a read-only replica: use its primary")
                 raise Deposed(f"{self.address} is now a read-only replica")
-            if self.facts is None or self.facts.run_id != facts.run_id:
-                await self._register(link, timeout)
-            epoch = self._meet(facts, epoch)
+            if self.info is None or self.info.run_id != info.run_id:
+                await self._register(connection, timeout)
+            epoch = self._meet(info, epoch)
         except BaseException:
-            await link.close()
+            await connection.close()
             raise
-        link.epoch = epoch
+        connection.epoch = epoch
 
-    def _meet(self, facts: Facts, epoch: int) -> int:
-        """Start afresh if the server process is new. Returns the epoch of the link to it."""
+    def _meet(self, info: ServerInfo, epoch: int) -> int:
+        """Start afresh if the server process is new. Returns the new connection's epoch."""
         with self._runtime.mutex:
-            if self.facts is not None and self.facts.run_id == facts.run_id:
+            if self.info is not None and self.info.run_id == info.run_id:
                 return max(epoch, self._first_epoch)
             if epoch < self._first_epoch:  # It may have reached the old server, only slowly.
                 raise Outage(f"{self.address} has just changed from one server to another")
-            if self.facts is not None:
-                self.restart_seen = clock()
-                # If the address has moved, older links still work, and lead to the old server.
+            if self.info is not None:
+                self.restart_seen = self._runtime.clock()
+                # If the address has moved, older connections still lead to the old server.
                 epoch = self._first_epoch = self._epoch = self._epoch + 1
-            if facts.uptime is not None:
-                self.started_by = clock() - max(facts.uptime - 1, 0)  # It may be rounded up.
-            self._replicas, self.facts = self._replicas_of(facts), facts
+            if info.uptime is not None:  # It may have been rounded up by a second.
+                self.started_by = self._runtime.clock() - max(info.uptime - 1, 0)
+            self._replicas, self.info = self._replicas_of(info), info
             return epoch
 
-    def _replicas_of(self, facts: Facts) -> Replicas:
+    def _replicas_of(self, info: ServerInfo) -> Replicas:
         if self._policy.replicas is None:
-            return AllReplicas(self._runtime, self.address, facts, self._authority)
+            return AllReplicas(self._runtime, self.address, info, self._authority)
         return SomeReplicas(self.address, self._policy.replicas)
 
-    async def _register(self, link: Link, timeout: float) -> None:
+    async def _register(self, connection: Connection, timeout: float) -> None:
         scripts = self._policy.scripts
         data = b"".join(script.load for script in scripts)
-        for reply in await link.exchange(data, len(scripts), max(timeout, PATIENCE)):
+        for reply in await connection.exchange(data, len(scripts), max(timeout, REQUEST_TIMEOUT)):
             if isinstance(reply, LockError):
                 raise reply
 
     async def _exchange(
-        self, link: Link, requests: Sequence[Request], timeout: float, reload: bool = True
+        self, connection: Connection, requests: Sequence[Request], timeout: float, reload: bool
     ) -> list[Any]:
-        replicas, epoch = self._replicas, link.epoch
+        replicas, epoch = self._replicas, connection.epoch
         data = []
         confirming = checking = False
         for request in requests:
             data.append(request.data)
             if request.confirm is not None:
                 confirming |= request.expected
-                checking |= not request.hurried
+                checking |= not request.no_retry
             request.sent = True
             request.unanswered += 1
-        sent = clock()
-        if (confirming or checking) and sent > replicas.alone_until:
-            data += replicas.riders(confirming, timeout)
+        sent = self._runtime.clock()
+        if (confirming or checking) and sent > replicas.no_replicas_until:
+            data += replicas.piggyback(confirming, timeout)
         overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
-        replies = await link.exchange(b"".join(data), len(data), timeout + overrun)
-        replies, riders = replies[: len(requests)], replies[len(requests) :]
+        replies = await connection.exchange(b"".join(data), len(data), timeout + overrun)
+        replies, piggyback = replies[: len(requests)], replies[len(requests) :]
 
         answered, unconfirmed, unrun = [], [], []
         for index, request in enumerate(requests):
@@ -193,15 +186,16 @@ class Node:
                 if request.confirm(reply):
                     unconfirmed.append(index)
 
+        # A short timeout marks a clean-up, which the watchdog will finish.
+        patient = timeout >= REQUEST_TIMEOUT or checking
+        trip = RoundTrip(connection, sent, piggyback, timeout, patient)
         try:
             if answered and epoch < self._first_epoch:
                 raise Deposed(f"{self.address} now leads to another server")
-            if unconfirmed and (riders or clock() > replicas.alone_until):
-                # A short timeout marks a clean-up, which the watchdog will finish.
-                patient = timeout >= PATIENCE or checking
-                await replicas.confirm(link, sent, riders, timeout, patient)
+            if unconfirmed and (piggyback or self._runtime.clock() > replicas.no_replicas_until):
+                await replicas.confirm(trip)
             elif answered and checking:
-                await replicas.check(sent, riders)
+                await replicas.check(trip)
         except LockError as error:
             deposed = isinstance(error, Deposed)
             self._epoch += deposed
@@ -210,8 +204,8 @@ class Node:
                 requests[index].unanswered += 1  # It ran, and its write may survive.
                 replies[index] = error
         if unrun and reload:
-            await self._register(link, timeout)
-            again = await self._exchange(link, [requests[i] for i in unrun], timeout, False)
+            await self._register(connection, timeout)
+            again = await self._exchange(connection, [requests[i] for i in unrun], timeout, False)
             for index, reply in zip(unrun, again, strict=True):
                 replies[index] = reply
         return replies

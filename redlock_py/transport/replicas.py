@@ -6,29 +6,26 @@ believed at once only if every replica has it. As a dead replica looks the same 
 it takes an authority to tell them apart.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from redlock_py.errors import Outage, UnsafeServer
-from redlock_py.runtime import Runtime, clock
-from redlock_py.runtime.together import SharedJob
-from redlock_py.transport.census import Census, read_census
-from redlock_py.transport.facts import Facts
+from redlock_py.runtime import Runtime
+from redlock_py.runtime.together import SingleFlight
+from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.link import Link
-from redlock_py.transport.request import pack
-from redlock_py.transport.roster import Roster, Silence
+from redlock_py.transport.preflight import ServerInfo
+from redlock_py.transport.replica_report import read_report
+from redlock_py.transport.replica_set import ReplicaSet, Silence
+from redlock_py.transport.request import WAIT_OVERRUN, pack
 from redlock_py.transport.settings import Address
 
-CENSUS_LASTS = 0.1  # A new replica takes longer than this to matter.
-CENSUS = [pack(b"INFO", b"replication"), pack(b"INFO", b"stats")]
+REPORT_LASTS = 0.1  # A new replica takes longer than this to matter.
+PROBE = [pack(b"INFO", b"replication"), pack(b"INFO", b"stats")]
 CONFIRMATION_LASTS = 0.5
 WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
-WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
 
 
 class Authority(Protocol):
@@ -44,72 +41,68 @@ class Authority(Protocol):
         """Raises `Deposed` if another server is the primary, and `Outage` if it cannot tell."""
 
 
+class RoundTrip(NamedTuple):
+    """One whose replies are to be confirmed."""
+
+    connection: Connection
+    sent: float
+    piggyback: Sequence[Any]  # The replies to the commands that `Replicas.piggyback` added.
+    timeout: float
+    patient: bool  # Whether to wait out the grace for a replica that has just gone missing.
+
+
 def _wait(count: int, seconds: float) -> tuple[bytes, ...]:
     return b"WAIT", b"%d" % count, b"%d" % max(seconds * 1000, 1)  # Zero would mean for ever.
 
 
 class Replicas(ABC):
-    """The replicas of one server process.
+    """The replicas of one server process."""
 
-    `riders` are commands that go in the same write as the requests, to save round trips. Their
-    replies are then passed to `confirm` or `check`.
-    """
-
-    alone_until = 0.0  # Until then, there is nothing to confirm.
-
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    no_replicas_until = 0.0  # Until then, there is nothing to confirm.
+    _address: Address
 
     @abstractmethod
-    def riders(self, confirming: bool, timeout: float) -> list[bytes]: ...
+    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
+        """Commands to go in the same write as the requests, which saves round trips."""
 
     @abstractmethod
-    async def confirm(
-        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
-    ) -> None:
-        """Raises `Outage` unless the replies on `link` can be believed.
-
-        Only a `patient` caller waits out the grace for a replica that has just gone missing.
-        """
+    async def confirm(self, trip: RoundTrip) -> None:
+        """Raises `Outage` unless the replies can be believed."""
 
     @abstractmethod
-    async def check(self, sent: float, riders: Sequence[Any]) -> None:
+    async def check(self, trip: RoundTrip) -> None:
         """For replies that need no replica. Raises only if the server is known to be deposed."""
 
-    async def _count(self, link: Link, wanted: int, seconds: float, timeout: float) -> int:
+    async def _count(self, trip: RoundTrip, wanted: int, seconds: float) -> int:
+        timeout = trip.timeout + WAIT_OVERRUN
         try:
-            count: int = await link.ask(*_wait(wanted, seconds), timeout=timeout + WAIT_OVERRUN)
+            return int(await trip.connection.command(*_wait(wanted, seconds), timeout=timeout))
         except UnsafeServer:
             raise UnsafeServer(
                 f"{self._address} rejects WAIT, so its replicas cannot confirm a lock: "
                 "allow the command, or pass replicas=0 to go without"
             ) from None
-        return count
 
 
 class SomeReplicas(Replicas):
     """`replicas=n`: any n will do, and nothing else will."""
 
     def __init__(self, address: Address, wanted: int) -> None:
-        super().__init__(address)
+        self._address = address
         self._wanted = wanted
-        self.alone_until = 0.0 if wanted else math.inf
+        self.no_replicas_until = 0.0 if wanted else math.inf
 
-    def riders(self, confirming: bool, timeout: float) -> list[bytes]:
+    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
         return [pack(*_wait(self._wanted, timeout / 2))] if confirming else []
 
-    async def confirm(
-        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
-    ) -> None:
-        count = riders[0] if riders else None
+    async def confirm(self, trip: RoundTrip) -> None:
+        count, wanted = trip.piggyback[0] if trip.piggyback else None, self._wanted
         if not isinstance(count, int):
-            count = await self._count(link, self._wanted, timeout / 2, timeout)
-        if count < self._wanted:
-            raise Outage(
-                f"{count} of the {self._wanted} required replicas of {self._address} confirmed"
-            )
+            count = await self._count(trip, wanted, trip.timeout / 2)
+        if count < wanted:
+            raise Outage(f"{count} of the {wanted} required replicas of {self._address} confirmed")
 
-    async def check(self, sent: float, riders: Sequence[Any]) -> None:
+    async def check(self, trip: RoundTrip) -> None:
         pass
 
 
@@ -117,46 +110,44 @@ class AllReplicas(Replicas):
     """The default: every replica that is in step, and the authority while any is missing."""
 
     def __init__(
-        self, runtime: Runtime, address: Address, facts: Facts, authority: Authority
+        self, runtime: Runtime, address: Address, info: ServerInfo, authority: Authority
     ) -> None:
-        super().__init__(address)
+        self._address = address
         self._runtime = runtime
-        self._run_id = facts.run_id
+        self._run_id = info.run_id
         self._authority = authority
-        self._roster = Roster(facts.census, clock(), not authority.remembers_replicas)
-        self._confirmation = SharedJob(runtime, self._ask_authority)
+        self._known = ReplicaSet(info.report, runtime.clock(), not authority.remembers_replicas)
+        self._confirmation = SingleFlight(runtime, self._ask_authority)
         self._confirmed_at = -math.inf
 
-    def riders(self, confirming: bool, timeout: float) -> list[bytes]:
-        roster, commands = self._roster, []
-        if self._census_due and (confirming or roster.in_step or self._needs_authority):
-            commands += CENSUS
-        if confirming and roster.in_step:
-            commands.append(pack(*_wait(len(roster.in_step), min(WAIT_SLICE, timeout / 2))))
+    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
+        known, commands = self._known, []
+        if self._probe_due and (confirming or known.in_step or self._needs_authority):
+            commands += PROBE
+        if confirming and known.in_step:
+            commands.append(pack(*_wait(len(known.in_step), min(WAIT_SLICE, timeout / 2))))
         return commands
 
-    async def confirm(
-        self, link: Link, sent: float, riders: Sequence[Any], timeout: float, patient: bool
-    ) -> None:
-        roster = self._roster
-        if not self._record_rider(sent, riders) and self._census_due:
-            await self._take_census(link, timeout)
-        count = riders[-1] if riders and isinstance(riders[-1], int) else 0
-        if count < len(roster.in_step):
-            count = await self._wait_briefly(link, timeout)
-        if count < len(roster.in_step) or roster.silence:
-            await self._wait_for_late(link, sent, count, timeout, patient)
+    async def confirm(self, trip: RoundTrip) -> None:
+        known, piggyback = self._known, trip.piggyback
+        if not self._record(trip.sent, piggyback) and self._probe_due:
+            await self._probe(trip)
+        count = piggyback[-1] if piggyback and isinstance(piggyback[-1], int) else 0
+        if count < len(known.in_step):
+            count = await self._wait_briefly(trip)
+        if count < len(known.in_step) or known.silence:
+            await self._wait_for_late(trip, count)
 
-        alone_until = roster.counted_at + CENSUS_LASTS
+        no_replicas_until = known.probed_at + REPORT_LASTS
         if self._needs_authority:
             await self._be_confirmed()
-            alone_until = min(alone_until, self._confirmed_at + CONFIRMATION_LASTS)
-        if not (roster.in_step or len(roster.census.listed) > len(roster.census.online)):
-            self.alone_until = alone_until
+            no_replicas_until = min(no_replicas_until, self._confirmed_at + CONFIRMATION_LASTS)
+        if not (known.in_step or len(known.report.listed) > len(known.report.online)):
+            self.no_replicas_until = no_replicas_until
 
-    async def check(self, sent: float, riders: Sequence[Any]) -> None:
-        self._record_rider(sent, riders)
-        if self._roster.silence or self._needs_authority:
+    async def check(self, trip: RoundTrip) -> None:
+        self._record(trip.sent, trip.piggyback)
+        if self._known.silence or self._needs_authority:
             try:
                 await self._be_confirmed()
             except Deposed:
@@ -167,78 +158,73 @@ class AllReplicas(Replicas):
     @property
     def _needs_authority(self) -> bool:
         listed = self._authority.replicas_listed(self._address)
-        return self._roster.missing or listed > len(self._roster.in_step)
+        return self._known.missing or listed > len(self._known.in_step)
 
     @property
-    def _census_due(self) -> bool:
-        return clock() > self._roster.counted_at + CENSUS_LASTS
+    def _probe_due(self) -> bool:
+        return self._runtime.clock() > self._known.probed_at + REPORT_LASTS
 
-    async def _take_census(self, link: Link, timeout: float) -> int:
-        """Returns the primary's offset, which includes every write made on `link`."""
-        asked_at = clock()
-        replies = await link.exchange(b"".join(CENSUS), len(CENSUS), timeout)
+    async def _probe(self, trip: RoundTrip) -> int:
+        """Returns the primary's offset, which includes every write of the round trip."""
+        asked_at = self._runtime.clock()
+        replies = await trip.connection.exchange(b"".join(PROBE), len(PROBE), trip.timeout)
         if isinstance(replies[0], Exception):
             raise replies[0]
-        self._record_rider(asked_at, replies)
-        return read_census(replies[0]).offset
+        self._record(asked_at, replies)
+        return read_report(replies[0]).offset
 
-    def _record_rider(self, sent: float, riders: Sequence[Any]) -> bool:
-        """Record the census that the riders' replies begin with, and say whether they do."""
-        if found := bool(riders) and isinstance(riders[0], bytes):
-            text = b"\n".join(each for each in riders if isinstance(each, bytes))
-            self._record(read_census(text), sent)
-        return found
-
-    def _record(self, census: Census, asked_at: float) -> None:
-        if not census.is_primary:
+    def _record(self, asked_at: float, replies: Sequence[Any]) -> bool:
+        """Record the probe's report, if the replies begin with one. Says whether they do."""
+        if not replies or not isinstance(replies[0], bytes):
+            return False
+        report = read_report(b"\n".join(each for each in replies if isinstance(each, bytes)))
+        if not report.is_primary:
             raise Deposed(f"{self._address} is now a read-only replica")
         with self._runtime.mutex:
-            self._roster.record(census, asked_at)
+            self._known.record(report, asked_at)
+        return True
 
-    async def _wait_briefly(self, link: Link, timeout: float) -> int:
-        seconds = min(WAIT_SLICE, timeout / 2)
-        return await self._count(link, len(self._roster.in_step), seconds, timeout)
+    async def _wait_briefly(self, trip: RoundTrip) -> int:
+        return await self._count(trip, len(self._known.in_step), min(WAIT_SLICE, trip.timeout / 2))
 
-    async def _wait_for_late(
-        self, link: Link, sent: float, count: int, timeout: float, patient: bool
-    ) -> None:
+    async def _wait_for_late(self, trip: RoundTrip, count: int) -> None:
         """Return once the replicas have caught up, or the grace of those that have not is over."""
-        roster = self._roster
+        known = self._known
         # WAIT alone will not do. Before Redis 7.2 each one waits for all writes so far, by any
         # client, so a replica that is further away than one WAIT lasts would never satisfy it.
-        written = await self._take_census(link, timeout)
+        written = await self._probe(trip)
         while True:
             with self._runtime.mutex:
-                if roster.reached(written) >= len(roster.in_step):
+                if known.reached(written) >= len(known.in_step):
                     return
-                if count >= len(roster.in_step) and not roster.silence:
+                if count >= len(known.in_step) and not known.silence:
                     return
-                roster.note_silence(sent)
-                silence = cast(Silence, roster.silence)
+                known.note_silence(trip.sent)
+                silence = cast(Silence, known.silence)
             grace_ends = silence.since + self._authority.grace
-            if clock() < grace_ends:  # Ask all the same, to follow a failover without delay.
-                await self._be_confirmed(silence.since)
-                if not patient:
+            if self._runtime.clock() < grace_ends:
+                await self._be_confirmed(silence.since)  # So that a failover is followed at once.
+                if not trip.patient:
                     raise Outage(f"a replica of {self._address} has just fallen silent")
             else:
                 await self._be_confirmed(grace_ends)
                 with self._runtime.mutex:
-                    if roster.silence is not None and roster.silence.offset == silence.offset:
-                        roster.drop_late(max(count, roster.reached(written)), clock())
+                    if known.silence is not None and known.silence.offset == silence.offset:
+                        known.drop_late(max(count, known.reached(written)), self._runtime.clock())
                         return
             await self._runtime.signal().wait(0.02)  # WAIT returns at once if others satisfy it.
-            count = await self._wait_briefly(link, timeout)
-            await self._take_census(link, timeout)
+            count = await self._wait_briefly(trip)
+            await self._probe(trip)
 
     async def _be_confirmed(self, since: float = -math.inf) -> None:
-        """Have the authority's word, asked for lately and no earlier than `since`."""
-        since = max(since, clock() - CONFIRMATION_LASTS)
+        """Have the authority confirm the primary, unless it did so lately, and after `since`."""
+        since = max(since, self._runtime.clock() - CONFIRMATION_LASTS)
         while self._confirmed_at < since:
             await self._confirmation.run()
 
     async def _ask_authority(self) -> None:
-        asked_at = clock()
+        asked_at = self._runtime.clock()
         await self._authority.confirm_primary(self._address, self._run_id)
         with self._runtime.mutex:
             self._confirmed_at = asked_at
-            self._roster.note_confirmation(asked_at)
+            self._known.note_confirmation(asked_at)

@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from redlock_py.transport.faults import Silence
+from redlock_py.transport.faults import TimedOut
+
+WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
 
 
-def bulk(words: Sequence[bytes]) -> bytes:
-    return b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
+@functools.lru_cache(256)
+def _template(*lengths: int) -> bytes:
+    return b"*%d\r\n" % len(lengths) + b"".join(b"$%d\r\n%%b\r\n" % each for each in lengths)
 
 
 def pack(*words: bytes) -> bytes:
-    return b"*%d\r\n%b" % (len(words), bulk(words))
+    # Short commands keep coming with the same lengths. Long ones would only fill the cache.
+    return (_template if len(words) < 16 else _template.__wrapped__)(*map(len, words)) % words
 
 
 class Script:
+    """A Lua script, and the commands that load it and call it."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         body = source.encode()
         self.load = pack(b"SCRIPT", b"LOAD", body)
         self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
-        self._call = bulk((b"EVALSHA", self.sha))
-        self._template = b"*7\r\n" + self._call + bulk([b"1"]) + b"$%d\r\n%b\r\n" * 4
-
-    def pack_quickly(self, key: bytes, a: bytes, b: bytes, c: bytes) -> bytes:
-        """`pack([key], [a, b, c])`, which is the shape of acquire and release, in one step."""
-        return self._template % (len(key), key, len(a), a, len(b), b, len(c), c)
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
-        words = (b"%d" % len(keys), *keys, *arguments)
-        return b"*%d\r\n%b%b" % (len(words) + 2, self._call, bulk(words))
+        return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments)
 
 
 def always(reply: Any) -> bool:
@@ -46,7 +46,7 @@ class Request:
     # the server is known to be deposed. With `None`, any server's reply will do.
     confirm: Callable[[Any], bool] | None
     expected = True  # Such a reply is likely.
-    hurried = False  # After a timeout, the caller would rather go on than resend.
+    no_retry = False  # After a timeout, the caller would rather go on than resend.
     once = False  # A second copy would do harm.
     sent = False
     unanswered = 0  # Copies that may have run, or may still run.
@@ -70,4 +70,4 @@ class Request:
         """Whether to send it again at once, on a new connection."""
         if self.once:
             return not self.unanswered
-        return not (self.hurried and isinstance(error, Silence))
+        return not (self.no_retry and isinstance(error, TimedOut))

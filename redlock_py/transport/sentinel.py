@@ -1,23 +1,21 @@
 """A primary that Sentinels name, and replace when it fails."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import Runtime, clock
+from redlock_py.runtime import Runtime
 from redlock_py.runtime.together import gather
-from redlock_py.transport.facts import Policy
+from redlock_py.transport.connection import Connection, OneOff
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.link import Link
 from redlock_py.transport.node import Node
+from redlock_py.transport.preflight import Policy
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
 
 ANSWER_TIME = 0.5
-BENCH_TIME = 5.0  # A Sentinel that failed is not waited for again so soon, if others answer.
+SKIP_FOR = 5.0  # A Sentinel that failed is not waited for again so soon, if others answer.
 IN_TOUCH = 2.0  # A Sentinel pings its primary every second.
 
 
@@ -37,7 +35,9 @@ def _fields(words: Any) -> dict[str, str]:
 
 
 class SentinelTopology(Topology):
-    grace = IN_TOUCH  # So a Sentinel that is in touch has heard the primary since the silence.
+    """The primary is the one that the Sentinels name with the highest epoch."""
+
+    grace = IN_TOUCH  # So a Sentinel in touch has heard from the primary since the silence.
     remembers_replicas = True
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
@@ -47,7 +47,7 @@ class SentinelTopology(Topology):
         self._replicas = 0
         self._majority = len(settings.sentinels) // 2 + 1
         self._unlisted: list[Address] = []  # Known only from the listed ones.
-        self._benched: dict[str, float] = {}
+        self._skipped_until: dict[str, float] = {}
 
     def node_for(self, key: bytes) -> Node:
         return self.node_at(self._place)
@@ -59,6 +59,8 @@ class SentinelTopology(Topology):
         # Sentinels are set up anew, but then they agree.
         agreed = sum(each.place == newest.place for each in opinions) >= self._majority
         if newest.epoch >= self._epoch or agreed:
+            if newest.place != self._place:
+                self.moved_at = self._runtime.clock()
             self._epoch, self._place = newest.epoch, newest.place
 
     def replicas_listed(self, address: Address) -> int:
@@ -72,7 +74,7 @@ class SentinelTopology(Topology):
             raise Deposed(f"Sentinel is replacing the primary of {self._settings.service!r}")
 
         def confirms(opinion: Opinion) -> bool:
-            if opinion.failing_over:  # It has promoted this server, and is tidying up.
+            if opinion.failing_over:  # It has promoted this server, and is informing the others.
                 return opinion.epoch + 1 == newest.epoch
             return opinion.place == place and opinion.in_touch
 
@@ -85,7 +87,8 @@ class SentinelTopology(Topology):
     async def _opinions(self) -> list[Opinion]:
         """One for each Sentinel that answers, however many addresses lead to it."""
         asked = [*self._settings.sentinels, *self._unlisted]
-        fit = [each for each in asked if self._benched.get(str(each), 0) < clock()]
+        now = self._runtime.clock()
+        fit = [each for each in asked if self._skipped_until.get(str(each), 0) < now]
         answers = await self._ask_all(fit if len(fit) >= self._majority else asked)
         newcomers = [each for each in self._unlisted if each not in asked]
         answers += await self._ask_all(newcomers)
@@ -96,8 +99,8 @@ class SentinelTopology(Topology):
         known = max(len(self._settings.sentinels), *(each.sentinels for each in opinions))
         self._majority = known // 2 + 1
         self._replicas = max(each.replicas for each in opinions)
-        if len(opinions) < self._majority:  # One that is benched may be back.
-            self._benched.clear()
+        if len(opinions) < self._majority:  # One that was skipped may be back.
+            self._skipped_until.clear()
         return opinions
 
     async def _ask_all(self, sentinels: list[Address]) -> list[tuple[str, Opinion] | LockError]:
@@ -105,24 +108,20 @@ class SentinelTopology(Topology):
         answers = await gather(self._runtime, jobs, 3 * ANSWER_TIME)
         for sentinel, answer in zip(sentinels, answers, strict=True):
             if isinstance(answer, LockError):
-                self._benched[str(sentinel)] = clock() + BENCH_TIME
+                self._skipped_until[str(sentinel)] = self._runtime.clock() + SKIP_FOR
         return answers
 
     async def _ask(self, sentinel: Address) -> tuple[str, Opinion]:
         """The Sentinel's identity, and its opinion."""
-        link = Link(self._runtime, sentinel)
-        try:
-            await link.connect(ANSWER_TIME)
+        async with OneOff(self._runtime, sentinel, ANSWER_TIME) as connection:
             questions = pack(b"SENTINEL", b"MASTERS") + pack(b"SENTINEL", b"MYID")
-            services, identity = await link.exchange(questions, 2, ANSWER_TIME)
+            services, identity = await connection.exchange(questions, 2, ANSWER_TIME)
             if isinstance(services, LockError):
                 raise services
             opinion = self._read_opinion(sentinel, services)
             listed = self._settings.sentinels
             if opinion.sentinels > len(listed) and sentinel in listed:
-                await self._learn_peers(link, sentinel)
-        finally:
-            await link.close()
+                await self._learn_peers(connection, sentinel)
         return identity.decode() if isinstance(identity, bytes) else str(sentinel), opinion
 
     def _read_opinion(self, sentinel: Address, services: list[Any]) -> Opinion:
@@ -145,11 +144,11 @@ class SentinelTopology(Topology):
             )
         raise Outage(f"{sentinel} does not know that service")
 
-    async def _learn_peers(self, link: Link, sentinel: Address) -> None:
+    async def _learn_peers(self, connection: Connection, sentinel: Address) -> None:
         """A majority of a partial list may be a minority of all, so ask the others too."""
         question = pack(b"SENTINEL", b"SENTINELS", self._settings.service.encode())
-        (peers,) = await link.exchange(question, 1, ANSWER_TIME)
+        (peers,) = await connection.exchange(question, 1, ANSWER_TIME)
         if isinstance(peers, list):
             listed = {each.place for each in self._settings.sentinels}
             places = {self.remapped((p["ip"], int(p["port"]))) for p in map(_fields, peers)}
-            self._unlisted = [sentinel.at(place) for place in places - listed]
+            self._unlisted = [sentinel.at(place) for place in sorted(places - listed)]

@@ -1,6 +1,4 @@
-"""A whole deployment, whatever its shape: the one door from protocols to Redis."""
-
-from __future__ import annotations
+"""A whole deployment, whatever its shape: the stores send every request through it."""
 
 import contextlib
 import weakref
@@ -8,16 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import PATIENCE, Runtime, clock
-from redlock_py.runtime.together import SharedJob
+from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.runtime.together import SingleFlight
 from redlock_py.transport.cluster import ClusterTopology
-from redlock_py.transport.facts import Policy
 from redlock_py.transport.faults import Deposed, Redirect
-from redlock_py.transport.inbox import Channel, Inbox, Listener
 from redlock_py.transport.node import Node
+from redlock_py.transport.preflight import Policy
 from redlock_py.transport.request import Request, pack
 from redlock_py.transport.sentinel import SentinelTopology
 from redlock_py.transport.settings import Settings
+from redlock_py.transport.subscriber import Channel, Listener, Subscriber
 from redlock_py.transport.topology import Standalone, Topology
 
 HOPS = 4
@@ -25,6 +23,8 @@ REDISCOVER_EVERY = 0.05
 
 
 class Server:
+    """Routes each request to its primary, and follows that when it moves."""
+
     def __init__(
         self, runtime: Runtime, settings: Settings, policy: Policy, listener: Listener
     ) -> None:
@@ -37,10 +37,10 @@ class Server:
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.topology = kind(runtime, settings, policy)
-        self._inboxes: dict[Node, tuple[float, Inbox]] = {}  # With the node's `restart_seen`.
-        self._open_inboxes: weakref.WeakSet[Inbox] = weakref.WeakSet()
-        self._start = SharedJob(runtime, self._first_contact)
-        self._discover = SharedJob(runtime, self._discover_again)
+        self._subscribers: dict[Node, tuple[float, Subscriber]] = {}  # With `Node.restart_seen`.
+        self._open_subscribers = weakref.WeakKeyDictionary[Subscriber, None]()  # A set, in order.
+        self._start = SingleFlight(runtime, self._first_contact)
+        self._discover = SingleFlight(runtime, self._discover_again)
         self._discovered_at = 0.0
         self._closed = False
 
@@ -50,7 +50,7 @@ class Server:
             await self._start.run()
 
     async def call(
-        self, requests: Sequence[Request], timeout: float = PATIENCE, background: bool = False
+        self, requests: Sequence[Request], timeout: float, background: bool = False
     ) -> list[Any]:
         """Each request's reply, or the `LockError` that befell it. Needs `start` first."""
         topology = self.topology
@@ -65,16 +65,16 @@ class Server:
             return [found[request] for request in requests]
         return await self._call(topology.node_for(requests[0].key), requests, timeout, background)
 
-    async def send(self, request: Request, timeout: float = PATIENCE) -> Any:
+    async def send(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """`call` for one request that may be sent twice, and whose reply is never null."""
         reply = None
-        if timeout == PATIENCE:
+        if timeout == REQUEST_TIMEOUT:
             reply = await self.topology.node_for(request.key).shortcut(request)
         if reply is None:
             (reply,) = await self.call((request,), timeout)
         return reply
 
-    async def ask(self, request: Request, timeout: float = PATIENCE) -> Any:
+    async def request(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """One request's reply. Raises its error."""
         if not self.started:
             await self.start()
@@ -92,38 +92,38 @@ class Server:
             cursor = None
             while cursor != b"0":
                 words = (cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000", b"TYPE", b"hash")
-                (reply,) = await node.call([Request(b"", pack(b"SCAN", *words))], PATIENCE)
+                (reply,) = await node.call([Request(b"", pack(b"SCAN", *words))], REQUEST_TIMEOUT)
                 if isinstance(reply, LockError):
                     raise reply
                 cursor = reply[0]
                 keys.update(reply[1])
         return keys
 
-    def hears(self, key: bytes, channel: Channel) -> bool:
+    def is_subscribed(self, key: bytes, channel: Channel) -> bool:
         """Whether the node that has the key also has our subscription."""
-        if not self._inboxes:
+        if not self._subscribers:
             return False
-        return self.inbox(key).hears(channel) and not self.topology.migrating(key)
+        return self.subscriber(key).is_subscribed(channel) and not self.topology.migrating(key)
 
-    def inbox(self, key: bytes) -> Inbox:
+    def subscriber(self, key: bytes) -> Subscriber:
         node = self.topology.node_for(key)
-        entry = self._inboxes.get(node)
-        # If the address has moved, the old inbox is still subscribed, but at the old server.
+        entry = self._subscribers.get(node)
+        # If the address has moved, the old subscriber is still subscribed, but at the old server.
         # It ends by itself once nobody asks about it.
         if entry is None or entry[0] != node.restart_seen:
             with self.runtime.mutex:
-                if self._inboxes.get(node) is entry:
-                    inbox = Inbox(self.runtime, node.address, self._listener)
-                    self._open_inboxes.add(inbox)
-                    self._inboxes[node] = (node.restart_seen, inbox)
-        return self._inboxes[node][1]
+                if self._subscribers.get(node) is entry:
+                    subscriber = Subscriber(self.runtime, node.address, self._listener)
+                    self._open_subscribers[subscriber] = None
+                    self._subscribers[node] = (node.restart_seen, subscriber)
+        return self._subscribers[node][1]
 
     async def close(self) -> None:
         self._closed = True
         with self.runtime.mutex:
-            inboxes = list(self._open_inboxes)
-        for inbox in inboxes:
-            await inbox.close()
+            subscribers = list(self._open_subscribers)
+        for subscriber in subscribers:
+            await subscriber.close()
         for node in list(self.topology.nodes.values()):
             await node.close()
 
@@ -132,14 +132,14 @@ class Server:
         primaries = self.topology.primaries()
         errors = []
         for node in primaries:
-            (reply,) = await node.call([Request(b"", pack(b"PING"))], PATIENCE)
+            (reply,) = await node.call([Request(b"", pack(b"PING"))], REQUEST_TIMEOUT)
             if isinstance(reply, LockError):
                 errors.append(reply)
         for error in errors:
             # One shard that is down is no reason to refuse the names on the others.
             if len(errors) == len(primaries) or not isinstance(error, Outage):
                 raise error
-        if node.facts and node.facts.cluster and not self.topology.sharded:
+        if node.info and node.info.cluster and not self.topology.sharded:
             await node.close()
             self.topology = ClusterTopology(self.runtime, self.settings, self._policy)
             await self._first_contact()
@@ -148,29 +148,18 @@ class Server:
             await self.close()
 
     async def _discover_again(self) -> None:
-        if clock() > self._discovered_at + REDISCOVER_EVERY:
+        if self.runtime.clock() > self._discovered_at + REDISCOVER_EVERY:
             with contextlib.suppress(LockError):  # The request's own error says more.
                 await self.topology.discover()
-            self._discovered_at = clock()
+            self._discovered_at = self.runtime.clock()
 
     async def _call(
         self, node: Node, requests: Sequence[Request], timeout: float, background: bool
     ) -> list[Any]:
+        """Call a node, and send the requests that fail on to wherever their keys have gone."""
         replies = await node.call(requests, timeout, background)
-        for reply in replies:
-            if isinstance(reply, Outage):
-                return await self._reroute(node, requests, replies, timeout, background)
-        return replies
-
-    async def _reroute(
-        self,
-        node: Node,
-        requests: Sequence[Request],
-        replies: list[Any],
-        timeout: float,
-        background: bool,
-    ) -> list[Any]:
-        """Send failed requests on to wherever their keys have gone."""
+        if not any(isinstance(reply, Outage) for reply in replies):
+            return replies
         results = dict(zip(requests, replies, strict=True))
         tried = dict.fromkeys(requests, node)
         for _ in range(HOPS):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,25 +12,10 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 import redis
 import redis.asyncio
 
+from redlock_py.transport import compat
+
 HostPort = tuple[str, int]
 
-# These tie a connection to the user's pool or cluster client.
-_TIED = ("maint", "orig_", "oss_cluster", "himport", "connection_", "max_conn", "response_call")
-# No hidden resends or pings, and raw replies, whatever the user's client is set to.
-_FIXED: dict[str, Any] = {
-    "retry": None,
-    "retry_on_error": [],
-    "retry_on_timeout": False,
-    "health_check_interval": 0,
-    "decode_responses": False,
-    "protocol": 2,
-}
-# Skips CLIENT SETINFO. Its argument was renamed within the supported range of redis-py.
-_FIXED |= (
-    {"driver_info": None}
-    if "driver_info" in inspect.signature(redis.Redis).parameters
-    else {"lib_name": None, "lib_version": None}
-)
 _URL_HELP = (
     "server must be a URL such as redis://localhost:6379/0, rediss://host, unix:///path or "
     "redis+sentinel://host:26379/service, with any special characters in a password "
@@ -48,8 +32,7 @@ class Address:
 
     @classmethod
     def copied(cls, connection_class: Callable[..., Any], options: Mapping[str, Any]) -> Address:
-        kept = {key: value for key, value in options.items() if not key.startswith(_TIED)}
-        return cls(connection_class, kept | _FIXED)
+        return cls(connection_class, compat.private_options(options))
 
     @property
     def place(self) -> HostPort:
@@ -97,37 +80,32 @@ def settings_for(server: object, library: ModuleType) -> Settings:
 
 
 def _from_pool(pool: Any) -> Address:
-    # fakeredis makes a database at first use, without a lock: two clients could each get their own.
-    if getattr(pool.connection_kwargs.get("server"), "dbs", None) is not None:
-        pool.connection_kwargs["server"].dbs[pool.connection_kwargs.get("db", 0)]
-    return Address.copied(pool.connection_class, pool.connection_kwargs)
+    return Address.copied(*compat.connection_settings(pool))
 
 
 def _from_cluster(cluster: Any) -> Settings:
-    nodes = [*cluster.get_nodes(), *cluster.nodes_manager.startup_nodes.values()]
-    if isinstance(cluster, redis.RedisCluster):
-        address = _from_pool(cluster.get_redis_connection(nodes[0]).connection_pool)
-    else:
-        address = Address.copied(nodes[0].connection_class, nodes[0].connection_kwargs)
+    nodes = compat.cluster_nodes(cluster)
+    blocking = isinstance(cluster, redis.RedisCluster)
+    pool = cluster.get_redis_connection(nodes[0]).connection_pool if blocking else nodes[0]
+    address = _from_pool(pool)
     # The cluster client's own hook would send READONLY.
     address = replace(address, options={**address.options, "redis_connect_func": None})
     seeds = tuple(dict.fromkeys((node.host, int(node.port)) for node in nodes))
-    return Settings(address, cluster_seeds=seeds, remap=cluster.nodes_manager.address_remap)
+    return Settings(address, cluster_seeds=seeds, remap=compat.address_remap(cluster))
 
 
 def _from_sentinel(pool: Any, library: ModuleType) -> Settings:
     if not pool.is_master:
         raise ValueError("server is a read-only replica: use Sentinel.master_for, not slave_for")
+    theirs, options = compat.connection_settings(pool)
     # We ask the sentinels ourselves, with our own timeouts, so a plain connection class will do.
-    secure = issubclass(pool.connection_class, library.SSLConnection)
-    connection_class = library.SSLConnection if secure else library.Connection
-    manager = pool.sentinel_manager
-    host = getattr(manager, "_force_master_ip", None)
+    secure = isinstance(theirs, type) and issubclass(theirs, library.SSLConnection)
+    sentinels, min_other_sentinels, host = compat.sentinel_manager(pool)
     return Settings(
-        Address.copied(connection_class, pool.connection_kwargs),
-        sentinels=tuple(_from_pool(each.connection_pool) for each in manager.sentinels),
+        Address.copied(library.SSLConnection if secure else library.Connection, options),
+        sentinels=tuple(_from_pool(each.connection_pool) for each in sentinels),
         service=pool.service_name,
-        min_other_sentinels=manager.min_other_sentinels,
+        min_other_sentinels=min_other_sentinels,
         remap=(lambda place: (host, place[1])) if host else None,
     )
 

@@ -1,15 +1,14 @@
 """Which primary serves a key, and who can confirm that it still does."""
 
-from __future__ import annotations
-
+import math
 from abc import ABC, abstractmethod
 
 from redlock_py.errors import Outage
-from redlock_py.runtime import PATIENCE, Runtime
-from redlock_py.transport.facts import Policy, examine
+from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.transport.connection import OneOff
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.link import Link
 from redlock_py.transport.node import Node
+from redlock_py.transport.preflight import Policy, preflight
 from redlock_py.transport.settings import Address, HostPort, Settings
 
 
@@ -19,6 +18,7 @@ class Topology(ABC):
     sharded = False
     grace: float
     remembers_replicas = False
+    moved_at = -math.inf  # When a primary was last found at another address.
 
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         self._runtime = runtime
@@ -77,13 +77,10 @@ class Standalone(Topology):
         return 0
 
     async def confirm_primary(self, address: Address, run_id: str) -> None:
-        link = Link(self._runtime, address)
         try:
-            await link.connect(PATIENCE)
-            facts = await examine(link, address, self._policy, PATIENCE)
+            async with OneOff(self._runtime, address, REQUEST_TIMEOUT) as connection:
+                info = await preflight(connection, address, self._policy, REQUEST_TIMEOUT)
         except Outage as error:
             raise Outage(f"a replica is missing, and a new connection failed: {error}") from None
-        finally:
-            await link.close()
-        if facts.replica or facts.run_id != run_id:
+        if info.replica or info.run_id != run_id:
             raise Deposed(f"{address} now leads to another server")

@@ -11,10 +11,10 @@ import queue
 import threading
 from concurrent.futures import Future
 
-from redlock_py.core.client import ReadWriteLock
-from redlock_py.core.handle import BaseLock
-from redlock_py.core.hold import BaseHold
-from redlock_py.core.pipeline import BasePipeline
+from redlock_py.api.client import ReadWriteLock
+from redlock_py.api.handle import BaseLock
+from redlock_py.api.hold import BaseHold
+from redlock_py.api.pipeline import BasePipeline
 
 PATIENCE = 60
 VIEWED = (BaseLock, BaseHold, BasePipeline, ReadWriteLock)

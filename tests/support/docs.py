@@ -15,7 +15,7 @@ def examples(page, url, quorum_urls=()):
 
 
 def file_name(example):
-    """A recipe is a file of its own, named in its first line. tests/test_hosts.py runs those."""
+    """A recipe is a file of its own, named in its first line. test_hosts.py runs those."""
     found = re.match(r"# (\w+\.py)\n", example)
     return found and found[1]
 

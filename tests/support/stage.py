@@ -9,7 +9,8 @@ import fakeredis
 
 import redlock_py
 import redlock_py.asyncio
-from redlock_py.protocols import foreign, queue
+from redlock_py.stores import foreign
+from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
 from tests.support.actors import TaskActor, ThreadActor, bare
 
@@ -30,8 +31,7 @@ ONE_SERVER = [kind for kind in MUTEXES if kind != "quorum"]
 
 def marker(script, kind="lock"):
     """The bytes by which a proxy knows a call of ACQUIRE, RELEASE, RENEW or FENCE."""
-    home = FOREIGN.get(kind) or (queue if hasattr(queue, script) else queue.QueueStore)
-    return getattr(home, script).sha
+    return getattr(FOREIGN.get(kind, NativeStore), script).sha
 
 
 class Stage:
@@ -84,20 +84,27 @@ class Stage:
             self._runner.close()
 
 
-def engine_of(client):
-    (engine,) = bare(client)._engines()
-    return engine
+def session_of(client):
+    (session,) = bare(client)._sessions()
+    return session
+
+
+def live_claims(client):
+    """Those that it is acquiring or holding."""
+    session = session_of(client)
+    return [*session.wait_queue.claims.values(), *session.renewer.claims]
+
+
+def queued_waiters(client):
+    waiters = [
+        w for each in bare(client)._sessions() for w in list(each.wait_queue.waiters.values())
+    ]
+    return [waiter for waiter in waiters if waiter.line]
 
 
 def await_waiters(client, count):
     """Wait until so many of the client's own callers are queued and asleep."""
-
-    def seated():
-        claims = [each for e in bare(client)._engines() for each in list(e.claims.values())]
-        waiters = [lease.waiter for lease in claims]
-        return sum(bool(waiter and waiter.room) for waiter in waiters) == count
-
-    eventually(seated)
+    eventually(lambda: len(queued_waiters(client)) == count)
 
 
 def await_queue(client, name, count):

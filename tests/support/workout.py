@@ -3,16 +3,16 @@
 import pytest
 
 from redlock_py import LockLost
-from redlock_py.protocols.foreign import RedissonStore
-from redlock_py.protocols.queue import QueueStore
+from redlock_py.stores.foreign import RedissonStore
+from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
-from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, engine_of
+from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, queued_waiters
 
 
 def workout(stage, client, name="x", native_only=False):
     with pytest.MonkeyPatch.context() as patch:
-        for store in (QueueStore, RedissonStore):  # Only a wake-up can end these waits.
-            patch.setattr(store, "check_in", 1000)
+        for store in (NativeStore, RedissonStore):  # Only a wake-up can end these waits.
+            patch.setattr(store, "heartbeat", 1000)
         for kind in ONE_SERVER:
             if not (native_only and kind in FOREIGN):
                 _hand_over(stage, client, kind, name)
@@ -29,8 +29,9 @@ def _hand_over(stage, client, kind, name):
     rival = stage.other(lock)
 
     def listening():
-        claims = list(engine_of(client).claims.values())
-        return any(each.waiter and (each.heard or kind == "simple_lock") for each in claims)
+        return any(
+            w.claim.entry.subscribed or kind == "simple_lock" for w in queued_waiters(client)
+        )
 
     with lock as hold:
         hold.extend()

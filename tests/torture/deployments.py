@@ -18,7 +18,7 @@ from tests.torture.worker import MAX_TTL
 FAILOVERS = ("planned_failover", "crash", "hang", "partition", "split")
 
 
-class Single:
+class Target:
     """One server. The other deployments override what differs."""
 
     server_faults = ("restart", "snapshot_restart")
@@ -65,7 +65,7 @@ class Single:
         """Wait until a primary that has restarted takes writes."""
 
 
-class Quorum(Single):
+class Quorum(Target):
     kinds = (LOCK,) * 9
     long_ttls = (MAX_TTL,)
     spare = 2
@@ -94,7 +94,7 @@ class FiveServers(Networked):
             self.servers = [self.add() for _ in range(5)]
 
 
-class Replicated(Single):
+class Replicated(Target):
     server_faults = (*FAILOVERS, "silent_replica", "silent_replicas", "snapshot_restart")
     proxied = (0, 1, 2, 3)
     longest_freeze = 0.3  # A longer one would start a failover.
@@ -197,7 +197,7 @@ class Cluster(Replicated):
 
 
 DEPLOYMENTS = {
-    "single": Single,
+    "single": Target,
     "endpoint": Endpoint,
     "sentinel": Sentinel,
     "cluster": Cluster,

@@ -5,14 +5,16 @@ import itertools
 
 import redlock_py
 from redlock_py import LockLost
-from redlock_py.core.lease import Lease
-from redlock_py.protocols import scripts
+from redlock_py.core.state import Claim
+from redlock_py.stores import scripts
 
 
 def in_lua(text, replacement):
     def apply():
-        assert any(text in script.source for script in scripts.ALL), f"no script has {text!r}"
-        for script in scripts.ALL:
+        assert any(text in script.source for script in scripts.ALL.values()), (
+            f"no script has {text!r}"
+        )
+        for script in scripts.ALL.values():
             script.__init__(script.source.replace(text, replacement))
 
     return apply
@@ -25,7 +27,7 @@ def newcomers_go_first(kinds):
 
 
 def leases_never_run_out():
-    Lease.lost = False
+    Claim.loss_at = lambda claim, now: claim.lease.loss
 
 
 def release_says_nothing():
@@ -43,7 +45,7 @@ def holds_are_given_up():
 
     def now_and_then(lock):
         if next(calls) % 20 == 0:
-            lock.hold._held.lose("for no reason", 0)
+            lock.hold._session.losses.declare(lock.hold._held, "for no reason", 0)
         release(lock)
 
     redlock_py.Lock.release = now_and_then
@@ -56,12 +58,12 @@ def writes_are_not_sent():
 MUTANTS = {
     "writers ignore readers": (
         "exclusion",
-        in_lua("return occupancy() == 0\n", "return state.writers == 0\n"),
+        in_lua("return occupancy(state) == 0\n", "return state.writers == 0\n"),
     ),
     "one permit too many": ("permit count", in_lua("<= claim.limit", "<= claim.limit + 1")),
     "tokens wrap around": (
         "token order",
-        in_lua("return claim.token", "return claim.token % 100000 + 1"),
+        in_lua("claim.token}", "claim.token % 100000 + 1}"),
     ),
     "newcomers go first": ("fair order", newcomers_go_first("f")),
     "readers go first": ("read/write order", newcomers_go_first("r")),

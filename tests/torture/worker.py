@@ -22,7 +22,7 @@ stopping = threading.Event()
 
 def ticket_of(hold):
     """The only use of the library's internals, apart from the mutants."""
-    return hold._held.ticket
+    return hold._held.entry.ticket
 
 
 async def settled(result):

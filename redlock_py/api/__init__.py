@@ -1,0 +1,1 @@
+"""What the two faces share: clients, handles, holds and the checks on their arguments."""

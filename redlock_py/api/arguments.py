@@ -1,0 +1,122 @@
+"""Checks what users pass, before any I/O."""
+
+import enum
+import math
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from redlock_py.core.target import LONGEST_LEASE, Options
+
+Duration = float | timedelta
+
+SHORTEST_LEASE = 0.05
+LONGEST_NAME = 1024
+
+
+class Default(enum.Enum):
+    """Stands for an argument that was left out, where `None` means something else."""
+
+    DEFAULT = "the handle's"
+
+
+class LockOptions(TypedDict, total=False):
+    """The keywords that every primitive takes."""
+
+    ttl: Duration | None
+    renew: bool
+    timeout: Duration | None
+    max_hold: Duration | None
+    cancel_on_loss: bool
+
+
+def options(defaults: Options, given: LockOptions) -> Options:
+    changes: dict[str, Any] = {}
+    for what, value in given.items():
+        if what == "cancel_on_loss" and defaults.cancel_on_loss is None:
+            raise TypeError("cancel_on_loss needs redlock_py.asyncio: use hold.on_lost")
+        if what in ("renew", "cancel_on_loss"):
+            changes[what] = flag(value, what)
+        elif what == "timeout":
+            changes[what] = wait_time(value)
+        elif what == "ttl":
+            changes[what] = defaults.ttl if value is None else lease(value, what, defaults.max_ttl)
+        elif what == "max_hold":
+            changes[what] = math.inf if value is None else seconds(value, what)
+            if not changes[what] > 0:
+                raise ValueError(f"max_hold must be more than 0 seconds, not {value!r}")
+        else:
+            known = ", ".join(LockOptions.__annotations__)
+            raise TypeError(f"unexpected keyword argument {what!r}: locks take {known}")
+    return replace(defaults, **changes)
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be True or False, not {value!r}")
+    return value
+
+
+def count(value: object, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    if not least <= value <= 10**9:
+        raise ValueError(f"{what} must be from {least} to 1,000,000,000, not {value}")
+    return value
+
+
+def seconds(value: object, what: str) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    return float(max(min(value, 1e18), -1e18)) if isinstance(value, int) else value
+
+
+def lease(value: object, what: str, longest: float = LONGEST_LEASE) -> float:
+    ttl = seconds(value, what)
+    if not SHORTEST_LEASE <= ttl <= longest:
+        most = "30 days" if longest == LONGEST_LEASE else f"max_ttl ({longest:g} s)"
+        raise ValueError(f"{what} must be from 0.05 s to {most}, not {value!r}")
+    return ttl
+
+
+def wait_time(value: object) -> float:
+    timeout = -1 if value is None else seconds(value, "timeout")
+    # A timedelta of minus one second is a deadline that has passed, not a wish to wait for ever.
+    if timeout == -1 and not isinstance(value, timedelta):
+        return math.inf
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be 0 or more, or None or -1 for no limit, not {value!r}")
+    return timeout
+
+
+def acquire_time(blocking: object, timeout: object, default: float) -> float:
+    """How long `acquire(blocking, timeout)` waits."""
+    if blocking not in (True, False):
+        raise TypeError(f"blocking must be True or False, not {blocking!r}: did you mean timeout=?")
+    if timeout is Default.DEFAULT:
+        return default if blocking else 0.0
+    limit = wait_time(timeout)
+    if not blocking and 0 < limit < math.inf:
+        raise ValueError("timeout cannot be given with blocking=False")
+    return limit if blocking else 0.0
+
+
+def text(value: object, what: str = "name") -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}")
+    try:
+        encoded = value.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} must be valid Unicode, not {value[:80]!r}") from None
+    if not 0 < len(encoded) <= LONGEST_NAME:
+        raise ValueError(f"{what} must be 1 to 1,024 bytes in UTF-8, not {len(encoded):,}")
+    return encoded
+
+
+def key_prefix(value: object) -> bytes:
+    prefix = text(value, "prefix")
+    if b"{" in prefix or b"}" in prefix:
+        raise ValueError(f"prefix must have no braces, which Cluster reads as a tag: {value!r}")
+    return prefix

@@ -1,0 +1,172 @@
+"""The part of the clients that both faces share: their settings, and making handles."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Generic, TypeVar, Unpack
+
+from redlock_py.api import arguments, process
+from redlock_py.api.arguments import Duration, LockOptions
+from redlock_py.api.multi import Multi
+from redlock_py.core.session import Session
+from redlock_py.core.target import LONGEST_LEASE, Format, Options, Target
+from redlock_py.errors import ClientClosed, public
+from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE
+from redlock_py.stores.deployments import Deployment, one_deployment, quorum_of
+from redlock_py.transport.settings import settings_for
+
+L = TypeVar("L")
+
+DEFAULT_TTL = 30.0
+
+
+@dataclass(frozen=True)
+class ReadWriteLock(Generic[L]):
+    """Many may hold `read` at once, or one may hold `write`."""
+
+    read: L
+    write: L
+
+
+class BaseClient(ABC, Generic[L]):
+    """What every client has. `L` is its face's `Lock`."""
+
+    _library: ModuleType  # `redis` or `redis.asyncio`.
+    _cancels: bool | None  # The default of cancel_on_loss.
+    _handle: Callable[[Any, Target | Multi], L]
+
+    def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float) -> None:
+        self._deployment = deployment
+        self._defaults = Options(ttl, max_ttl, cancel_on_loss=self._cancels)
+        self._closed = False
+        self._reset()
+        process.clients.add(self)
+
+    def lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """A reentrant mutex. Order is not promised, but no waiter starves."""
+        return self._lock(name, LOCK, self._options(options))
+
+    @abstractmethod
+    def _reset(self) -> None:
+        """Start with nothing held and nothing open: when made, and again in a forked child."""
+
+    @abstractmethod
+    def _sessions(self) -> Iterable[Session]: ...
+
+    def _options(self, given: LockOptions) -> Options:
+        return arguments.options(self._defaults, given) if given else self._defaults
+
+    def _lock(self, name: str, kind: bytes, options: Options, format: Format = "native") -> L:
+        arguments.text(name)
+        return self._handle(self, Target(name, kind, options, format))
+
+    def _check_open(self, name: str | None = None) -> None:
+        if self._closed:
+            raise public(ClientClosed("the client is closed"), name)
+
+    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[list[str]], L]:
+        kind = FAIR if arguments.flag(fair, "fair") else LOCK
+        options = self._options(given)
+
+        def handle(names: list[str]) -> L:
+            if len(names) == 1:
+                return self._lock(names[0], kind, options)
+            return self._handle(self, Multi(names, options, kind, aliases=True))
+
+        return handle
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a client cannot be pickled: pass the URL, and make one in each process")
+
+
+class BaseRedlock(BaseClient[L]):
+    """A client of a quorum."""
+
+    def __init__(
+        self,
+        servers: Sequence[object],
+        *,
+        max_ttl: Duration = 60,
+        prefix: str = "redlock",
+        ttl: Duration | None = None,
+        allow_eviction: bool = False,
+    ) -> None:
+        if not isinstance(servers, list | tuple):
+            raise TypeError("servers must be a list of URLs or redis-py clients")
+        longest = arguments.lease(max_ttl, "max_ttl")
+        deployment = quorum_of(
+            [settings_for(server, self._library) for server in servers],
+            arguments.key_prefix(prefix),
+            longest,
+            arguments.flag(allow_eviction, "allow_eviction"),
+        )
+        lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
+        self._set_up(deployment, lease, longest)
+
+
+class BaseServerClient(BaseClient[L]):
+    """A client of one deployment."""
+
+    def __init__(
+        self,
+        server: object,
+        *,
+        prefix: str = "redlock",
+        ttl: Duration = DEFAULT_TTL,
+        replicas: int | None = None,
+        allow_eviction: bool = False,
+    ) -> None:
+        self._server = server  # A FakeRedis keeps its data only for as long as it lives.
+        deployment = one_deployment(
+            settings_for(server, self._library),
+            arguments.key_prefix(prefix),
+            None if replicas is None else arguments.count(replicas, "replicas", least=0),
+            arguments.flag(allow_eviction, "allow_eviction"),
+        )
+        self._set_up(deployment, arguments.lease(ttl, "ttl"), LONGEST_LEASE)
+
+    def fair_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """A reentrant mutex that is granted in strict arrival order. Excludes `lock(name)`."""
+        return self._lock(name, FAIR, self._options(options))
+
+    def rw_lock(self, name: str, **options: Unpack[LockOptions]) -> ReadWriteLock[L]:
+        """Readers share and a writer excludes, in arrival order. `.write` excludes `lock(name)`."""
+        checked = self._options(options)
+        read, write = (self._lock(name, kind, checked) for kind in (READ, WRITE))
+        return ReadWriteLock(read, write)
+
+    def semaphore(
+        self, name: str, limit: int, *, permits: int = 1, **options: Unpack[LockOptions]
+    ) -> L:
+        """At most `limit` permits out, in arrival order. Each acquire takes `permits` more."""
+        if arguments.count(permits, "permits") > arguments.count(limit, "limit"):
+            raise ValueError(f"permits ({permits}) must not be more than limit ({limit})")
+        arguments.text(name)
+        target = Target(name, PERMIT, self._options(options), "native", permits, limit)
+        return self._handle(self, target)
+
+    def multi_lock(self, *names: str, **options: Unpack[LockOptions]) -> L:
+        """All of the names or none, with no deadlock whatever order callers list them in."""
+        return self._handle(self, Multi(names, self._options(options)))
+
+    def simple_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant."""
+        return self._lock(name, LOCK, self._options(options), "simple")
+
+    def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+        """The same lock as Java's `redisson.getLock(name)`."""
+        return self._lock(name, LOCK, self._options(options), "redisson")
+
+
+def embedded_server(class_name: str) -> object:
+    """A client of a private fakeredis server."""
+    try:
+        import fakeredis
+        import lupa  # type: ignore[import-untyped]  # noqa: F401  It runs the Lua.
+    except ImportError as error:
+        raise ImportError(
+            "the embedded server needs the 'embedded' extra of redlock-toolkit: "
+            "pip install 'fakeredis[lua]'"
+        ) from error
+    return getattr(fakeredis, class_name)(server=fakeredis.FakeServer())

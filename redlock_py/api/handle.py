@@ -1,0 +1,149 @@
+"""The part of `Lock` that both faces share: finding an owner's hold, and leaving `with` blocks."""
+
+from collections.abc import Iterable
+from types import FrameType
+from typing import Generic, Protocol, TypeVar
+
+from redlock_py.api.hold import BaseHold, Held, claims_of, depth_of, release_once
+from redlock_py.api.multi import Multi
+from redlock_py.api.pairing import Block, pair
+from redlock_py.core.owner import current_owner
+from redlock_py.core.session import Session
+from redlock_py.core.state import Owner
+from redlock_py.core.target import Target
+from redlock_py.errors import LockLost, LockTimeout, NotOwner, not_owner
+from redlock_py.runtime import Coro, forks
+from redlock_py.stores.results import Busy
+
+H = TypeVar("H", bound=BaseHold)
+
+
+class Sessions(Protocol):
+    """What a handle needs of its client."""
+
+    def _session(self, name: str | None = None) -> Session:
+        """The one for the calling process and event loop, made if need be."""
+
+    def _sessions(self) -> Iterable[Session]: ...
+
+    def _check_open(self, name: str | None = None) -> None: ...
+
+
+class BaseLock(Generic[H]):
+    """A handle: a target, and the `with` blocks that are inside it."""
+
+    __slots__ = ("_blocks", "_client", "_target", "_unpaired_exits")
+    _hold_class: type[H]
+
+    def __init__(self, client: Sessions, target: Target | Multi) -> None:
+        self._client = client
+        self._target = target
+        self._blocks: list[Block] = []
+        self._unpaired_exits = 0
+
+    @property
+    def name(self) -> str:
+        return self._target.name
+
+    @property
+    def hold(self) -> H | None:
+        """This owner's `Hold`, lost or not, or `None`."""
+        return self._hold_of(current_owner())
+
+    def __repr__(self) -> str:
+        return f"<Lock {self.name!r}>"
+
+    def _take(self, session: Session, owner: Owner, timeout: float) -> Coro[Held | Busy]:
+        if isinstance(self._target, Multi):
+            return self._target.acquire(session, owner, timeout)
+        return session.acquire(self._target, owner, timeout)
+
+    async def _locked(self) -> bool:
+        session, target = self._client._session(self.name), self._target
+        for part in target.parts if isinstance(target, Multi) else (target,):
+            store, key = session.resource(part)
+            if await session.query(store.locked(key, part.kind), part.name):
+                return True
+        return False
+
+    def _held_in(self, session: Session, owner: Owner) -> Held | None:
+        if isinstance(self._target, Multi):
+            return owner.bundles.get(self._target.key_in(session))
+        return owner.newest(session.resource(self._target), self._target.kind)
+
+    def _hold_of(self, owner: Owner) -> H | None:
+        for session in self._client._sessions():
+            if held := self._held_in(session, owner):
+                return self._hold_class._of(session, held)
+        return None
+
+    def _owned(self, owner: Owner) -> bool:
+        return (hold := self._hold_of(owner)) is not None and not hold.lost
+
+    def _not_held(self) -> NotOwner:
+        self._client._check_open(self.name)
+        return not_owner(self.name)
+
+    def _timeout_error(self, busy: Busy) -> LockTimeout:
+        wait = self._target.options.timeout
+        message = f"lock {self.name!r} not acquired in {wait:g} s: {busy.obstacle}"
+        return LockTimeout(message, name=self.name)
+
+    def _take_block(self, frame: FrameType | None) -> Block:
+        """The block that `frame` is leaving. Another thread may have run its entry."""
+        while blocks := self._blocks[::-1]:
+            block = blocks[0] if len(blocks) == 1 else pair(blocks, frame)
+            if block is None:
+                self._unpaired_exits += 1
+                self._drop_finished_blocks()
+                raise NotOwner(
+                    f"lock {self.name!r} was not released: several `with` blocks are inside this "
+                    "handle, and nothing shows which of them is being left. Make the handle inside "
+                    "the dependency or generator that uses it",
+                    name=self.name,
+                )
+            try:
+                self._blocks.remove(block)
+            except ValueError:  # Another thread's exit took it.
+                continue
+            if self._unpaired_exits:
+                self._drop_finished_blocks()
+            return block
+        raise not_owner(self.name)
+
+    def _drop_finished_blocks(self) -> None:
+        # Once every block has had its exit, stop keeping the holds, so that they can expire.
+        if self._unpaired_exits >= len(self._blocks):
+            while self._blocks:
+                self._blocks.pop().abandon()
+            self._unpaired_exits = 0
+
+    def _leave(self, block: Block, leaving: BaseException | None) -> Coro[None]:
+        block.end()
+        session, held = block.session, block.held
+        if not depth_of(held) or held.owner.blocks:
+            return self._release_for(session, self._left_to(session, held), leaving)
+        return self._release_for(session, held, leaving)
+
+    def _left_to(self, session: Session, held: Held) -> Held | None:
+        """What a block's exit may release, given that the block may have released by hand."""
+        again = None if depth_of(held) else self._held_in(session, held.owner)
+        if again and claims_of(again)[0].lease.since >= claims_of(held)[0].lease.since:
+            held = again  # It took the lock again.
+        forks.notice()
+        with session.runtime.mutex:
+            return held if depth_of(held) > held.owner.blocks_of(held) else None
+
+    async def _release_for(
+        self, session: Session, held: Held | None, leaving: BaseException | None
+    ) -> None:
+        """An exception that is already leaving the block wins."""
+        try:
+            if held is None:
+                raise not_owner(self.name)
+            await release_once(session, held)
+        except (LockLost, NotOwner) as error:
+            if leaving is None:
+                raise
+            if str(error) not in (str(leaving), *getattr(leaving, "__notes__", ())):
+                leaving.add_note(str(error))

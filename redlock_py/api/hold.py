@@ -1,0 +1,138 @@
+"""The part of `Hold` that both faces share."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Self, cast
+
+from redlock_py.api import arguments
+from redlock_py.api.multi import Bundle
+from redlock_py.core.owner import current_owner
+from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
+from redlock_py.errors import LockLost
+from redlock_py.runtime import Coro, forks
+
+Held = Claim | Bundle
+"""What one acquire gives."""
+
+innermost: ContextVar[Any] = ContextVar("redlock_py.current_hold", default=None)
+
+
+@contextlib.contextmanager
+def running_under(hold: BaseHold) -> Iterator[None]:
+    token = innermost.set(hold)
+    try:
+        yield
+    finally:
+        innermost.reset(token)
+
+
+def claims_of(held: Held) -> tuple[Claim, ...]:
+    return held.claims if isinstance(held, Bundle) else (held,)
+
+
+def depth_of(held: Held) -> int:
+    return held.depth if isinstance(held, Bundle) else held.lease.depth
+
+
+def release_once(session: Session, held: Held) -> Coro[None]:
+    forks.notice()
+    return held.release(session) if isinstance(held, Bundle) else session.release((held,))
+
+
+class BaseHold:
+    """The user's view of what is held."""
+
+    __slots__ = ("__weakref__", "_claims", "_held", "_parts", "_session")
+
+    def __init__(self, session: Session, held: Held) -> None:
+        self._session = session
+        self._held = held
+        self._claims = claims_of(held)
+        # Whoever keeps this hold keeps each of its names.
+        self._parts = (
+            [self._of(session, c) for c in held.claims] if isinstance(held, Bundle) else ()
+        )
+
+    @classmethod
+    def _of(cls, session: Session, held: Held) -> Self:
+        """The one view of `held`. It is referred to weakly, so we can tell if anybody kept it."""
+        hold = held.hold and held.hold()
+        if hold is None:
+            hold = cls(session, held)
+            held.hold = weakref.ref(hold)
+        return cast(Self, hold)
+
+    @property
+    def name(self) -> str:
+        return self._held.target.name
+
+    @property
+    def token(self) -> int | None:
+        """The fencing token: greater than that of every earlier grant of the name.
+
+        `None` for `simple_lock` and `redisson_lock`. For `multi_lock`, the greatest of `tokens`.
+        """
+        return max(claim.lease.token for claim in self._claims) or None
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        """The fencing token of each name."""
+        return {each.target.name: each.lease.token for each in self._claims if each.lease.token}
+
+    @property
+    def lost(self) -> bool:
+        """Whether the lease ended before release. Needs no I/O, and never turns false again."""
+        return self._loss() is not None
+
+    def check(self) -> None:
+        """Raise `LockLost` if `lost`."""
+        if (loss := self._loss()) is not None:
+            raise loss
+
+    def on_lost(self, callback: Callable[[Self], object]) -> None:
+        """Have `callback(hold)` called once if the hold is lost, or already was."""
+        if not callable(callback):
+            raise TypeError(f"callback must be callable, not {callback!r}")
+        forks.notice()
+        view, session, held, first = self._of, self._session, self._held, threading.Lock()
+
+        def call() -> object:
+            hold = view(session, held)  # Not `self`, which would count as kept for ever.
+            return callback(hold) if hold.lost and first.acquire(False) else None
+
+        for claim in self._claims:
+            session.losses.watch(claim, call)
+
+    @contextlib.contextmanager
+    def as_owner(self) -> Iterator[Self]:
+        """Act as this hold's owner, so that nested calls in this thread or task re-enter."""
+        actor, owner = current_owner(acting=False), self._held.owner
+        before, actor.acting_as = actor.acting_as, None if actor is owner else owner
+        owner.lent.append(actor)
+        try:
+            yield self
+        finally:
+            owner.lent.remove(actor)
+            actor.acting_as = before
+
+    def __repr__(self) -> str:
+        state = "lost" if self.lost else f"depth {depth_of(self._held)}"
+        return f"<Hold {self.name!r} token {self.token} {state}>"
+
+    def _loss(self) -> LockLost | None:
+        held = self._held
+        for claim in held.watched if isinstance(held, Bundle) else self._claims:
+            if loss := self._session.losses.error(claim):
+                return loss
+        return None
+
+    def _extend(self, ttl: object) -> Coro[None]:
+        longest = self._held.target.options.max_ttl
+        seconds = None if ttl is None else arguments.lease(ttl, "ttl", longest)
+        return self._session.renewer.extend(self._claims, seconds)

@@ -1,0 +1,76 @@
+"""Refuses a sync wait that would block the very event loop which the holder needs to release."""
+
+import asyncio
+import contextlib
+from typing import cast
+
+from redlock_py.api import process
+from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
+from redlock_py.errors import DeadlockError, LockError
+from redlock_py.runtime import running_loop
+from redlock_py.runtime.loop import LoopRuntime
+from redlock_py.stores.base import LOCK, PERMIT, READ
+from redlock_py.stores.native.store import NativeStore
+from redlock_py.stores.primary import PrimaryStore
+
+Terms = tuple[bytes, int, int]  # A waiter's kind, permits and limit.
+
+
+async def check_loop(session: Session, claim: Claim) -> None:
+    """Raise `DeadlockError` if holds that cannot end during this wait are enough to keep it out."""
+    if (loop := running_loop()) is None:
+        return
+    stuck = [
+        held
+        for other in process.all_sessions()
+        for held in other.held()
+        if held.entry.key == claim.entry.key and held.entry.id != claim.entry.parent
+        if not other.losses.error(held) and _needs(loop, other, held)
+        if other.deployment.quorum == session.deployment.quorum
+        # Two URLs may lead to one server, or to two.
+        if not isinstance(claim.store, PrimaryStore) or await claim.store.has_hold(held)
+    ]
+    target = claim.target
+    if stuck and (
+        _exclude(stuck, (target.kind, target.permits, target.limit))
+        or any(_exclude(stuck, each) for each in await _waiters_ahead(claim))
+    ):
+        raise DeadlockError(
+            f"lock {target.name!r} would wait for itself: this wait blocks the event loop that its "
+            f"holder {stuck[0].owner.label} needs. Use redlock_py.asyncio, or asyncio.to_thread",
+            name=target.name,
+        )
+
+
+def _needs(loop: asyncio.AbstractEventLoop, session: Session, held: Claim) -> bool:
+    """Whether a hold can be released only on this loop's thread."""
+    owner = held.owner
+    if isinstance(session.runtime, LoopRuntime):
+        return session.runtime.loop is loop and (held.has_hold or not owner.ended)
+    releasers = owner.openers(held)
+    if not releasers:
+        # A thread that was handed the `Hold` may release it, and a fixed lease may be left to end.
+        if held.has_hold or owner.lent or not held.target.options.renew:
+            return False
+        releasers = [owner]
+    return any(each.on_calling_thread and not each.finished for each in releasers)
+
+
+def _exclude(holds: list[Claim], terms: Terms) -> bool:
+    kind, permits, limit = terms
+    if kind not in (READ, PERMIT) or any(each.target.kind != kind for each in holds):
+        return True
+    return kind == PERMIT and sum(each.target.permits for each in holds) + permits > limit
+
+
+async def _waiters_ahead(claim: Claim) -> list[Terms]:
+    ahead: list[Terms] = []
+    with contextlib.suppress(LockError):  # The wait has its own way with an outage.
+        for info in await cast(NativeStore, claim.store).inspect([claim.target.name]):
+            for waiter in info.waiters:
+                if f"{waiter.pid} {waiter.host} {waiter.owner}".encode() == claim.owner.who:
+                    return ahead
+                kind = {"read": READ, "permit": PERMIT}.get(waiter.mode, LOCK)
+                ahead.append((kind, waiter.permits, waiter.limit or 1))
+    return []

@@ -1,0 +1,96 @@
+"""Names a lock from a function's arguments, for `synchronized`."""
+
+import contextlib
+import inspect
+import re
+import string
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from redlock_py.api.arguments import text
+from redlock_py.api.canonical import canonical
+
+Name = str | Callable[..., str]
+
+
+class _StableFormatter(string.Formatter):
+    """Formats equal values alike, or each would lock a name of its own."""
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        if conversion is None:
+            return value
+        show = str if conversion == "s" else repr
+        return super().convert_field(canonical(value, show), conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec and isinstance(value, datetime):  # `{now:%F}` means the local day.
+            return format(value, format_spec)
+        plain = canonical(value, lambda each: format(each, format_spec))
+        if type(plain) is int and re.search(r"\.\d+$", format_spec):  # An int has no precision.
+            plain = float(plain)
+        return format(plain, format_spec)
+
+
+_formatter = _StableFormatter()
+
+
+def _fields(template: str) -> Iterator[str]:
+    for _, field, spec, _ in _formatter.parse(template):
+        if field is not None:
+            yield re.split(r"[.\[]", field)[0]
+            yield from _fields(spec or "")
+
+
+def namer(name: Name, function: Callable[..., Any]) -> Callable[..., list[str]]:
+    """Returns what takes the function's arguments, and gives the lock's name and any alias.
+
+    The alias is the name as `str.format` has it. Release 0.1 locks only that, and must be excluded.
+    """
+    if not callable(function) or isinstance(function, staticmethod | type):
+        raise TypeError(
+            f"synchronized decorates a function, not {function!r}: write @synchronized('name'), "
+            "below any @classmethod or @staticmethod"
+        )
+    _refuse_hidden_body(function)
+    if callable(name):
+        return lambda *args, **kwargs: [name(*args, **kwargs)]
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a str or a callable, not {type(name).__name__}")
+    if not name:
+        raise ValueError("name must not be empty")
+    signature = inspect.signature(function)
+    for field in _fields(name):
+        if field not in signature.parameters:
+            known = ", ".join(signature.parameters) or "none"
+            raise ValueError(f"name has the field {{{field}}}, but the parameters are: {known}")
+
+    def from_arguments(*args: Any, **kwargs: Any) -> list[str]:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        names = [_formatter.vformat(name, (), bound.arguments)]
+        with contextlib.suppress(TypeError, ValueError):  # Then that release refuses the call.
+            alias = name.format_map(bound.arguments)
+            if alias != names[0] and text(alias):
+                names.append(alias)
+        return names
+
+    return from_arguments
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    tests = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    return any(test(each) for test in tests for each in (function, type(function).__call__))
+
+
+def _refuse_hidden_body(function: Callable[..., Any]) -> None:
+    """A plain wrapper, such as @contextmanager, returns before the body under it has run."""
+
+    def is_lazy(each: Callable[..., Any]) -> bool:
+        return is_async(each) or inspect.isgeneratorfunction(each)
+
+    if not is_lazy(function) and is_lazy(inspect.unwrap(function)):
+        raise TypeError(
+            "synchronized would release the lock before this generator or async def had run: "
+            "put it directly above the def, below the other decorators"
+        )

@@ -1,0 +1,101 @@
+"""Pairs the exit of a `with` block with its entry, when several blocks share one handle.
+
+The thread or task does not tell: a framework may run the two halves of a generator on any.
+"""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from redlock_py.api.hold import BaseHold
+from redlock_py.core.owner import current_owner
+from redlock_py.core.state import BlockRecord, Owner
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_RESUMABLE = _GENERATOR | inspect.CO_COROUTINE
+_ENTRIES = frozenset(("__enter__", "__aenter__", "enter_context", "enter_async_context"))
+
+
+class Block:
+    """A running `with` block. It keeps its `Hold`, so the lease is renewed while it runs."""
+
+    __slots__ = ("frame", "guard", "held", "hold", "opener", "session")
+
+    def __init__(self, hold: BaseHold, opener: Owner, frame: FrameType | None = None) -> None:
+        self.hold: Any = hold
+        self.session, self.held = hold._session, hold._held
+        self.opener = opener  # Who runs it, which under `as_owner` is not the hold's owner.
+        self.frame = frame  # The caller of `__enter__`.
+        self.guard: Any = None  # For the asyncio face.
+
+    def begin(self) -> None:
+        self.held.owner.blocks[id(self)] = BlockRecord(self.held, self.hold._claims, self.opener)
+
+    def end(self) -> None:
+        self.frame = None
+        self.held.owner.blocks.pop(id(self), None)
+
+    def abandon(self) -> None:
+        """End it without a release, and let its lease run out."""
+        self.end()
+        self.hold = None  # A traceback may still refer to this block.
+        if self.guard is not None:
+            self.guard.disarm(None)
+
+
+def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:
+    """The block that `frame` is leaving, or `None` if that cannot be told. Newest come first."""
+    leaver = current_owner(acting=False)
+    for block in blocks:
+        # A `with` statement. Only a generator's or coroutine's can change hands on the way: any
+        # other frame that does is a pool's worker loop, which calls every job.
+        resumable = frame is not None and frame.f_code.co_flags & _RESUMABLE
+        if frame is not None and block.frame is frame and (resumable or block.opener is leaver):
+            return block
+
+    # An ExitStack, or a context manager that wraps the handle, enters and exits in two methods.
+    manager = _self_of(frame)
+    managed = [each for each in blocks if manager is not None and _manager(each) is manager]
+    blocks = managed or blocks
+    generator = _generator_around(frame)
+    inside = [each for each in blocks if generator and _generator_around(each.frame) is generator]
+    blocks = inside or blocks
+
+    running = set(_stack(frame))
+    for block in blocks:
+        ours = managed or inside or not _has_its_own_exit(block, running)
+        if ours and block.opener is leaver:
+            return block
+    nested = (managed or inside) and all(each.opener is blocks[0].opener for each in blocks)
+    return blocks[0] if nested or all(each.held is blocks[0].held for each in blocks) else None
+
+
+def _has_its_own_exit(block: Block, running: set[FrameType]) -> bool:
+    """Whether it belongs to another generator, or to a `with` statement further up the stack."""
+    generator = _generator_around(block.frame)
+    if generator is not None and generator not in running:
+        return True
+    frame = block.frame
+    return frame is not None and frame in running and _ENTRIES.isdisjoint(frame.f_code.co_names)
+
+
+def _manager(block: Block) -> object:
+    frame = block.frame
+    return _self_of(frame) if frame is not None and frame.f_code.co_name in _ENTRIES else None
+
+
+def _self_of(frame: FrameType | None) -> object:
+    if frame is None or frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    return frame.f_locals.get("self")
+
+
+def _generator_around(frame: FrameType | None) -> FrameType | None:
+    return next((each for each in _stack(frame) if each.f_code.co_flags & _GENERATOR), None)
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -1,0 +1,51 @@
+"""What a fork and the interpreter's exit do to clients."""
+
+import atexit
+import contextlib
+import os
+import weakref
+from typing import Any
+
+from redlock_py.core import owner
+from redlock_py.core.session import Session
+from redlock_py.runtime import forks
+from redlock_py.runtime.threads import ThreadRuntime, drive
+from redlock_py.transport import connection
+
+clients: weakref.WeakSet[Any] = weakref.WeakSet()
+sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # One with holds outlives its client.
+_inherited: list[Session] = []  # Never collected: their finalisers would act on the parent's loop.
+
+
+def all_sessions() -> list[Session]:
+    while True:
+        with contextlib.suppress(RuntimeError):  # Another thread made one meanwhile.
+            return list(sessions)
+
+
+def _after_fork_in_child() -> None:
+    connection.disown_all()
+    _inherited.extend(sessions)
+    for session in sessions:  # First, as what follows may run finalisers that leave a `with`.
+        session.runtime.disown()
+    for session in sessions:
+        session.disown()
+    owner.forget_all()
+    sessions.clear()
+    for client in clients:
+        client._reset()
+
+
+@atexit.register
+def _close_all() -> None:
+    forks.notice()
+    for session in all_sessions():
+        if isinstance(session.runtime, ThreadRuntime):  # The others end with their loops.
+            session.stop_claims(owner.current_owner(acting=False), quietly=True)
+            with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread by now.
+                drive(session.close(None))
+
+
+forks.in_child.append(_after_fork_in_child)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forks.notice)

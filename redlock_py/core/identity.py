@@ -1,0 +1,95 @@
+"""Who is calling: a thread, greenlet, task or pool job, in one `contextvars` context."""
+
+import asyncio
+import gc
+import itertools
+import os
+import socket
+import threading
+import weakref
+from collections.abc import Callable
+from contextvars import Context, ContextVar
+
+from redlock_py.core.jobs import Jobs, is_over
+from redlock_py.runtime import running_loop
+
+
+class _Life:
+    """Stands for a thread. Unlike its ident it is never reused, and it dies with the thread."""
+
+    def __init__(self) -> None:
+        self.jobs = Jobs()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.life = _Life()
+
+
+_thread = _PerThread()
+_probe: ContextVar[None] = ContextVar("redlock_py.probe")
+_numbers = itertools.count(1)
+_host = socket.gethostname().replace(" ", "_") or "unknown"
+
+
+def current_context() -> object:
+    # A variable's value is inherited by copies of a context, so it cannot tell a parent from its
+    # children, nor when the parent has gone. Only the Context object can, and CPython shows it
+    # nowhere but as the first thing that a Token refers to.
+    return gc.get_referents(_probe.set(None))[0]
+
+
+def _check_interpreter() -> None:
+    """If this went unnoticed, every caller would be one owner, and would re-enter any lock."""
+    context = Context()
+    if context.run(lambda: gc.get_referents(_probe.set(None))[:1]) != [context] or (
+        context.run(current_context) is not context
+    ):
+        raise ImportError("redlock_py cannot tell contextvars contexts apart on this interpreter")
+
+
+_check_interpreter()
+
+
+def current_runner() -> object:
+    """What runs the caller: its task, or else its pool job, or else its thread."""
+    loop = running_loop()
+    if loop is not None and (task := asyncio.current_task(loop)) is not None:
+        return task
+    life = _thread.life
+    return (life.jobs.possible and life.jobs.current()) or life
+
+
+def forget_pool() -> None:
+    """In a forked child, whose thread may become a pool's worker."""
+    _thread.life.jobs = Jobs()
+
+
+class Identity:
+    """A runner in a context. It keeps neither alive, and calls `on_end` when either has gone."""
+
+    def __init__(self, context: object, runner: object, on_end: Callable[[object], None]) -> None:
+        is_task = isinstance(runner, asyncio.Task)
+        name = runner.get_name() if is_task else threading.current_thread().name  # type: ignore[attr-defined]
+        self.label = f"{name}#{next(_numbers)}"
+        self.who = f"{os.getpid()} {_host} {self.label}".encode(errors="replace")
+        # Whether its thread outlives it. For a bare context, that shows only when the context ends.
+        self.transient = runner is not _thread.life
+        self._thread = weakref.ref(_thread.life)
+        self._lives = [weakref.ref(each, on_end) for each in (context, runner)]
+
+    @property
+    def finished(self) -> bool:
+        """Whether its thread, task, job or context is over."""
+        context, runner = (life() for life in self._lives)
+        if context is None or runner is None:
+            return True
+        return runner.done() if asyncio.isfuture(runner) else is_over(runner)
+
+    @property
+    def thread_alive(self) -> bool:
+        return self._thread() is not None
+
+    @property
+    def on_calling_thread(self) -> bool:
+        return self._thread() is _thread.life

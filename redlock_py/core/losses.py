@@ -1,0 +1,92 @@
+"""Tells holders of a loss. Its timer does no I/O, so it is on time even while a renewal hangs."""
+
+import logging
+from collections.abc import Callable
+
+from redlock_py.core.state import IN_FORCE, Claim
+from redlock_py.core.timers import Timers
+from redlock_py.errors import LockLost
+from redlock_py.runtime import Runtime, forks, log
+
+REMEMBERED = 1000  # How many fixed leases that were left to run out an owner keeps.
+FORGOTTEN = "the server no longer has it (forced release, deleted key, restart or failover)"
+
+
+class Losses:
+    """The losses of one session."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._alarms = Timers(runtime, "redlock-alarm", self._ring, self._set_alarm)
+
+    def error(self, claim: Claim) -> LockLost | None:
+        """What to raise if the claim is lost. Once it gives an error, it always does."""
+        forks.notice()
+        reason = claim.lease.loss
+        if reason is None and self._runtime.clock() >= claim.lease.deadline:
+            with self._runtime.mutex:  # A renewal may be landing right now.
+                reason = claim.loss_at(self._runtime.clock())
+        if reason is None:
+            return None
+        name = claim.target.name
+        return LockLost(f"lock {name!r} was lost: {reason}", name=name, reason=reason)
+
+    def check(self, claim: Claim) -> None:
+        if error := self.error(claim):
+            raise error
+
+    def declare(self, claim: Claim, reason: str, level: int = logging.WARNING) -> None:
+        """Mark it lost, and tell the holder. It stays its owner's until that releases it."""
+        with self._runtime.mutex:
+            if not claim.lose(reason):
+                return
+            callbacks = claim.callbacks
+            self.forget(claim)
+            # Fixed leases may be meant to run out, and must not pile up if they are.
+            fixed = not claim.target.options.renew
+            if fixed and not claim.has_hold and len(claim.owner.claims) > REMEMBERED:
+                claim.end()
+        self.report(level, "lock %r was lost: %s", claim.target.name, reason)
+        for callback in callbacks:
+            self._runtime.notify(callback)
+
+    def declare_if_expired(self, claim: Claim) -> None:
+        """Needs the mutex."""
+        if claim.state in IN_FORCE and (reason := claim.loss_at(self._runtime.clock())):
+            level = logging.WARNING if claim.target.options.renew else logging.INFO
+            self.declare(claim, reason, level)
+
+    def report(self, level: int, message: str, *values: object) -> None:
+        """Log from elsewhere: a handler may block, and the caller may be the watchdog."""
+        if log.isEnabledFor(level):
+            self._runtime.notify(lambda: log.log(level, message, *values))
+
+    def watch(self, claim: Claim, callback: Callable[[], object]) -> None:
+        """Have `callback` run if the claim is lost, or already was."""
+        with self._runtime.mutex:
+            self.declare_if_expired(claim)
+            if claim.lease.loss is not None:
+                self._runtime.notify(callback)
+            elif claim.state in IN_FORCE:
+                claim.callbacks += (callback,)
+                self._alarms.plan_by(claim, claim.lease.deadline - claim.entry.ttl / 2)
+
+    def unwatch(self, claim: Claim, callback: Callable[[], object]) -> None:
+        with self._runtime.mutex:
+            claim.callbacks = tuple(each for each in claim.callbacks if each != callback)
+            if not claim.callbacks:
+                self.forget(claim)
+
+    def forget(self, claim: Claim) -> None:
+        """Cancel its alarm. Needs the mutex."""
+        self._alarms.remove(claim)
+
+    def _set_alarm(self, claim: Claim) -> None:
+        with self._runtime.mutex:
+            self.declare_if_expired(claim)
+            if claim.state in IN_FORCE:
+                self._alarms.add(claim, claim.lease.deadline)
+
+    async def _ring(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self._set_alarm(claim)

@@ -1,0 +1,173 @@
+"""The watchdog, which renews each lease every third of its ttl, and the holder's own renewals."""
+
+import logging
+import math
+from collections.abc import Hashable, Iterable, Sequence
+
+from redlock_py.core.losses import FORGOTTEN, Losses
+from redlock_py.core.references import abandoned
+from redlock_py.core.state import HELD, IN_FORCE, Claim
+from redlock_py.core.timers import Timers
+from redlock_py.errors import LockError, NotOwner, Unavailable, UnsafeServer, public
+from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.stores.base import Store
+from redlock_py.stores.results import Renewal, RenewalResult
+
+LONGEST_TIMEOUT = 3.0
+
+
+def by_store(claims: Iterable[Claim]) -> Iterable[tuple[Store, list[Claim]]]:
+    groups: dict[Store, list[Claim]] = {}
+    for claim in claims:
+        groups.setdefault(claim.store, []).append(claim)
+    return groups.items()
+
+
+def unanswered(result: object) -> bool:
+    """Whether a result says nothing about the hold, so that its lease still counts."""
+    return isinstance(result, Unavailable | UnsafeServer)
+
+
+class _Shard:
+    """The watchdog's timers for one primary, so that a silent one delays no other."""
+
+    def __init__(self, timers: Timers[Claim]) -> None:
+        self.timers = timers
+        self.timeouts = 0  # Since the last renewal that was answered.
+        self._shortest_ttl, self._shortest_until = math.inf, 0.0
+
+    def note_ttl(self, claim: Claim, now: float) -> None:
+        if claim.entry.ttl <= self._shortest_ttl or now > self._shortest_until:
+            self._shortest_ttl, self._shortest_until = claim.entry.ttl, claim.lease.deadline
+
+    def timeout(self, now: float) -> float:
+        """A request that hangs must leave the shortest lease time for another. But if they keep
+        timing out, the server may be slow rather than gone."""
+        shortest = self._shortest_ttl if now < self._shortest_until else math.inf
+        return min(min(shortest / 4, REQUEST_TIMEOUT) * (1 + self.timeouts), LONGEST_TIMEOUT)
+
+
+class Renewer:
+    """Keeps the leases of one session."""
+
+    def __init__(self, runtime: Runtime, losses: Losses) -> None:
+        self.claims: dict[Claim, _Shard] = {}  # Those in force. A lost one leaves when it is due.
+        self._runtime = runtime
+        self._losses = losses
+        self._shards: dict[Hashable, _Shard] = {}
+
+    def adopt(self, claim: Claim) -> None:
+        """Needs the mutex."""
+        shard = self.claims[claim] = self._shard_of(claim)
+        shard.timers.plan_by(claim, claim.lease.since + claim.entry.ttl / 8)
+
+    def drop(self, claim: Claim) -> None:
+        """Needs the mutex."""
+        if shard := self.claims.pop(claim, None):
+            shard.timers.remove(claim)
+
+    async def extend(self, claims: Sequence[Claim], ttl: float | None) -> None:
+        for claim in claims:
+            self._losses.check(claim)
+            if not claim.lease.depth:
+                name = claim.target.name
+                raise NotOwner(f"lock {name!r} was released already", name=name)
+        holds = [(claim, ttl or claim.entry.ttl) for claim in claims]
+        results = await self._renew(holds, REQUEST_TIMEOUT, background=False)
+        for claim in claims:
+            self._losses.check(claim)
+        for claim, result in zip(claims, results, strict=True):
+            if isinstance(result, LockError):
+                raise public(result, claim.target.name)
+
+    async def record_depths(self, claims: Sequence[Claim]) -> None:
+        """If this does not get through, the next renewal carries the depth."""
+        if holds := [(claim, 0.0) for claim in claims if claim.lease.loss is None]:
+            await self._renew(holds, REQUEST_TIMEOUT, background=False)
+
+    async def _renew(
+        self, holds: Sequence[tuple[Claim, float]], timeout: float, background: bool
+    ) -> Sequence[RenewalResult]:
+        clock = self._runtime.clock
+        sent = clock()
+        results = await holds[0][0].store.renew(holds, timeout, background)
+        for (claim, ttl), result in zip(holds, results, strict=True):
+            with self._runtime.mutex:
+                self._losses.declare_if_expired(claim)
+                if result is Renewal.RENEWED:
+                    claim.renewed(sent, ttl, clock())
+                elif claim.state in IN_FORCE and not unanswered(result):  # Else it was released.
+                    reason = FORGOTTEN if result is Renewal.LOST else str(result)
+                    self._losses.declare(claim, reason)
+                    self.drop(claim)
+        return results
+
+    # The watchdog.
+
+    def _shard_of(self, claim: Claim) -> _Shard:
+        key = claim.store.shard(claim.entry.key)
+        if key not in self._shards:
+            timers: Timers[Claim] = Timers(
+                self._runtime,
+                "redlock-watchdog",
+                lambda due: self._attend(self._shards[key], due),
+                lambda claim: self._plan(claim, claim.lease.since),
+            )
+            self._shards[key] = _Shard(timers)
+        return self._shards[key]
+
+    def _plan(self, claim: Claim, renewed_at: float) -> None:
+        """Set the time of its next renewal, or else of its end. Needs the mutex."""
+        if claim.state not in IN_FORCE:
+            self.drop(claim)
+            return
+        shard = self.claims[claim] = self._shard_of(claim)  # Its slot may have moved.
+        if claim.state is HELD:
+            shard.note_ttl(claim, renewed_at)
+            shard.timers.add(claim, renewed_at + claim.entry.ttl / 3)
+        else:
+            shard.timers.add(claim, claim.lease.deadline)
+
+    async def _attend(self, shard: _Shard, due: list[Claim]) -> None:
+        mutex, clock = self._runtime.mutex, self._runtime.clock
+        unrenewed = dict.fromkeys(due)
+        try:
+            orphans = abandoned(due, lambda: list(self.claims))
+            unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
+            for _, claims in by_store(unrenewed):
+                sent, holds = clock(), [(claim, claim.entry.ttl) for claim in claims]
+                results = await self._renew(holds, timeout := shard.timeout(sent), background=True)
+                shard.timeouts += clock() - sent >= timeout
+                for claim, result in zip(claims, results, strict=True):
+                    with mutex:
+                        if isinstance(result, LockError) and unanswered(result):
+                            claim.renewal_failed(result)
+                        else:
+                            del unrenewed[claim]
+                            self._plan(claim, sent)
+        finally:  # Whatever went wrong, no lease may be left without a timer.
+            shard.timeouts = shard.timeouts if unrenewed else 0
+            for claim in unrenewed:
+                with mutex:
+                    if claim in self.claims:
+                        shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, 1.0))
+
+    def _wanted(self, claim: Claim, orphan: bool) -> bool:
+        """Whether to renew a claim that is due. If not, it is left to run out."""
+        with self._runtime.mutex:
+            now = self._runtime.clock()
+            self._losses.declare_if_expired(claim)
+            if now >= claim.lease.renew_until:
+                max_hold = claim.target.options.max_hold
+                claim.stop_renewing(f"renewal stopped at max_hold ({max_hold:g} s)")
+            elif orphan and claim.state is HELD:
+                claim.stop_renewing("its owner ended without releasing it")
+                self._losses.report(
+                    logging.WARNING,
+                    "lock %r is no longer renewed: its owner %s ended without releasing it",
+                    claim.target.name,
+                    claim.owner.label,
+                )
+            if claim.state is not HELD:
+                self._plan(claim, now)
+            return claim.state is HELD

@@ -1,0 +1,464 @@
+"""The running part of a client. It reads from top to bottom: acquire, wait, release, close.
+
+A sync client has one session for each process, and an asyncio client one for each event loop.
+"""
+
+import contextlib
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+
+from redlock_py.core.losses import FORGOTTEN, Losses
+from redlock_py.core.reentry import outer_claim
+from redlock_py.core.references import Opaque
+from redlock_py.core.renewer import Renewer, by_store, unanswered
+from redlock_py.core.state import IN_FORCE, Claim, Owner, Resource
+from redlock_py.core.target import Target
+from redlock_py.core.timers import Timers
+from redlock_py.core.wait_queue import Waiter, WaitQueue
+from redlock_py.errors import ClientClosed, DeadlockError, LockError, Outage, not_owner, public
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T, log
+from redlock_py.stores.base import NOBODY, PERMIT, READ, Entry
+from redlock_py.stores.deployments import Deployment
+from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Release, ReleaseResult
+
+LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
+LONGEST_BACKOFF = 0.25
+CLEAN_UP_TIMEOUT = 0.25
+RETRY_RELEASE = 0.25
+CLOSE_TIMEOUT = 0.5
+RELEASES_PER_TRIP = 1000
+
+
+class Session(Opaque):
+    """One client id, with its claims and its stores."""
+
+    def __init__(self, runtime: Runtime, deployment: Deployment) -> None:
+        self.runtime = runtime
+        self.deployment = deployment
+        self.closed = False
+        self.losses = Losses(runtime)
+        self.renewer = Renewer(runtime, self.losses)
+        self.wait_queue = WaitQueue(runtime)
+        self.pending_releases: dict[Claim, float] = {}  # With the time at which to give up.
+        self._id = b"%016x" % runtime.random.getrandbits(64)
+        self._numbers = itertools.count(1)
+        self._release_timers = Timers(runtime, "redlock-release", self._retry_releases)
+        self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
+
+    @property
+    def idle(self) -> bool:
+        claims = self.wait_queue.claims or self.renewer.claims or self.pending_releases
+        return self.closed or not claims
+
+    def held(self) -> list[Claim]:
+        return [claim for claim in list(self.renewer.claims) if claim.state in IN_FORCE]
+
+    def resource(self, target: Target) -> Resource:
+        store = self.stores[target.format]
+        return store, store.key(target.encoded)
+
+    def check_open(self, name: str | None = None) -> None:
+        if self.closed:
+            raise public(ClientClosed("the client is closed"), name)
+
+    async def query(self, request: Coro[T], name: str | None = None) -> T:
+        """Run a store's request that begins and ends no claim."""
+        with contextlib.closing(request):
+            self.check_open(name)
+            try:
+                return await request
+            except LockError as error:
+                raise public(error, name) from None
+
+    # Acquire.
+
+    async def acquire(
+        self, target: Target, owner: Owner, timeout: float, limited: bool = True
+    ) -> Claim | Busy:
+        """Take the name, or say what stood in the way. On any failure, leave nothing behind.
+
+        With `limited=False`, `renew` and `max_hold` apply only once the caller has called
+        `limit_renewal`. A multi-lock needs that.
+        """
+        if self.closed:
+            self.check_open(target.name)
+        resource = self.resource(target)
+        parent, ticket = NOBODY, 0
+        if resource in owner.claims and (held := await self._still_held(owner, resource)):
+            try:
+                outer = outer_claim(held, target, self.losses)
+            except DeadlockError:
+                if timeout:
+                    raise
+                return Busy(obstacle="held by this very owner")
+            if outer is not None and target.kind == PERMIT:
+                # Another holder's nested request may be ahead in the queue, and need our permit.
+                if timeout and isinstance(tried := await self.acquire(target, owner, 0), Claim):
+                    return tried
+                # Queue in the outer permit's place, as later arrivals may be waiting for that one.
+                ticket = outer.entry.ticket or outer.lease.token
+            elif outer is not None and (outer.target.kind == READ) != (target.kind == READ):
+                parent = outer.entry.id
+            elif outer is not None and await self._reenter(outer):
+                return outer
+
+        claim_id = b"%b:%d" % (self._id, next(self._numbers))
+        terms, ttl = target.terms + owner.who, target.options.ttl
+        entry = Entry(claim_id, resource[1], terms, ttl, parent, ticket)
+        claim, sent = Claim(target, owner, resource, entry), self.runtime.clock()
+        try:
+            self.wait_queue.claims[claim_id] = claim  # First, as an offer can beat the reply.
+            if not claim.store.reached:  # First contact can be slow, and is no part of the lease.
+                await claim.store.start()
+                sent = self.runtime.clock()
+            result = await claim.store.acquire(claim, timeout > 0, True, REQUEST_TIMEOUT)
+            if type(result) is Granted and self._begin(claim, result.token, sent, limited):
+                return claim
+            if (busy := await self._wait(claim, result, sent, timeout, limited)) is None:
+                return claim
+            self._end(claim)
+            if not timeout and not entry.in_doubt:  # A refused try leaves nothing on the server.
+                claim.finish()
+                return busy
+            time_left = sent + timeout - self.runtime.clock()
+            (left,) = await self._tell_store([claim], REQUEST_TIMEOUT)
+        except BaseException as error:
+            await self._clean_up([claim], error)
+            if isinstance(error, LockError) and error.name is None:
+                raise public(error, target.name) from None
+            raise
+        if time_left > 0:  # The wait ended early, as another call of this owner got the name.
+            return await self.acquire(target, owner, time_left, limited)
+        if isinstance(left, LockError):
+            raise public(left, target.name)
+        return left if isinstance(left, Busy) else busy
+
+    async def before_waiting(self, claim: Claim) -> None:
+        """A hook. The sync face raises here if the wait would block its holder's event loop."""
+
+    async def _still_held(self, owner: Owner, resource: Resource) -> list[Claim]:
+        """The owner's claims, less the fixed leases that ran out outside any `with`.
+
+        Whoever has the `Hold` of one of those still gets `LockLost` from releasing it.
+        """
+        for claim in owner.held(resource):
+            ran_out = self.runtime.clock() >= claim.lease.deadline and self.losses.error(claim)
+            if ran_out and not claim.target.options.renew and not owner.openers(claim):
+                with self.runtime.mutex:
+                    self.losses.declare_if_expired(claim)
+                    claim.detach()
+                # The server keeps it a little longer than we trust it.
+                await self._tell_store([claim], REQUEST_TIMEOUT)
+        return owner.held(resource)
+
+    async def _reenter(self, claim: Claim) -> bool:
+        """The lease is what grants it, so re-entry works even while the server is unreachable."""
+        with self.runtime.mutex:
+            if not claim.reenter():
+                return False
+        try:
+            await self.renewer.record_depths([claim])
+            self.losses.check(claim)
+        except BaseException as error:
+            await self.roll_back([claim], error)
+            raise
+        return True
+
+    def _begin(self, claim: Claim, token: int, sent: float, limited: bool) -> bool:
+        with self.runtime.mutex:
+            if self.closed:
+                self.check_open(claim.target.name)
+            if not claim.grant(token, sent, self.runtime.clock()):
+                return False
+            if limited:
+                claim.limit_renewal(sent)
+            self.renewer.adopt(claim)
+            self.wait_queue.remove(claim)
+        for other_call in claim.owner.waits[:]:  # It may be waiting for this name: see `_sleep`.
+            other_call.set()
+        return True
+
+    # Wait.
+
+    async def _wait(
+        self, claim: Claim, result: AcquireResult, sent: float, timeout: float, limited: bool
+    ) -> Busy | None:
+        """Wait, after a first request failed. Gives `None` if granted, else the last `Busy`."""
+        store, wait_queue, clock = claim.store, self.wait_queue, self.runtime.clock
+        if timeout:
+            await self.before_waiting(claim)
+        elif isinstance(result, Busy):
+            return result
+        waiter = wait_queue.add_waiter(claim, sent, timeout)
+        while True:
+            if isinstance(result, Busy):
+                await self._join_line(waiter, result, sent)
+                if not await self._sleep(waiter):
+                    return result
+            else:
+                error = self._plan_retry(waiter, result, sent)
+                if not await self._sleep(waiter):
+                    if self._owner_got_it(claim):
+                        return Busy()
+                    raise error
+
+            is_heartbeat = waiter.line is not None and not waiter.offered
+            waiter.request_at, waiter.offered = math.inf, False
+            if waiter.handed is not None and self._begin(claim, *waiter.handed, limited):
+                return None
+            claim.request()
+            sent = clock()
+            if waiter.line is not None and waiter.is_head:
+                waiter.line.heartbeat_at = sent + store.heartbeat
+            # After a failure, allow for a server that is slow rather than gone.
+            allowed = min(REQUEST_TIMEOUT * (1 + waiter.failures), LONGEST_TIMEOUT)
+            allowed = max(min(allowed, waiter.deadline - sent), REQUEST_TIMEOUT)
+            result = await store.acquire(claim, True, not is_heartbeat, allowed)
+            if isinstance(result, LockError):
+                continue
+            if waiter.outage_since != math.inf:
+                wait_queue.set_outage(waiter, math.inf)
+            if result.requeued if isinstance(result, Busy) else is_heartbeat:
+                wait_queue.wake_next(waiter)
+            if isinstance(result, Granted) and self._begin(claim, result.token, sent, limited):
+                return None
+
+    async def _join_line(self, waiter: Waiter, busy: Busy, sent: float) -> None:
+        claim, store = waiter.claim, waiter.claim.store
+        claim.wait()
+        waiter.failures = 0
+        heartbeat_by = min(sent + store.heartbeat, self.runtime.clock() + busy.retry_in)
+        self.wait_queue.enqueue(waiter, busy, heartbeat_by)
+        if await store.listen(claim.entry.key) != claim.entry.subscribed:
+            # The subscription began or ended under the request, so a message may have been missed.
+            self.wait_queue.wake_head(claim.resource)
+
+    def _plan_retry(self, waiter: Waiter, result: Granted | LockError, sent: float) -> LockError:
+        """Ride out an outage, or raise. Returns what to raise if the wait ends first."""
+        claim, now, ttl = waiter.claim, self.runtime.clock(), waiter.claim.entry.ttl
+        if isinstance(result, Granted):
+            result = Outage(f"the grant took longer to arrive than the ttl of {ttl:g} s")
+        if not isinstance(result, Outage):
+            raise result
+        claim.retry()
+        waiter.failures += 1
+        self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
+        waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
+        limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
+        if not claim.store.reached or now >= limit:
+            raise result
+        return result
+
+    async def _sleep(self, waiter: Waiter) -> bool:
+        """Sleep until it is time for another request. False if the wait is over instead."""
+        while True:
+            self.check_open(waiter.claim.target.name)
+            now = self.runtime.clock()
+            if now >= waiter.deadline or self._owner_got_it(waiter.claim):
+                return False
+            request_at = waiter.request_at
+            if (line := waiter.line) is not None and waiter.is_head:
+                request_at = min(request_at, line.heartbeat_at)
+                if now - max(waiter.since, line.checked_at) > waiter.claim.entry.ttl:
+                    line.checked_at = now
+                    self._warn_if_stuck(waiter.claim, now)
+            if now >= request_at:
+                return True
+            await waiter.signal.wait(min(request_at, waiter.deadline) - now)
+
+    def _owner_got_it(self, claim: Claim) -> bool:
+        """Whether the same owner got the name in a concurrent call. This one then re-enters."""
+        reenters = claim.target.kind != PERMIT and claim.entry.parent == NOBODY
+        return reenters and bool(claim.owner.held(claim.resource))
+
+    def _warn_if_stuck(self, claim: Claim, now: float) -> None:
+        ttl = claim.entry.ttl
+        for held in self.held():
+            if held.resource == claim.resource and now - held.lease.since > ttl and not held.warned:
+                held.warned = True
+                log.warning(
+                    "%s has waited over %g s for lock %r, which %s holds in this very client. If "
+                    "the holder is waiting for it, let it re-enter with hold.as_owner()",
+                    *(claim.owner.label, ttl, claim.target.name, held.owner.label),
+                )
+                return
+
+    # Release. `_end` forgets a claim here, and `_tell_store` tells the server.
+
+    async def release(self, claims: Sequence[Claim]) -> None:
+        """Undo one acquire of each claim. All end here before the server is told of any."""
+        ending: list[Claim] = []
+        nested, unheld = [], []
+        try:
+            with self.runtime.mutex:
+                for claim in claims:
+                    self.losses.declare_if_expired(claim)
+                    if claim.lease.depth == 1:
+                        ending.append(claim)
+                        self._end(claim)
+                    elif claim.lease.depth:
+                        claim.leave_inner()
+                        nested.append(claim)
+                    else:
+                        unheld.append(claim)
+            if ending and not self.runtime.inherited:
+                results = await self._tell_store(ending, REQUEST_TIMEOUT, hand_off=len(ending) == 1)
+                for claim, result in zip(ending, results, strict=True):
+                    if result is not Release.DONE:
+                        self._judge_release(claim, result)
+        except BaseException as error:
+            await self._clean_up(ending, error)
+            raise
+        if nested:
+            await self.renewer.record_depths(nested)
+        for claim in ending + nested:
+            if claim.lease.loss is not None:
+                self.losses.check(claim)
+        if unheld:
+            raise not_owner(unheld[0].target.name)
+
+    async def roll_back(self, claims: Sequence[Claim], cause: BaseException | None = None) -> None:
+        """Undo one acquire of each claim, for a call that is not going to succeed."""
+
+        async def quietly() -> None:
+            with contextlib.suppress(LockError):
+                await self.release(claims)
+
+        if claims and not isinstance(cause, GeneratorExit):
+            await self.runtime.shielded(quietly())
+
+    def _judge_release(self, claim: Claim, result: ReleaseResult) -> None:
+        # The work was done in time, so it is no loss if the lease ran out under the release.
+        ran_out = result is Release.ABSENT and self.runtime.clock() >= claim.lease.deadline
+        if not (ran_out or unanswered(result) or isinstance(result, HandOff)):
+            reason = str(result) if isinstance(result, LockError) else FORGOTTEN
+            self.losses.declare(claim, reason, logging.INFO)
+
+    def _end(self, claim: Claim) -> None:
+        with self.runtime.mutex:
+            claim.end()
+            self.renewer.drop(claim)
+            if claim.callbacks:
+                self.losses.forget(claim)
+            if claim.entry.id in self.wait_queue.claims:
+                self.wait_queue.remove(claim)
+
+    async def _tell_store(
+        self,
+        claims: Sequence[Claim],
+        timeout: float,
+        background: bool = False,
+        hand_off: bool = False,
+    ) -> Sequence[ReleaseResult]:
+        """Send the release of claims of one store. Those that get no answer become pending."""
+        store, lines = claims[0].store, self.wait_queue.lines
+        successor = self.wait_queue.head(claims[0].resource) if hand_off and lines else None
+        sent = self.runtime.clock()
+        entry = None if successor is None else successor.claim.entry
+        results = await store.release(claims, timeout, background, entry)
+        for claim, result in zip(claims, results, strict=True):
+            if successor is not None and isinstance(result, HandOff):
+                successor.hand_off(result.token, sent)
+            if result is not Release.DONE and unanswered(result):
+                self._release_later(claim)
+            else:
+                self._release_done(claim)
+            if lines and not store.queued:
+                self.wait_queue.wake_head(claim.resource)
+        return results
+
+    async def _clean_up(self, claims: Sequence[Claim], cause: BaseException) -> None:
+        """After a failure or a cancel, end these claims, whatever the server has made of them."""
+        for claim in claims:
+            self._end(claim)
+            if claim.store.withdraw(claim.entry):
+                self._release_later(claim)  # First, in case this is interrupted too.
+            else:
+                claim.finish()
+
+        async def try_now() -> None:
+            await self._tell_store(sent, CLEAN_UP_TIMEOUT)
+
+        sent = [claim for claim in claims if claim.entry.sent]
+        if sent and not isinstance(cause, GeneratorExit):  # A collected coroutine cannot await.
+            await self.runtime.shielded(try_now())
+
+    def _release_later(self, claim: Claim) -> None:
+        """Keep trying, for as long as the server might have the claim."""
+        now, lease = self.runtime.clock(), claim.lease
+        give_up_at = max(lease.deadline if lease.since else 0, now + claim.entry.ttl)
+        if now >= self.pending_releases.setdefault(claim, give_up_at):
+            self._release_done(claim)
+        elif not self.closed:
+            with contextlib.suppress(RuntimeError):  # That no thread can start may be the cause.
+                self._release_timers.add(claim, now + RETRY_RELEASE)
+
+    def _release_done(self, claim: Claim) -> None:
+        claim.finish()
+        if self.pending_releases:
+            with self.runtime.mutex:
+                self.pending_releases.pop(claim, None)
+                self._release_timers.remove(claim)
+
+    async def _retry_releases(self, due: list[Claim]) -> None:
+        for claim in due:
+            self._release_later(claim)  # First, so that no failure leaves one without a timer.
+        for _, claims in by_store(each for each in due if each in self.pending_releases):
+            await self._tell_store(claims, REQUEST_TIMEOUT, background=True)
+
+    # Close.
+
+    def stop_claims(self, closer: Owner | None, quietly: bool = False) -> None:
+        """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
+        with self.runtime.mutex:
+            self.closed = True
+            for claim in self.held():
+                owner = claim.owner
+                left = owner.ended and not owner.blocks and not claim.custodians
+                self.renewer.drop(claim)
+                if left or (owner is closer and not owner.lent):
+                    claim.callbacks = () if quietly else claim.callbacks
+                    reason = "the client was closed, and released it"
+                    self.losses.declare(claim, reason, logging.INFO)
+                    self._release_later(claim)
+                else:
+                    self.losses.declare(claim, "the client was closed while its owner was running")
+            # Their callers may never run again, and the server may have just granted them.
+            for claim in list(self.wait_queue.claims.values()):
+                if claim.store.withdraw(claim.entry):
+                    self._release_later(claim)
+            for waiter in list(self.wait_queue.waiters.values()):
+                waiter.signal.set()
+
+    async def close(self, closer: Owner | None) -> None:
+        """Release what no running code depends on, and shut down."""
+        self.stop_claims(closer)
+        await self.runtime.shielded(self._shut_down())
+
+    async def _shut_down(self) -> None:
+        try:
+            await self._flush_releases()
+        finally:
+            await self.stores["native"].close()
+            await self.runtime.stop()
+
+    async def _flush_releases(self) -> None:
+        with self.runtime.mutex:
+            pending = list(self.pending_releases)
+        try:
+            for _, claims in by_store(pending):
+                for start in range(0, len(claims), RELEASES_PER_TRIP):
+                    began, batch = self.runtime.clock(), claims[start : start + RELEASES_PER_TRIP]
+                    results = await self._tell_store(batch, CLOSE_TIMEOUT)
+                    if self.runtime.clock() - began >= CLOSE_TIMEOUT and unanswered(results[-1]):
+                        return  # The server is gone, and the leases will run out.
+        finally:
+            self.pending_releases.clear()
+
+    def disown(self) -> None:
+        """In a forked child: the holds are the parent's, and no thread here serves them."""
+        self.closed = True
+        for claim in self.held():
+            claim.lose("it belongs to the process that this one was forked from")

@@ -1,0 +1,248 @@
+"""The states of a claim, and every change to them. No I/O, and no clock: the time is passed in.
+
+Until the grant, only the call that acquires changes a claim. From then on any thread may, under the
+session's mutex.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from redlock_py.core.identity import Identity
+from redlock_py.core.target import Target
+from redlock_py.runtime import Signal
+from redlock_py.stores.base import PERMIT, READ, Entry, Store
+
+
+class State(enum.StrEnum):
+    """Where a claim is in its life."""
+
+    REQUESTING = enum.auto()  # An acquire is on its way.
+    WAITING = enum.auto()  # Queued, and asleep.
+    RETRYING = enum.auto()  # Asleep after an outage.
+    HELD = enum.auto()  # Granted, and being renewed.
+    EXPIRING = enum.auto()  # Granted, and no longer renewed.
+    LOST = enum.auto()  # Its lease has ended, and its owner has yet to release it.
+    RELEASING = enum.auto()  # Over here, and the server has yet to be told.
+    DONE = enum.auto()
+
+
+REQUESTING, WAITING, RETRYING, HELD, EXPIRING, LOST, RELEASING, DONE = State
+
+TRANSITIONS = {
+    REQUESTING: {HELD, WAITING, RETRYING, RELEASING},
+    WAITING: {REQUESTING, HELD, RELEASING},  # HELD is by a hand-off.
+    RETRYING: {REQUESTING, HELD, RELEASING},
+    HELD: {EXPIRING, LOST, RELEASING},
+    EXPIRING: {LOST, RELEASING},
+    LOST: {RELEASING},
+    RELEASING: {DONE},
+    DONE: set(),
+}
+IN_FORCE = frozenset((HELD, EXPIRING))
+TOO_LATE = "the watchdog could not run in time (was the process paused or blocked?)"
+
+Resource = tuple[Store, bytes]
+"""What claims compete for: a key in a store."""
+
+
+def lease_end(sent: float, ttl: float) -> float:
+    """When to stop trusting a lease: before the server does, even if its clock runs fast."""
+    return sent + ttl * 0.99 - 0.002
+
+
+class Lease:
+    """What a grant gives. Times are on the runtime's clock."""
+
+    __slots__ = ("deadline", "depth", "expiry_cause", "loss", "renew_until", "since", "token")
+
+    def __init__(self, token: int, since: float, deadline: float, depth: int) -> None:
+        self.token = token
+        self.since = since  # When the request that was granted was sent.
+        self.deadline = deadline
+        self.depth = depth  # Its acquires that have not been released.
+        self.renew_until = math.inf
+        self.expiry_cause = TOO_LATE
+        self.loss: str | None = None  # Why it ended before its release.
+
+
+NO_LEASE = Lease(0, 0.0, math.inf, 0)
+
+
+class Claim:
+    """One attempt to hold a name, from its first request to its release."""
+
+    state = REQUESTING
+    lease = NO_LEASE
+    callbacks: tuple[Callable[[], object], ...] = ()  # To run if it is lost.
+    hold: weakref.ref[Any] | None = None  # The user's `Hold`.
+    handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
+    warned = False  # That a waiter in the same client may be stuck behind it.
+
+    def __init__(self, target: Target, owner: Owner, resource: Resource, entry: Entry) -> None:
+        self.target = target
+        self.owner = owner
+        self.resource = resource
+        self.store = resource[0]
+        self.entry = entry  # The store's own record.
+
+    # Before the grant.
+
+    def request(self) -> None:
+        self._move(REQUESTING)
+
+    def wait(self) -> None:
+        self._move(WAITING)
+
+    def retry(self) -> None:
+        self._move(RETRYING)
+
+    def grant(self, token: int, sent: float, now: float) -> bool:
+        """Begin the lease, unless the grant took so long to arrive that it is no good."""
+        deadline = lease_end(sent, self.entry.ttl)
+        if now >= deadline:
+            return False
+        self._move(HELD)
+        self.lease = Lease(token, sent, deadline, 1)
+        held = self.owner.claims
+        held[self.resource] = (*held.get(self.resource, ()), self)
+        return True
+
+    # While it is held.
+
+    def limit_renewal(self, start: float) -> None:
+        """Apply `renew` and `max_hold`, counted from `start`."""
+        options = self.target.options
+        self.lease.renew_until = start + options.max_hold
+        if not options.renew:
+            self.stop_renewing("it was taken with renew=False")
+
+    def stop_renewing(self, cause: str) -> None:
+        if self.state is HELD:
+            self._move(EXPIRING)
+            self.lease.expiry_cause = cause
+
+    def renewed(self, sent: float, ttl: float, now: float) -> None:
+        """A lease that has been seen to run out stays lost, even if the server still has it."""
+        lease = self.lease
+        if self.state in IN_FORCE and now < lease.deadline:
+            lease.deadline = max(lease.deadline, lease_end(sent, ttl))
+
+    def renewal_failed(self, error: Exception) -> None:
+        if self.state is HELD:
+            self.lease.expiry_cause = f"renewal failed: {error}"
+
+    def reenter(self) -> bool:
+        """False if it has just been released."""
+        if self.lease.depth:
+            self.lease.depth += 1
+        return self.lease.depth > 0
+
+    def leave_inner(self) -> None:
+        """Undo an acquire that is not the last."""
+        self.lease.depth -= 1
+
+    def lose(self, reason: str) -> bool:
+        """Record a loss, which a release may be the first to find. False if it was known."""
+        if self.lease.loss is not None:
+            return False
+        self.lease.loss = reason
+        if self.state in IN_FORCE:
+            self._move(LOST)
+        return True
+
+    # The end. These may be repeated, as an interrupt can cut them short.
+
+    def end(self) -> None:
+        """The last release, or the end of an acquire that did not succeed."""
+        if self.state is not DONE and self.state is not RELEASING:
+            self._move(RELEASING)
+        if self.lease is not NO_LEASE:
+            self.lease.depth = 0
+            self.detach()
+
+    def detach(self) -> None:
+        """Take it off its owner's list."""
+        held = self.owner.claims
+        others = [each for each in held.get(self.resource, ()) if each is not self]
+        if others:
+            held[self.resource] = tuple(others)
+        else:
+            held.pop(self.resource, None)
+
+    def finish(self) -> None:
+        """The server has been told, or no longer needs to be."""
+        if self.state is RELEASING:
+            self._move(DONE)
+
+    def _move(self, state: State) -> None:
+        if state not in TRANSITIONS[self.state]:
+            raise AssertionError(f"a claim cannot go from {self.state} to {state}")
+        self.state = state
+
+    # Questions, which change nothing.
+
+    def loss_at(self, now: float) -> str | None:
+        """Why it is lost, if it is. A lease is lost at its deadline, whether or not a timer ran."""
+        lease = self.lease
+        if lease.loss is None and now >= lease.deadline and self.state in IN_FORCE:
+            return f"its lease of {self.entry.ttl:g} s ran out, as {lease.expiry_cause}"
+        return lease.loss
+
+    @property
+    def has_hold(self) -> bool:
+        """Whether anybody has its `Hold`."""
+        return self.hold is not None and self.hold() is not None
+
+    @property
+    def custodians(self) -> list[object]:
+        """The `Lock` objects that may still release it after its task or pool job has ended."""
+        alive = (handle() for handle in self.handles if self.owner.transient)
+        return [handle for handle in alive if handle is not None]
+
+
+class BlockRecord(NamedTuple):
+    """A running `with` block."""
+
+    held: object  # What it took: a claim, or a multi-lock's bundle of them.
+    claims: tuple[Claim, ...]
+    opener: Owner  # Who runs it, which under `as_owner` is not the claims' owner.
+
+
+class Owner(Identity):
+    """One caller, and what it holds."""
+
+    def __init__(self, *identity: Any) -> None:
+        super().__init__(*identity)
+        self.claims: dict[Resource, tuple[Claim, ...]] = {}  # Not yet released, oldest first.
+        self.bundles: dict[object, Any] = {}  # Its multi-locks.
+        self.blocks: dict[int, BlockRecord] = {}
+        self.waits: list[Signal] = []  # One for each of its calls that is waiting.
+        self.acting_as: Owner | None = None
+        self.lent: list[Owner] = []  # Those acting as this owner.
+
+    @property
+    def ended(self) -> bool:
+        """Whether no code can run as this owner any more, short of a new `as_owner`."""
+        return self.finished and not self.lent
+
+    def held(self, resource: Resource) -> list[Claim]:
+        return [claim for claim in self.claims.get(resource, ()) if claim.lease.depth]
+
+    def newest(self, resource: Resource, kind: bytes) -> Claim | None:
+        """The latest claim that a handle of this kind stands for. All exclusive kinds are alike."""
+        for claim in reversed(self.held(resource)):
+            if claim.target.kind == kind or {claim.target.kind, kind}.isdisjoint((READ, PERMIT)):
+                return claim
+        return None
+
+    def openers(self, claim: Claim) -> list[Owner]:
+        """Who runs each of the `with` blocks that took this claim."""
+        return [block.opener for block in self.blocks.copy().values() if claim in block.claims]
+
+    def blocks_of(self, held: object) -> int:
+        return sum(block.held is held for block in self.blocks.copy().values())

@@ -1,0 +1,71 @@
+"""Sends a fenced write: a user's commands, which run only if their holds still stand."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from redlock_py.errors import LockError, Outage, Unavailable
+from redlock_py.stores.base import ClaimView, Store
+from redlock_py.stores.primary import PrimaryStore, next_request
+from redlock_py.stores.results import Refused
+from redlock_py.transport.request import Request, always, pack
+
+FENCE_TIMEOUT = 5.0
+
+
+def obstacle_to_fencing(store: Store) -> str | None:
+    if not isinstance(store, PrimaryStore):
+        return "a quorum has no one server to write to"
+    return "on Cluster its keys may be on other nodes" if store.server.topology.sharded else None
+
+
+async def fence(
+    store: PrimaryStore, claims: Sequence[ClaimView], commands: Sequence[bytes]
+) -> Refused | list[Any]:
+    """The commands' replies. An error says whether they may have been applied."""
+    keys, sent = store.keys_of(claims), []
+    try:
+        # A write cannot be resent, so let this find any stale connection or deposed primary.
+        await store.server.request(Request.reading(keys[0], pack(b"PING")))
+        while True:
+            with _numbered(store, claims) as holds:
+                request = Request(keys[0], store.FENCE.pack(keys, [*holds, *commands]), always)
+                request.once = True
+                sent = [request]
+                reply = await store.server.request(request, FENCE_TIMEOUT)
+            match reply:
+                case [b"applied", list(replies)]:
+                    return replies
+                case [b"lost", number]:
+                    return Refused(number - 1)
+            # It was voided along with a later write that another thread gave up on. Send it anew.
+    except LockError as error:
+        kind = Unavailable if isinstance(error, Outage) else type(error)
+        unknown = any(map(_may_have_applied, sent))
+        outcome = "the outcome is unknown" if unknown else "nothing was applied"
+        raise kind(f"the pipeline was not confirmed, and {outcome}: {error}") from None
+
+
+def _may_have_applied(request: Request) -> bool:
+    refused = request.unconfirmed is not None and request.unconfirmed[0] != b"applied"
+    return request.unanswered > 0 and not refused
+
+
+@contextlib.contextmanager
+def _numbered(store: PrimaryStore, claims: Sequence[ClaimView]) -> Iterator[list[bytes]]:
+    """Number a write. If the block raises, the write is abandoned, and the next one voids it."""
+    mutex, entries = store.server.runtime.mutex, [claim.entry for claim in claims]
+    with mutex:
+        words = [word for claim in claims for word in next_request(claim, 0, supersedes=True)]
+        numbers = [entry.seq for entry in entries]
+        for entry in entries:
+            entry.writing, entry.fenced = (*entry.writing, entry.seq), True
+    answered = False
+    try:
+        yield words
+        answered = True
+    finally:
+        with mutex:
+            for entry, seq in zip(entries, numbers, strict=True):
+                entry.writing = tuple(each for each in entry.writing if each != seq)
+                entry.abandoned = entry.abandoned if answered else max(entry.abandoned, seq)

@@ -1,0 +1,109 @@
+"""Two formats that other libraries define. They live at exactly the name, and have no queue."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from redlock_py.stores.base import ClaimView, Entry
+from redlock_py.stores.primary import PrimaryStore, is_grant
+from redlock_py.stores.results import AcquireResult, Busy, Granted, Release
+from redlock_py.stores.scripts import script
+from redlock_py.transport.cluster import tag_for
+from redlock_py.transport.compat import key_slot
+from redlock_py.transport.request import Request, Script
+from redlock_py.transport.subscriber import Channel
+
+_tickets = itertools.count(1)  # Orders the waiters within this process.
+
+
+class ForeignStore(PrimaryStore):
+    """A subclass names its `format`, whose functions are in `lua/lib/FORMAT_format.lua`."""
+
+    queued = False
+    ACQUIRE: Script
+    RELEASE: Script
+    LOCKED: Script
+    SUPERSEDE: Script
+
+    def __init_subclass__(cls, format: str) -> None:
+        for name in ("acquire", "release", "locked", "renew", "fence", "supersede"):
+            setattr(cls, name.upper(), script(f"foreign/{name}", format))
+
+    def key(self, name: bytes) -> bytes:
+        return name
+
+    def _beside(self, key: bytes, name: bytes) -> bytes:
+        """A key for what the format has no room for: a claim's tombstone, or a receipt."""
+        tag = tag_for(key) if self.server.topology.sharded else b""
+        return b"%b:undone:%b%b" % (self._prefix, tag, name)
+
+    def _tombstone(self, entry: Entry) -> bytes:
+        return self._beside(entry.key, entry.id)
+
+    def keys_of(self, claims: Sequence[ClaimView]) -> list[bytes]:
+        keys = super().keys_of(claims)
+        if self.server.topology.sharded:  # A second key would stop renewal while the slot migrates.
+            return keys
+        return keys + [self._tombstone(claim.entry) for claim in claims]
+
+    def acquire_request(self, entry: Entry, waits: bool) -> Request:
+        entry.subscribed = self.is_subscribed(entry.key)
+        entry.seq += 1
+        numbers = (b"%d" % each for each in (entry.ttl * 1e6, entry.seq, waits))
+        data = self.ACQUIRE.pack((entry.key, self._tombstone(entry)), (entry.id, *numbers))
+        return Request(entry.key, data, is_grant)
+
+    async def acquire(
+        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
+    ) -> AcquireResult:
+        result, entry = await super().acquire(claim, waits, likely, timeout), claim.entry
+        if isinstance(result, Granted) and entry.in_doubt:
+            # With no token to tell them apart, a late copy could pass a new hold off as this one.
+            data = self.SUPERSEDE.pack((self._tombstone(entry),), (b"%d" % entry.seq,))
+            await self.server.send(Request(entry.key, data), timeout)
+        return result
+
+    def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
+        if is_grant(reply):
+            return Granted(0)
+        entry.ticket = entry.ticket or next(_tickets)
+        _, milliseconds = reply
+        return Busy((milliseconds + 1) / 1000 if milliseconds >= 0 else math.inf)
+
+    def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
+        entry = claim.entry
+        keys = [entry.key]
+        if entry.in_doubt or entry.fenced:
+            keys.append(self._tombstone(entry))
+        if receipt:
+            keys.append(self._beside(entry.key, receipt))
+        flags = (self.server.topology.sharded, entry.in_doubt, entry.fenced, bool(receipt))
+        arguments = (entry.id, self.channel(entry.key), *(b"%d" % each for each in flags))
+        return self.RELEASE.pack(keys, arguments)
+
+    def decode_release(self, reply: Any) -> Release:
+        return Release(reply[0].decode())
+
+    async def locked(self, key: bytes, kind: bytes) -> bool:
+        reply = await self.server.request(Request.reading(key, self.LOCKED.pack((key,), ())))
+        return bool(reply == [b"taken"])
+
+
+class SimpleStore(ForeignStore, format="simple"):
+    """`SET name id NX PX`. Its other users announce nothing, so one waiter per client polls."""
+
+    heartbeat = 0.05
+
+    def subscriptions(self, key: bytes) -> Sequence[Channel]:
+        return ()
+
+
+class RedissonStore(ForeignStore, format="redisson"):
+    """Redisson's `RLock`."""
+
+    def subscriptions(self, key: bytes) -> Sequence[Channel]:
+        name = b"redisson_lock__channel:" + (key if b"{" in key else b"{%b}" % key)
+        if self.server.topology.sharded and key_slot(name) == key_slot(key):
+            return (Channel(name), Channel(name, True))
+        return (Channel(name),)

@@ -1,0 +1,35 @@
+-- Entering and being granted, on a decoded state.
+--#include lib/admission
+
+local function enter(state, claim)
+  count(state, claim, 1)
+  state.newest = claim.id
+end
+
+-- state.due is never later than the first lease to end, and is exact for a sole holder.
+local function set_lease(state, claim, ends)
+  claim.ends = ends
+  if occupancy(state) == claim.permits or ends < state.due then state.due = ends end
+end
+
+-- Makes a claim that has entered a hold.
+local function grant(state, claim, now, ttl)
+  state.token = math.max(state.token + 1, now)
+  claim.status, claim.token, claim.since = HOLDER, state.token, now
+  set_lease(state, claim, now + ttl)
+end
+
+-- Moves the key's expiry to a little after `last_lease` ends, if it has to. Says whether it did.
+local function move_expiry(state, now, last_lease)
+  -- A token from a faster clock is kept until this one has passed it.
+  local needed = math.max(last_lease, now + LINGER, state.token)
+  if needed > state.expires or (occupancy(state) == 0 and state.expires > needed + SLACK) then
+    state.expires = needed + SLACK
+    return true
+  end
+  return false
+end
+
+local function write_expiry(key, state, now)
+  call('PEXPIRE', key, format('%d', (state.expires - now) / 1000 + 1))
+end

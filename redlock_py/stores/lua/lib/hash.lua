@@ -1,0 +1,108 @@
+-- One name's hash, in memory. Records change there, and save() writes them together, so a script
+-- that fails halfway has changed nothing.
+--#include lib/grants
+--#include codec/records
+local LATEST = 50000000  -- how late a copy of a request may arrive
+
+-- `fields` are from read_fields(key, id).
+local function open(key, now, id, fields)
+  return {
+    key = key, now = now, fields = fields,
+    state = fields.state and decode_state(fields.state) or new_state(now),
+    queue = decode_queue(fields.queue),
+    window = decode_window(fields.window, now),
+    next_sweep = fields.next_sweep or now + LINGER,
+    records = {[id] = fields.own and decode_record(id, fields.own),
+               [VOID .. id] = fields.void and decode_record(VOID .. id, fields.void)},
+    changed = {},
+    must_write = false,  -- even if no record has changed
+  }
+end
+
+-- The record in a field, or false.
+local function get(hash, id)
+  if hash.records[id] == nil then
+    local text = call('HGET', hash.key, id)
+    hash.records[id] = text and decode_record(id, text)
+  end
+  return hash.records[id]
+end
+
+local function put(hash, record)
+  hash.records[record.id], hash.changed[record.id] = record, true
+end
+
+local function put_tombstone(hash, id, note)
+  put(hash, {id = id, status = TOMBSTONE, ends = hash.now + LATEST, note = note})
+end
+
+-- Requests of a claim with a number up to this are late copies.
+local function last_void(hash, id)
+  local mark = get(hash, VOID .. id)
+  return mark and tonumber(mark.note) or 0
+end
+
+local function void_up_to(hash, id, seq)
+  put_tombstone(hash, VOID .. id, format('%d', math.max(seq, last_void(hash, id))))
+end
+
+-- Deletes a record. A waiter must have been taken out of the queue first.
+local function remove(hash, record)
+  if record.status == HOLDER or record.status == OFFER then count(hash.state, record, -1) end
+  hash.records[record.id], hash.changed[record.id] = false, true
+end
+
+-- A hold's hash and record, if its lease still runs. The token matters because a server that has
+-- lost its data can make a new hold out of a late copy of the old one's acquire.
+local function open_hold(key, now, id, token)
+  -- A key that somebody has overwritten is a loss, not an error that fails other holds too.
+  local readable, hash = pcall(function() return open(key, now, id, read_fields(key, id)) end)
+  local hold = readable and get(hash, id)
+  if hold and hold.status == HOLDER and hold.token == token and hold.ends > now then
+    return hash, hold
+  end
+end
+
+-- unpack() takes fewer than 8,000 values.
+local function call_in_pieces(command, key, words)
+  for first = 1, #words, 1000 do
+    call(command, key, unpack(words, first, math.min(first + 999, #words)))
+  end
+end
+
+-- A full server checks only a script's first write, and lets an HDEL through. So a save that
+-- must work `even_if_full`, to keep or end a hold, begins with one.
+local function save(hash, even_if_full)
+  if not (next(hash.changed) or hash.must_write) then return end
+  local set, unset, last_lease = {'state', ''}, {}, 0
+  local function write(field, text, old)
+    if text and text ~= old then
+      set[#set + 1] = field
+      set[#set + 1] = text
+    elseif not text and old ~= false then
+      unset[#unset + 1] = field
+    end
+  end
+  write('queue', encode_queue(hash.queue), hash.fields.queue)
+  write('turn', encode_window(hash.window), hash.fields.window)
+  if hash.next_sweep ~= hash.fields.next_sweep then write('tidy', format('%d', hash.next_sweep)) end
+  for id in pairs(hash.changed) do
+    local record = hash.records[id]
+    write(id, record and encode_record(record))
+    if record and record.ends > last_lease then last_lease = record.ends end
+  end
+  local expiry_moved = move_expiry(hash.state, hash.now, last_lease)
+  set[2] = encode_state(hash.state)
+
+  if even_if_full and #unset == 0 then unset[1] = NOBODY end
+  call_in_pieces('HDEL', hash.key, unset)
+  call_in_pieces('HSET', hash.key, set)
+  if expiry_moved then write_expiry(hash.key, hash.state, hash.now) end
+end
+
+-- From Redis 7.2, WAIT covers only a script that has written. This writes, and changes nothing.
+local function touch(key)
+  redis.pcall('HDEL', key, NOBODY)
+  redis.pcall('HSET', key, NOBODY, '')
+  redis.pcall('HDEL', key, NOBODY)
+end

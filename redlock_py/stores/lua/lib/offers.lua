@@ -1,0 +1,113 @@
+-- Offering the lock to the head of the queue, and skipping waiters whose client has died.
+--#include lib/expiry
+--#include lib/queue
+local HEARTBEAT = 1000000  -- how often a waiting client shows that it is alive
+local ALIVE = 3000000      -- how long that is believed
+
+local function record_heartbeat(hash, id, note)
+  put(hash, {id = client_of(id), status = CLIENT, ends = hash.now + ALIVE, note = note, alive = true})
+end
+
+-- The record of a claim's client, if that is alive. One that said it was subscribed, and is not,
+-- has been killed. One that is frozen or powered off looks subscribed, but sends no heartbeat.
+local function live_client(hash, id)
+  local client = get(hash, client_of(id))
+  if not client or client.ends <= hash.now then return false end
+  if client.alive == nil then
+    local sharded, subscribed, channel = decode_heartbeat(client.note)
+    client.alive = not subscribed
+      or redis.pcall('PUBSUB', sharded and 'SHARDNUMSUB' or 'NUMSUB', channel)[2] ~= 0
+  end
+  return client.alive and client
+end
+
+-- If the ACL denies the message, the waiter finds out at its next heartbeat.
+local function notify(client, message)
+  local sharded, _, channel = decode_heartbeat(client.note)
+  redis.pcall(sharded and 'SPUBLISH' or 'PUBLISH', channel, message)
+end
+
+-- Offers the lock to as many from the head as fit. An offer lasts as long as its client's
+-- heartbeat, so however many clients are frozen, their offers all end within ALIVE.
+local function make_offers(hash, caller)
+  local state = hash.state
+  while hash.queue.length > 0 and state.writers == 0 and not (hash.window and hash.window.used) do
+    local waiter = get(hash, hash.queue.head)
+    local client = live_client(hash, waiter.id)
+    if not client then
+      remove_claim(hash, waiter)
+    elseif admissible(state, waiter) then
+      unlink(hash, waiter)
+      waiter.status = OFFER
+      enter(state, waiter)
+      set_lease(state, waiter, client.ends)
+      put(hash, waiter)
+      if waiter.id ~= caller then notify(client, waiter.id) end
+    else
+      break
+    end
+  end
+end
+
+-- The claim that entered last, if it is still inside.
+local function newest_inside(hash)
+  return occupancy(hash.state) > 0 and get(hash, hash.state.newest)
+end
+
+-- The offer that alone fills the lock, if there is one.
+local function sole_offer(hash)
+  local newest = newest_inside(hash)
+  return newest and newest.status == OFFER and occupancy(hash.state) == newest.permits and newest
+end
+
+-- Sends a claim that is inside back to its place in the queue.
+local function requeue(hash, claim)
+  count(hash.state, claim, -1)
+  enqueue(hash, claim)
+end
+
+-- How soon the lock may come free with no release to announce it.
+local function next_chance(hash)
+  local delay = occupancy(hash.state) > 0 and hash.state.due - hash.now or ALIVE
+  if hash.window and hash.window.used then
+    -- A little late: the release that closes the window usually comes first, and saves a request.
+    delay = math.min(delay, hash.window.ends - hash.now + 1000)
+  end
+  return math.max(delay, 0)
+end
+
+-- Tells the head of that chance, if it comes before the head's next heartbeat.
+local function warn_head(hash)
+  local head, window = hash.queue.head, hash.window
+  if not next(hash.changed) or next_chance(hash) >= HEARTBEAT then return end
+  -- Skip the message in a barging window, unless the head is new. It is about to ask, as its offer
+  -- was just taken back, or it has asked, and the reply gave it this delay.
+  if window and window.used and (window.just_used or decode_queue(hash.fields.queue).head == head) then
+    return
+  end
+  local client = get(hash, client_of(head))
+  if client then notify(client, format('%s %d', head, next_chance(hash))) end
+end
+
+-- The last step of every script that may have changed who is next.
+local function commit(hash, caller, even_if_full)
+  if hash.queue.length == 0 then
+    if hash.window then hash.window.used = false end
+  elseif hash.queue.head ~= caller then
+    warn_head(hash)
+  end
+  save(hash, even_if_full)
+end
+
+-- The reply for a claim that gives up: what was in its way, for an error message.
+local function busy_reply(hash)
+  local holder = newest_inside(hash)
+  if occupancy(hash.state) > 0 and not holder then
+    local fields = call('HSCAN', hash.key, 0, 'COUNT', 100)[2]
+    for i = 1, #fields, 2 do
+      holder = holder or (peek_record(fields[i + 1]) == HOLDER and get(hash, fields[i]))
+    end
+  end
+  local held_for = holder and holder.status == HOLDER and hash.now - holder.since or 0
+  return {'busy', hash.now, holder and holder.terms or '', held_for, hash.queue.length}
+end

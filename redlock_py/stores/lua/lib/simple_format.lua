@@ -1,0 +1,16 @@
+-- The SET NX format: a string that holds the holder's id.
+local function held(key, id)
+  return redis.pcall('GET', key) == id
+end
+
+local function taken(key)
+  return redis.call('GET', key) ~= false  -- fails on a key of another type
+end
+
+local function take(key, id, milliseconds)
+  redis.call('SET', key, id, 'NX', 'PX', milliseconds)
+end
+
+local function set_depth() end
+
+local function announce() end

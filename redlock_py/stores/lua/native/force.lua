@@ -1,0 +1,25 @@
+-- End a name's holds, and offer the lock on.
+--
+-- KEYS   the name's hash
+-- ARGV   the last token that the operator saw; the time after which this is a late copy, and
+--        spares the holds with later tokens
+-- Reply  {'forced', how many holds were ended}
+--#include lib/offers
+
+local hash, ended = open_current(KEYS[1], server_time(), NOBODY), 0
+local last = hash.now <= tonumber(ARGV[2]) and hash.state.token or tonumber(ARGV[1])
+each_stored(hash, function(id, status)
+  local hold = status == HOLDER and get(hash, id)
+  if hold and hold.token <= last then
+    revoke(hash, hold)
+    ended = ended + 1
+  end
+end)
+if ended > 0 then
+  hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))
+  hash.window = false
+end
+make_offers(hash, NOBODY)
+commit(hash, NOBODY, true)
+if ended == 0 then touch(hash.key) end
+return {'forced', ended}

@@ -1,0 +1,19 @@
+-- List the live holders and waiters. Changes nothing. One who has an offer is still a waiter.
+--
+-- KEYS   the name's hash
+-- Reply  in no order: {'holder', terms, token, depth, time held, lease left} for each holder,
+--        and {'waiter', terms, ticket, time waited} for each waiter
+--#include lib/offers
+
+local now = server_time()
+local hash, found = open(KEYS[1], now, NOBODY, read_fields(KEYS[1], NOBODY)), {}
+each_stored(hash, function(id, status, ends)
+  if status == HOLDER and ends > now then
+    local r = get(hash, id)
+    found[#found + 1] = {'holder', r.terms, r.token, tonumber(r.depth), now - r.since, ends - now}
+  elseif (status == OFFER and ends > now) or (status == WAITER and live_client(hash, id)) then
+    local r = get(hash, id)
+    found[#found + 1] = {'waiter', r.terms, r.ticket, now - r.ticket}
+  end
+end)
+return found

@@ -1,0 +1,11 @@
+-- Count who is inside.
+--
+-- KEYS   the name's hash
+-- Reply  {'inside', writers, readers, permits, the last token, now}
+--#include lib/offers
+
+local hash = open_current(KEYS[1], server_time(), NOBODY)
+make_offers(hash, NOBODY)
+commit(hash, NOBODY, true)
+local state = hash.state
+return {'inside', state.writers, state.readers, state.permits, state.token, hash.now}

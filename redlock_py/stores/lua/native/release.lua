@@ -1,0 +1,40 @@
+-- End a claim, be it a hold, an offer or a place in the queue, and offer the lock on.
+--
+-- KEYS   the name's hash
+-- ARGV   id
+--        token     the hold's, or 0 if the caller has none
+--        receipt   the field that tells a later copy of this request that it is done, or ''
+--        in doubt  1 if a copy of its acquire may still arrive, else 0
+--        and perhaps the id, ttl and run_began of the same client's first waiter (see lib/hand_off)
+-- Reply  {'released'}, by this copy or an earlier one
+--        {'handed off', the successor's token}
+--        {'absent'} from a hash that has known the token, and has not been forced since
+--        {'gone'} if it is absent otherwise
+--        {'busy', ...} if the caller had no token (see busy_reply)
+--#include lib/fast_release
+local first_read = read_fields(KEYS[1], ARGV[1])
+if ARGV[3] ~= '' and ARGV[4] == '0'
+    and fast_release(KEYS[1], first_read, ARGV[1], ARGV[2] + 0, ARGV[3]) then
+  return {'released'}
+end
+
+--#include lib/hand_off
+local id, token, receipt, in_doubt = ARGV[1], ARGV[2] + 0, ARGV[3], ARGV[4] == '1'
+local hash = open_current(KEYS[1], server_time(), id, first_read)
+local claim = get(hash, id)
+local held = claim and claim.status == HOLDER
+local released = held and claim.token == token
+if claim and claim.status ~= TOMBSTONE then remove_claim(hash, claim) end
+if get(hash, VOID .. id) then remove(hash, get(hash, VOID .. id)) end
+if in_doubt then put_tombstone(hash, id, '') end
+if released and receipt ~= '' then put_tombstone(hash, receipt, id) end
+local successor_token = ARGV[5] and hand_off(hash, released, ARGV[5], ARGV[6] + 0, ARGV[7] + 0)
+make_offers(hash, id)
+commit(hash, id, true)
+if not next(hash.changed) then touch(hash.key) end
+
+if token == 0 then return busy_reply(hash) end
+if successor_token then return {'handed off', successor_token} end
+if released or (get(hash, receipt) and get(hash, receipt).note == id) then return {'released'} end
+local known = not held and token > tonumber(hash.state.floor) and token <= hash.state.token
+return {known and 'absent' or 'gone'}

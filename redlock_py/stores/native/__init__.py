@@ -1,0 +1,1 @@
+"""The native format, which the queue, the tokens and all the primitives share."""

@@ -1,0 +1,229 @@
+"""What the formats that keep a name on a single primary have in common."""
+
+import heapq
+import itertools
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from redlock_py.errors import ClientClosed, LockError
+from redlock_py.stores.base import ClaimView, Entry, Store
+from redlock_py.stores.results import (
+    AcquireResult,
+    Busy,
+    HandOff,
+    Release,
+    ReleaseResult,
+    Renewal,
+    RenewalResult,
+)
+from redlock_py.transport.faults import SlotMigrating
+from redlock_py.transport.request import Request, Script, always
+from redlock_py.transport.server import Server
+from redlock_py.transport.subscriber import Channel
+
+RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+OVERTAKEN = b"overtaken"  # A reply: a later request of the same claim got there first.
+
+
+def is_grant(reply: Any) -> bool:
+    return bool(reply[0] == b"granted")
+
+
+def hold_words(claim: ClaimView, ttl: float, seq: int, floor: int) -> list[bytes]:
+    """A hold, as `lua/lib/holds.lua` reads it."""
+    numbers = (claim.lease.token, ttl * 1e6, seq, claim.lease.depth or 1, floor)
+    return [claim.entry.id, *(b"%d" % each for each in numbers)]
+
+
+def next_request(claim: ClaimView, ttl: float, supersedes: bool) -> list[bytes]:
+    """Number a request about a hold. Needs the mutex.
+
+    If it `supersedes`, it voids all earlier ones but the fenced writes that are still awaited.
+    """
+    entry = claim.entry
+    entry.seq += 1
+    floor = max(min(entry.writing, default=entry.seq + 1) - 1, entry.abandoned)
+    return hold_words(claim, ttl, entry.seq, floor if supersedes else 0)
+
+
+class ReleaseRequest(Request):
+    """A release, with the number of the receipt that it leaves."""
+
+    receipt = 0
+
+
+class PrimaryStore(Store):
+    """Subclasses build requests and read replies. The sending is done here."""
+
+    RENEW: Script
+    FENCE: Script
+
+    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+        self.server = server
+        self._prefix = prefix
+        self._client_id = client_id
+        self._free_receipts: list[int] = []  # A heap.
+        self._new_receipts = itertools.count(1)
+        options = server.settings.address.options
+        self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))
+
+    @abstractmethod
+    def acquire_request(self, entry: Entry, waits: bool) -> Request: ...
+
+    @abstractmethod
+    def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult: ...
+
+    @abstractmethod
+    def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes: ...
+
+    @abstractmethod
+    def decode_release(self, reply: Any) -> Release | HandOff | Busy: ...
+
+    @abstractmethod
+    def subscriptions(self, key: bytes) -> Sequence[Channel]: ...
+
+    def keys_of(self, claims: Sequence[ClaimView]) -> list[bytes]:
+        """The keys that a renewal or fenced write of these holds uses."""
+        return [claim.entry.key for claim in claims]
+
+    async def start(self) -> None:
+        await self.server.start()
+
+    async def close(self) -> None:
+        await self.server.close()
+
+    @property
+    def reached(self) -> bool:
+        return self.server.started
+
+    async def acquire(
+        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
+    ) -> AcquireResult:
+        entry = claim.entry
+        request = self.acquire_request(entry, waits)
+        request.expected = likely
+        if not waits:  # Confirm a final "busy" too: the holder may be a grant that will be undone.
+            request.confirm = always
+        sent, in_doubt = entry.sent, entry.in_doubt
+        # Set first, so that an interrupt or a `withdraw` at any later point leads to a tombstone.
+        entry.sent = entry.in_doubt = True
+        if entry.withdrawn:
+            return ClientClosed("the client is closed")
+        reply = await self.server.send(request, timeout)
+        entry.sent, entry.in_doubt = sent or request.sent, in_doubt or request.unanswered > 0
+        return reply if isinstance(reply, LockError) else self.read_acquire(entry, reply)
+
+    async def release(
+        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
+    ) -> Sequence[ReleaseResult]:
+        requests = [self.release_request(claim, not background, successor) for claim in claims]
+        for request in requests:
+            request.no_retry = not background
+        if len(requests) == 1 and not background:
+            replies = [await self.server.send(requests[0], timeout)]
+        else:
+            replies = await self.server.call(requests, timeout, background)
+        results = list(map(self.read_release, claims, requests, replies))
+        for n, claim in enumerate(claims):
+            if type(results[n]) is SlotMigrating and not background:
+                # A foreign format's receipt is a second key, which a migrating slot does not allow.
+                again = self.release_request(claim, receipt=False)
+                again.no_retry = True
+                results[n] = self.read_release(claim, again, await self.server.send(again, timeout))
+        if successor is not None and isinstance(results[0], HandOff):
+            successor.run_began = claims[0].entry.run_began or claims[0].lease.token
+        return results
+
+    def release_request(
+        self, claim: ClaimView, receipt: bool = True, successor: Entry | None = None
+    ) -> ReleaseRequest:
+        """A hold's release leaves a receipt, by which a second copy knows that the first ran.
+
+        Its name is used again once the reply is in, so receipts do not pile up on a busy name.
+        """
+        number, name = 0, b""
+        if receipt and claim.lease.since:
+            try:
+                number = heapq.heappop(self._free_receipts)
+            except IndexError:
+                number = next(self._new_receipts)
+            name = b"%b.%d" % (self._client_id, number)
+        request = ReleaseRequest(claim.entry.key, self.pack_release(claim, name, successor), always)
+        request.receipt = number
+        return request
+
+    def read_release(self, claim: ClaimView, request: ReleaseRequest, reply: Any) -> ReleaseResult:
+        if request.receipt and not request.unanswered:  # Else a late copy could overwrite the next.
+            heapq.heappush(self._free_receipts, request.receipt)
+        if isinstance(reply, LockError):
+            # If the primary said that the hold was missing, report that loss, though unconfirmed.
+            result = request.unconfirmed and self.decode_release(request.unconfirmed)
+            if not claim.lease.since or result not in (Release.ABSENT, Release.GONE):
+                return reply
+            reply = request.unconfirmed
+        result = self.decode_release(reply)
+        if result is Release.ABSENT:
+            topology = self.server.topology
+            changed_at = max(topology.node_for(claim.entry.key).restart_seen, topology.moved_at)
+            return Release.GONE if changed_at > claim.lease.since else result
+        return result
+
+    async def renew(
+        self, holds: Sequence[tuple[ClaimView, float]], timeout: float, background: bool = False
+    ) -> Sequence[RenewalResult]:
+        # On Cluster a script with several keys fails while their slot migrates.
+        size = 1 if self.server.topology.sharded else RENEWALS_PER_SCRIPT
+        results: list[RenewalResult] = [Renewal.LOST] * len(holds)
+        pending = list(range(len(holds)))
+        while pending:
+            batches = [pending[start : start + size] for start in range(0, len(pending), size)]
+            requests = [self.renew_request([holds[n] for n in batch]) for batch in batches]
+            replies = await self.server.call(requests, timeout, background)
+            pending = []
+            for batch, request, reply in zip(batches, requests, replies, strict=True):
+                for position, n in enumerate(batch):
+                    claim, ttl = holds[n]
+                    claim.entry.in_doubt |= request.unanswered > 0
+                    if isinstance(reply, LockError):
+                        results[n] = reply
+                    elif reply[position] == OVERTAKEN and ttl:
+                        pending.append(n)
+                    else:
+                        results[n] = Renewal.LOST if reply[position] == b"lost" else Renewal.RENEWED
+        return results
+
+    def renew_request(self, holds: Sequence[tuple[ClaimView, float]]) -> Request:
+        with self.server.runtime.mutex:
+            words = [next_request(claim, ttl, claim.entry.in_doubt) for claim, ttl in holds]
+        keys = self.keys_of([claim for claim, _ in holds])
+        request = Request(keys[0], self.RENEW.pack(keys, list(itertools.chain(*words))), always)
+        if not any(ttl for _, ttl in holds):  # It only records depths, which need no replica.
+            request.confirm = lambda replies: b"lost" in replies
+            request.expected, request.no_retry = False, True
+        return request
+
+    async def has_hold(self, claim: ClaimView) -> bool:
+        """Whether this server has a hold, which may be another client's. Changes nothing."""
+        data = self.RENEW.pack(self.keys_of([claim]), hold_words(claim, ttl=0, seq=0, floor=0))
+        reply = await self.server.send(Request(claim.entry.key, data))
+        return not isinstance(reply, LockError) and reply != [b"lost"]
+
+    def channel(self, key: bytes) -> bytes:
+        channels = self.subscriptions(key)
+        return channels[0].name if channels else b""
+
+    async def listen(self, key: bytes) -> bool:
+        if self.is_subscribed(key):
+            return True
+        for channel in self.subscriptions(key):
+            await self.server.subscriber(key).listen(channel)
+        return False
+
+    def is_subscribed(self, key: bytes) -> bool:
+        channels = self.subscriptions(key)
+        return bool(channels) and all(self.server.is_subscribed(key, each) for each in channels)
+
+    def shard(self, key: bytes) -> Hashable:
+        topology = self.server.topology
+        return topology.node_for(key) if topology.sharded else None

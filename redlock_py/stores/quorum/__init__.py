@@ -1,0 +1,1 @@
+"""A lock on a majority of independent servers. Each keeps its vote in the native format."""

@@ -1,0 +1,122 @@
+"""Asking all the nodes of a quorum at once, and waiting only for as many as it takes."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.runtime import Runtime
+from redlock_py.runtime.threads import drive
+from redlock_py.stores.native.store import NativeStore
+from redlock_py.transport.request import Request
+
+NODE_TIME = 0.5
+REST = 0.1  # How long a member that failed waits before it tries again.
+ROUND_TIME = 4 * NODE_TIME  # A member may be in mid-request, and each request has a second try.
+
+Answers = dict["Member", Any]
+Builder = Callable[["Member"], Request | None]  # Called just before sending. None skips it.
+Reader = Callable[["Member", Request | None, Any], Any]
+
+
+def _as_it_is(member: Member, request: Request | None, reply: Any) -> Any:
+    return reply
+
+
+class Member:
+    """A node and its send queue, which keeps order, so that no undo overtakes what it undoes."""
+
+    def __init__(self, runtime: Runtime, store: NativeStore) -> None:
+        self._runtime = runtime
+        self.store = store
+        self.node = store.server.topology.node_for(b"")
+        self.down = False
+        self._send_queue: deque[tuple[Builder, Reader]] = deque()
+        self._ticker = runtime.ticker("redlock-quorum", self._work)
+        self._rest_until = 0.0
+        self._working = threading.Lock()
+
+    def post(self, build: Builder, read: Reader = _as_it_is) -> None:
+        if self._runtime.stopped:  # Nothing would send it.
+            read(self, None, Outage("the client is closed"))
+            return
+        self._send_queue.append((build, read))
+        try:
+            self._ticker.wake_by(self._rest_until)
+        except RuntimeError:  # No thread can start, as on Python 3.12 once it is exiting.
+            drive(self._work())
+
+    def _check_node(self) -> None:
+        info, address = self.node.info, self.node.address
+        if info and info.cluster:
+            raise UnsafeServer(f"{address} is part of a cluster: a quorum needs standalone servers")
+        if info and info.uptime is None:
+            raise UnsafeServer(f"{address} hides its uptime, which a quorum needs: allow INFO")
+
+    async def _work(self) -> None:
+        if self._working.acquire(blocking=False):
+            try:
+                await self._send_queued()
+            finally:
+                self._working.release()
+
+    async def _send_queued(self) -> None:
+        batch = [self._send_queue.popleft() for _ in range(len(self._send_queue))]
+        requests = [build(self) for build, _ in batch]
+        sending = [request for request in requests if request]
+        replies: list[Any] = [Outage("the request was interrupted")] * len(sending)
+        try:
+            if sending:
+                await self.store.start()
+                self._check_node()
+                replies = await self.store.server.call(sending, NODE_TIME)
+        except LockError as error:
+            replies = [error] * len(sending)
+        finally:
+            if sending:
+                self.down = all(isinstance(reply, Outage) for reply in replies)
+                self._rest_until = self._runtime.clock() + REST if self.down else 0.0
+            answers = iter(replies)
+            for (_, read), request in zip(batch, requests, strict=True):
+                read(self, request, request and next(answers))
+
+
+class Round:
+    """One question put to every member, and the answers so far."""
+
+    def __init__(self, runtime: Runtime, members: Sequence[Member]) -> None:
+        self.answers: Answers = {}
+        self.over = False
+        self._runtime = runtime
+        self._members = members
+        self._signal = runtime.signal()
+
+    def send(self, build: Builder, read: Reader = _as_it_is) -> Round:
+        def finish(member: Member, request: Request | None, reply: Any) -> None:
+            self.answers[member] = read(member, request, reply)
+            self._signal.set()
+
+        for member in self._members:
+            member.post(build, finish)
+        return self
+
+    async def until(
+        self, decided: Callable[[Answers], bool], timeout: float = ROUND_TIME
+    ) -> Answers:
+        """The answers, once they decide the matter or no more will come."""
+        deadline = self._runtime.clock() + timeout
+        try:
+            while True:
+                answers = dict(self.answers)
+                if (
+                    len(answers) == len(self._members)
+                    or decided(answers)
+                    or self._runtime.clock() >= deadline
+                ):
+                    return answers
+                await self._signal.wait(deadline - self._runtime.clock())
+        finally:
+            self.over = True

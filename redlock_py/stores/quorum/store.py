@@ -1,0 +1,225 @@
+"""The quorum lock's requests, each decided by a majority.
+
+Waiters queue on every node under one ticket, and hand back the votes that won them nothing, so a
+split vote drains towards the oldest of them.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from redlock_py.errors import ClientClosed, LockError, UnsafeServer
+from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.stores.base import LOCK, ClaimView, Entry, Store
+from redlock_py.stores.native.codec import Inside
+from redlock_py.stores.primary import OVERTAKEN, RENEWALS_PER_SCRIPT
+from redlock_py.stores.quorum.member import Answers, Member
+from redlock_py.stores.quorum.node_set import NodeSet, valid
+from redlock_py.stores.quorum.votes import WINNER, Vote, Votes
+from redlock_py.stores.results import (
+    AcquireResult,
+    Busy,
+    Granted,
+    ReleaseResult,
+    Renewal,
+    RenewalResult,
+)
+from redlock_py.transport.request import Request, pack
+
+FLUSH_TIME = 0.25
+TIE_BREAKS = 12
+
+
+class QuorumStore(Store):
+    """A store made of one native store for each node."""
+
+    def __init__(self, nodes: NodeSet) -> None:
+        self._nodes = nodes
+        self._stores = [member.store for member in nodes.members]
+        self._reached = False
+
+    @property
+    def reached(self) -> bool:
+        return self._reached
+
+    def key(self, name: bytes) -> bytes:
+        return self._stores[0].key(name)
+
+    def channel(self, key: bytes) -> bytes:
+        return self._stores[0].channel(key)
+
+    async def listen(self, key: bytes) -> bool:
+        for store in self._stores:
+            if store.reached:
+                await store.listen(key)
+        return False
+
+    async def remove_waiters(
+        self, ids: Mapping[bytes, Sequence[bytes]]
+    ) -> Mapping[bytes, Sequence[bytes]]:
+        remaining: dict[bytes, list[bytes]] = {}
+        for member in self._nodes.members:
+            if member.store.reached and not member.down:
+                for key, waiters in (await member.store.remove_waiters(ids)).items():
+                    remaining.setdefault(key, []).extend(waiters)
+        return remaining
+
+    async def start(self) -> None:
+        if self._reached:
+            return
+        nodes = self._nodes
+        poll = nodes.round().send(lambda _: Request(b"", pack(b"PING")))
+        answers = await poll.until(lambda _: False)
+        for answer in answers.values():
+            if isinstance(answer, UnsafeServer):
+                raise answer
+        nodes.check_identities()
+        if len(valid(answers)) < nodes.majority:
+            raise nodes.failure(answers)
+        self._reached = True
+
+    async def close(self) -> None:
+        if self._reached and not self._nodes.runtime.stopped:
+            # Let the slower nodes have their share of the last releases.
+            flush = self._nodes.round().send(lambda _: None)
+            await flush.until(self._nodes.heard_from_living, FLUSH_TIME)
+        for store in self._stores:
+            await store.close()
+
+    async def acquire(
+        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
+    ) -> AcquireResult:
+        try:
+            return await (self._queue(claim.entry) if waits else self._try(claim))
+        except LockError as error:
+            return error
+
+    async def release(
+        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
+    ) -> Sequence[ReleaseResult]:
+        rounds = [claim.entry.votes.begin_release(claim.lease) for claim in claims]
+        deadline = self._nodes.runtime.clock() + timeout
+        return [
+            await claim.entry.votes.finish_release(poll, claim.lease.since, deadline)
+            for claim, poll in zip(claims, rounds, strict=True)
+        ]
+
+    async def renew(
+        self, holds: Sequence[tuple[ClaimView, float]], timeout: float, background: bool = False
+    ) -> Sequence[RenewalResult]:
+        results: list[RenewalResult] = []
+        for start in range(0, len(holds), RENEWALS_PER_SCRIPT):
+            results += await self._renew(holds[start : start + RENEWALS_PER_SCRIPT], timeout)
+        return results
+
+    async def locked(self, key: bytes, kind: bytes) -> bool:
+        await self.start()
+        nodes = self._nodes
+
+        def taken(answers: Answers) -> list[bool]:
+            return [Inside(*reply).holding(LOCK) > 0 for reply in valid(answers)]
+
+        def decided(answers: Answers) -> bool:
+            agreed = nodes.count(taken(answers)) is not None
+            return (agreed and len(valid(answers)) >= nodes.majority) or nodes.all_in(answers)
+
+        poll = nodes.round().send(lambda member: member.store.locked_request(key))
+        answers = await poll.until(decided)
+        if len(valid(answers)) < nodes.majority:
+            raise nodes.failure(answers)
+        return any(taken(answers)) and taken(answers).count(False) < nodes.majority
+
+    def _open_votes(self, entry: Entry, vote_id: bytes) -> Votes:
+        # Recorded first, so that a `withdraw` at any later point leads to their release.
+        votes = entry.votes = Votes(self._nodes, entry, vote_id)
+        entry.sent = True
+        if entry.withdrawn:
+            raise ClientClosed("the client is closed")
+        return votes
+
+    async def _queue(self, entry: Entry) -> Granted | Busy:
+        votes = entry.votes or self._open_votes(entry, entry.id)
+        answers = await votes.request(entry.ticket)
+        if not entry.ticket and not votes.wins(answers):
+            # Grants and refusals both tell the nodes' time, which becomes the ticket.
+            times = [a.token if isinstance(a, Granted) else a.arrived for a in valid(answers)]
+            if not times:
+                raise self._nodes.failure(answers)
+            entry.ticket = max(times)
+            answers = await votes.request(entry.ticket)
+        self._nodes.check_identities()
+        if votes.wins(answers):
+            return await votes.commit(answers)
+        votes.yield_to_older(entry.ticket)
+        return self._refusal(votes, answers)
+
+    async def _try(self, claim: ClaimView) -> Granted | Busy:
+        """Busy has to mean that somebody holds it, so a split among tries is voted on again."""
+        runtime = self._nodes.runtime
+        for number in range(TIE_BREAKS):
+            # A new id each time, which no late release of an earlier round can touch.
+            votes = self._open_votes(claim.entry, b"%b.%d" % (claim.entry.id, number))
+            began = runtime.clock()
+            answers = await votes.request(0)
+            self._nodes.check_identities()
+            if votes.wins(answers):
+                return await votes.commit(answers)
+            await self.release([claim], REQUEST_TIMEOUT, False, None)
+            took = min(runtime.clock() - began, 0.05)
+            refusal = self._refusal(votes, answers)
+            if any(isinstance(a, Busy) and a.holder_kind == WINNER for a in answers.values()):
+                break
+            await runtime.signal().wait(runtime.random.uniform(0, took * (number + 2)))
+        return refusal
+
+    def _refusal(self, votes: Votes, answers: Answers) -> Busy:
+        if not votes.blocked(answers):
+            raise self._nodes.failure(answers)
+        refusals = [each for each in answers.values() if isinstance(each, Busy)]
+        return min(refusals)._replace(ahead=max(each.ahead for each in refusals))
+
+    async def _renew(
+        self, holds: Sequence[tuple[ClaimView, float]], timeout: float
+    ) -> list[RenewalResult]:
+        nodes, poll = self._nodes, self._nodes.round()
+        standing: list[int] = []  # The holds that may retake votes, once the answers are counted.
+
+        def build(member: Member) -> Request | None:
+            if poll.over and member.down:
+                return None
+            return member.store.renew_request(
+                [(Vote(claim.entry.votes.entries[member], claim.lease), t) for claim, t in holds]
+            )
+
+        def verdict(answers: Answers, n: int) -> bool | None:
+            renewed = {
+                member: reply[n] == b"renewed"
+                for member, reply in answers.items()
+                if isinstance(reply, list) and reply[n] != OVERTAKEN
+            }
+            since = holds[n][0].lease.since
+            renewed |= dict.fromkeys(holds[n][0].entry.votes.unproven(since), False)
+            restarted = () if all(renewed.values()) else nodes.restarted_minority(since)
+            return nodes.count(yes for m, yes in renewed.items() if yes or m not in restarted)
+
+        def decided(answers: Answers) -> bool:
+            so_far = (verdict(answers, n) for n in range(len(holds)))
+            return nodes.all_in(answers) or None not in so_far
+
+        def take_missing_votes(member: Member, _: object, reply: object) -> object:
+            if isinstance(reply, list):
+                for n in standing:
+                    if reply[n] == b"lost":
+                        holds[n][0].entry.votes.take_missing(member)
+            return reply
+
+        # The callback serves the nodes that answer after the count, and the loop below the rest.
+        answers = await poll.send(build, take_missing_votes).until(decided, timeout)
+        verdicts = [verdict(answers, n) for n in range(len(holds))]
+        for n, (_, ttl) in enumerate(holds):
+            # If no node has its vote, all may have agreed on another holder meanwhile.
+            has_a_vote = any(reply[n] == b"renewed" for reply in valid(answers))
+            if ttl and has_a_vote and verdicts[n] is not False:
+                standing.append(n)
+        for member, reply in answers.items():
+            take_missing_votes(member, None, reply)
+        known = {True: Renewal.RENEWED, False: Renewal.LOST}
+        return [nodes.failure(answers) if each is None else known[each] for each in verdicts]

@@ -1,0 +1,109 @@
+"""Every use of redis-py that its documentation does not promise."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import redis
+from redis.commands.core import CoreCommands
+from redis.connection import Encoder  # type: ignore[attr-defined]
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS as CLUSTER_SLOTS
+from redis.crc import key_slot
+
+__all__ = ["CLUSTER_SLOTS", "key_slot"]
+
+# These settings tie a connection to the user's pool or cluster client.
+_TIED = ("maint", "orig_", "oss_cluster", "himport", "connection_", "max_conn", "response_call")
+# No hidden resends or pings, and raw replies, whatever the user's client is set to.
+_FIXED: dict[str, Any] = {
+    "retry": None,
+    "retry_on_error": [],
+    "retry_on_timeout": False,
+    "health_check_interval": 0,
+    "decode_responses": False,
+    "protocol": 2,
+}
+# Skips CLIENT SETINFO. Its argument was renamed within the supported range of redis-py.
+_FIXED |= (
+    {"driver_info": None}
+    if "driver_info" in inspect.signature(redis.Redis).parameters
+    else {"lib_name": None, "lib_version": None}
+)
+# redis-py cuts the code off the replies that it has a class for, and which those are varies.
+_CODES = {
+    "AskError": "ASK",
+    "ClusterDownError": "CLUSTERDOWN",
+    "MasterDownError": "MASTERDOWN",
+    "MovedError": "MOVED",
+    "NoPermissionError": "NOPERM",
+    "NoScriptError": "NOSCRIPT",
+    "OutOfMemoryError": "OOM",
+    "ReadOnlyError": "READONLY",
+    "TryAgainError": "TRYAGAIN",
+}
+
+
+def private_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A pool's connection settings, made fit for a connection that belongs to no pool."""
+    # fakeredis makes a database at first use, without a lock: two clients could each get their own.
+    if (databases := getattr(options.get("server"), "dbs", None)) is not None:
+        databases[options.get("db", 0)]
+    return {key: value for key, value in options.items() if not key.startswith(_TIED)} | _FIXED
+
+
+def connection_settings(pool: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+    """The class and keywords with which a pool, or an asyncio cluster's node, connects."""
+    return pool.connection_class, pool.connection_kwargs
+
+
+def cluster_nodes(cluster: Any) -> list[Any]:
+    return [*cluster.get_nodes(), *cluster.nodes_manager.startup_nodes.values()]
+
+
+def address_remap(cluster: Any) -> Any:
+    return cluster.nodes_manager.address_remap
+
+
+def sentinel_manager(pool: Any) -> tuple[list[Any], int, str | None]:
+    """A pool's Sentinel clients, `min_other_sentinels` and `force_master_ip`."""
+    manager = pool.sentinel_manager
+    forced = getattr(manager, "_force_master_ip", None)
+    return manager.sentinels, manager.min_other_sentinels, forced
+
+
+def error_code(error: Exception) -> str:
+    return _CODES.get(type(error).__name__, "")
+
+
+def socket_of(connection: Any) -> Any:
+    """Of a blocking connection."""
+    return connection._sock
+
+
+def transport_of(connection: Any) -> Any:
+    """Of an asyncio connection. `None` if it is closed."""
+    return getattr(connection._writer, "transport", None)
+
+
+def runs_user_code(connection: Any) -> bool:
+    """Whether connecting calls a credential provider or a hook."""
+    return bool(connection.credential_provider or connection.redis_connect_func)
+
+
+@functools.cache
+def reply_readers() -> Any:
+    """By command, what turns a raw reply into what redis-py returns."""
+    return redis.Redis(protocol=2).response_callbacks  # Opens no connection.
+
+
+class Commands(CoreCommands):
+    """redis-py's command methods, each of which calls `execute_command`."""
+
+    _event_dispatcher: Any = None
+
+    def __init__(self, encoding: str, errors: str) -> None:
+        self._encoder: Any = Encoder(encoding, errors, False)  # type: ignore[no-untyped-call]
+
+    def get_encoder(self) -> Any:
+        return self._encoder

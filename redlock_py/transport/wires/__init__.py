@@ -1,0 +1,1 @@
+"""redis-py's blocking and asyncio connections, behind the one `Wire` interface."""

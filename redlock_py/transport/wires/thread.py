@@ -1,0 +1,172 @@
+"""A blocking redis-py connection, as a `Wire`."""
+
+import contextlib
+import ipaddress
+import math
+import select
+import socket
+import sys
+from collections import deque
+from types import BuiltinFunctionType
+from typing import Any
+
+import redis
+
+from redlock_py.runtime import REQUEST_TIMEOUT, system_clock
+from redlock_py.runtime.blocking import Doorbell, in_slices, readable, start_thread
+from redlock_py.runtime.forks import Descriptor
+from redlock_py.transport import compat
+from redlock_py.transport.wires.spin import Spin
+
+ABORT_CHECK = 0.02  # How often a reader that has no doorbell looks for an `abort`.
+
+
+class ThreadWire:
+    """Only one thread at a time touches the socket, as TLS requires."""
+
+    blocking = True
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._timeout = connection.socket_timeout
+        self._spin = Spin()
+        self._poller: select.poll | None = None
+        self._socket: Any = None  # Set if `readable` can wait for it, so not for a fake.
+        self._descriptor: Descriptor | None = None
+        self._doorbell: Doorbell | None = None
+        self._outbox: deque[bytes] = deque()
+        self._aborted = False
+
+    async def connect(self, timeout: float) -> None:
+        native = issubclass(socket.socket, socket.SocketType)  # Not gevent's.
+        if native and self._connect_hides_interrupts(timeout):
+            self._connect_in_thread()
+        else:
+            self._connection.connect()
+        sock = compat.socket_of(self._connection)
+        if isinstance(sock, socket.socket):
+            self._descriptor = Descriptor(sock.fileno())
+            if native or not isinstance(select.select, BuiltinFunctionType):
+                self._socket = sock
+        if isinstance(sock, socket.SocketType) and hasattr(select, "poll"):
+            self._poller = select.poll()
+            self._poller.register(sock, select.POLLIN)
+
+    def _connect_hides_interrupts(self, timeout: float) -> bool:
+        """Nothing interrupts a DNS lookup, and redis-py takes any `OSError` as the cue to try the
+        name's next address."""
+        connection = self._connection
+        if compat.runs_user_code(connection) or sys.is_finalizing():
+            return False  # The user's code stays on the user's thread.
+        try:
+            ipaddress.ip_address(getattr(connection, "host", "::1"))
+        except ValueError:
+            return True
+        return timeout > REQUEST_TIMEOUT
+
+    def _connect_in_thread(self) -> None:
+        connection, failures = self._connection, []
+
+        def connect() -> None:
+            try:
+                connection.connect()
+            except BaseException as error:
+                failures.append(error)
+            self._connection = connection
+            if self._aborted:
+                connection.disconnect()
+
+        self._connection = None  # So that `close` leaves it to that thread.
+        try:
+            ended = start_thread(connect)
+        except RuntimeError:  # No thread can start.
+            self._connection = connection
+            connection.connect()
+            return
+        in_slices(lambda timeout: ended.acquire(True, timeout), math.inf)
+        if failures:
+            raise failures.pop()
+
+    async def round_trip(self, data: bytes) -> Any:
+        connection = self._connection
+        connection.send_packed_command((data,), False)
+        if self._poller is not None and (until := self._spin.begin()):
+            while not (answered := self._poller.poll(0)) and system_clock() < until:
+                pass
+            self._spin.end(bool(answered))
+        if self._timeout != REQUEST_TIMEOUT:
+            self._await_reply(REQUEST_TIMEOUT, first=True)
+        return connection.read_response()
+
+    async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
+        connection = self._connection
+        connection.send_packed_command((data,), False)
+        replies: list[Any] = []
+        for _ in range(count):
+            if timeout != self._timeout or timeout > REQUEST_TIMEOUT:
+                self._await_reply(timeout, first=not replies)
+            try:
+                replies.append(connection.read_response())
+            except redis.ResponseError as error:
+                replies.append(error.with_traceback(None))
+        return replies
+
+    def _await_reply(self, timeout: float, first: bool) -> None:
+        # Not in can_read, which takes a signal handler's TimeoutError for its own and drops it.
+        if self._socket is None:
+            ready = in_slices(self._connection.can_read, timeout)
+        else:
+            buffered = not first and self._connection.can_read(0)
+            ready = buffered or in_slices(lambda wait: readable([self._socket], wait), timeout)
+        if not ready:
+            raise TimeoutError
+
+    async def send(self, data: bytes) -> None:
+        self._connection.send_packed_command((data,), False)
+
+    async def post(self, data: bytes) -> None:
+        if self._socket is None:
+            # The reader meets the same failure, and reconnects.
+            with contextlib.suppress(redis.RedisError, AttributeError):
+                await self.send(data)
+        else:
+            self._outbox.append(data)
+            if self._doorbell is not None:
+                self._doorbell.ring()
+
+    async def receive(self, timeout: float) -> Any:
+        # A read that timed out would close the connection, so wait until there is something.
+        connection = self._connection
+        if self._socket is not None and self._doorbell is None:
+            self._doorbell = Doorbell()
+        if self._aborted:
+            raise ConnectionError("the connection was closed")
+        if self._doorbell is None:
+            ready = connection.can_read(min(timeout, ABORT_CHECK))
+            return connection.read_response() if ready else None
+        while self._outbox:
+            await self.send(self._outbox.popleft())
+        if not connection.can_read(0):
+            woken_by = readable([self._socket, self._doorbell.socket], timeout)
+            if self._doorbell.socket.fileno() in woken_by:
+                self._doorbell.answer()
+            if self._socket.fileno() not in woken_by:
+                return None
+        return connection.read_response()
+
+    def abort(self) -> None:
+        self._aborted = True
+        if self._doorbell is not None:
+            self._doorbell.ring()
+
+    async def close(self) -> None:
+        self._aborted = True
+        if self._connection is not None:
+            self._connection.disconnect()
+        if self._doorbell is not None:
+            self._doorbell.close()
+
+    def disown(self) -> None:
+        self._aborted = True
+        if self._descriptor is not None:
+            self._descriptor.disown()

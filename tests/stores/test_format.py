@@ -1,0 +1,135 @@
+"""Format 1, as docs/format.md gives it. Processes of different releases share it.
+
+A change that fails one of these tests needs a new version and a migration, not a new expectation.
+"""
+
+import re
+
+import pytest
+
+from redlock_py import LockError
+from tests.support import eventually
+from tests.support.stage import await_queue, marker, stored_claims
+
+KEY = "redlock:{x}"
+ID, N, WHO = r"[0-9a-f]{16}:\d+", r"\d+", r"\d+ \S+ actor\d+#\d+"
+
+
+def now(stage):
+    seconds, microseconds = stage.redis.time()
+    return seconds * 10**6 + microseconds
+
+
+def assert_fields(stage, *patterns):
+    lines = sorted(f"{k.decode()}={v.decode()}" for k, v in stage.redis.hgetall(KEY).items())
+    assert len(lines) == len(patterns), lines
+    for pattern in patterns:
+        assert any(re.fullmatch(pattern, line) for line in lines), (pattern, lines)
+
+
+def test_what_is_written(stage):
+    client = stage.client()
+    with client.lock("x") as hold:
+        holder = [
+            rf"state=1 {N} {hold.token} {N} 1 0 0 {N} {ID}",
+            rf"{ID}=h {N} 1 {hold.token} {N} 1 l 1 1 {WHO}",
+        ]
+        assert_fields(stage, *holder)
+        waiter = stage.other(client.semaphore("x", 5, permits=2))
+        waiting = waiter.soon.acquire()
+        await_queue(client, "x", 1)
+        assert_fields(
+            stage,
+            *holder,
+            rf"queue=1 ({ID}) \1",
+            rf"{ID}=w 0 {N} {N} - - s 2 5 {WHO}",
+            rf"@[0-9a-f]{{16}}=c {N} p[yn]redlock:inbox:[0-9a-f]{{16}}",
+            rf"tidy={N}",
+        )
+    waiting.result(15)
+    waiter.release()
+    assert re.fullmatch(rb"1 \d+ \d+ \d+", stage.redis.hget(KEY, "state"))
+
+
+def test_a_name_is_escaped_into_its_key(stage):
+    stage.client(prefix="p").lock("a{b}%é").acquire()
+    assert stage.redis.keys() == ["p:{a%7Bb%7D%25é}".encode()]
+
+
+def test_what_another_process_stored_is_honoured(stage):
+    t = now(stage)
+    token, ends = t + 10**9, t + 20 * 10**6
+    fields = {
+        "state": f"1 {t - 1} {token} {ends} 0 1 0 {ends} aa:1",
+        "queue": "1 bb:7 bb:7",
+        "aa:1": f"h {ends} 3 {token} {t} 2 r 1 1 41 web-1 Thread 9#4",
+        "bb:7": f"w 0 1 {t} - - w 1 1 42 web-2 Task-3#5",
+        "@bb": f"c {ends} pnredlock:inbox:bb",
+        "cc:2": f"x {ends} ",
+    }
+    stage.redis.hset(KEY, mapping=fields)
+    client = stage.client()
+    info = client.inspect("x")
+    (holder,), (waiter,) = info.holders, info.waiters
+    assert (holder.host, holder.pid, holder.owner, holder.depth) == ("web-1", 41, "Thread 9#4", 2)
+    assert (holder.mode, holder.token, waiter.host) == ("read", token, "web-2")
+    assert not client.rw_lock("x").read.acquire(blocking=False)
+    stage.redis.hdel(KEY, "@bb")
+    with client.rw_lock("x").read as hold:
+        assert hold.token == token + 1
+
+
+def test_litter_is_swept_from_a_name_that_stays_in_use(stage):
+    t = now(stage) - 1
+    fields = {"state": f"1 0 {t} 0", "tidy": t, "aa:1": f"x {t} ", "@aa": f"c {t} pnchannel"}
+    stage.redis.hset(KEY, mapping=fields)
+    with stage.client().rw_lock("x").read:
+        assert_fields(stage, "state=.*", "tidy=.*", f"{ID}=h .*")
+
+
+def test_receipts_and_revoked_holds_are_tombstones_which_any_release_sweeps(stage):
+    client = stage.client()
+    for _ in range(5):
+        with client.lock("x"):
+            pass
+    receipt = rf"=[0-9a-f]{{16}}\.1=x {N} {ID}"
+    assert_fields(stage, "state=.*", receipt)
+    client.lock("x").acquire()
+    client.force_release("x")
+    assert_fields(stage, "state=.*", "tidy=.*", receipt, f"~{ID}=x {N} 1")
+
+
+def test_a_name_that_is_never_contended_is_swept_too(stage):
+    t = now(stage) - 1
+    stage.redis.hset(KEY, mapping={"state": f"1 0 {t} {t}", "tidy": t, "=aa.1": f"x {t} aa:1"})
+    with stage.client().lock("x"):
+        assert_fields(stage, "state=.*", "tidy=.*", f"{ID}=h .*")
+
+
+def test_an_unknown_kind_is_exclusive(stage):
+    t = now(stage)
+    ends = t + 20 * 10**6
+    fields = {
+        "state": f"1 0 {t} {ends} 1 0 0 {ends} a:1",
+        "a:1": f"h {ends} 1 {t} {t} 1 z 1 1 4 h o",
+    }
+    stage.redis.hset(KEY, mapping=fields)
+    assert not stage.client().rw_lock("x").read.acquire(blocking=False)
+    assert stage.client().inspect("x").holders[0].mode == "exclusive"
+
+
+def test_an_unknown_version_is_refused_and_left_alone(stage):
+    stage.redis.hset(KEY, "state", "2 1 2 3")
+    client = stage.client()
+    for call in (client.lock("x").acquire, client.list, lambda: client.force_release("x")):
+        with pytest.raises(LockError, match=r"format 2, .* upgrade redlock-toolkit$"):
+            call()
+    assert stage.redis.hgetall(KEY) == {b"state": b"2 1 2 3"}
+
+
+def test_a_release_that_is_sent_again_in_the_background_writes_no_other_field(real, proxy):
+    client = real.client(proxy.url)
+    with client.lock("x"):
+        proxy.trap("swallow", marker("RELEASE"))
+    eventually(lambda: not stored_claims(real.redis))
+    assert_fields(real, rf"state=1 {N} {N} {N}", rf"tidy={N}")

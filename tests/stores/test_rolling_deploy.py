@@ -1,0 +1,145 @@
+"""The first release of format 1, taken from git, beside the working tree on the same names."""
+
+import ast
+import contextlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from redlock_py import LockLost
+from tests.support import eventually
+from tests.support.processes import PRELUDE, Program
+from tests.support.stage import MUTEXES, await_queue, stored_claims
+
+RELEASE = "11e287c"
+CHECKOUT = Path(__file__).parents[2]
+SERVE = """
+import ast, redis
+while line := idle():
+    say(repr(eval(compile(ast.literal_eval(line), "<test>", "eval"))))
+"""
+HANDLES = {
+    "lock": "client.lock('x')",
+    "fair_lock": "client.fair_lock('x')",
+    "write": "client.rw_lock('x').write",
+    "semaphore": "client.semaphore('x', 1)",
+    "multi_lock": "client.multi_lock('x', 'x+')",
+    "simple_lock": "client.simple_lock('x')",
+    "redisson_lock": "client.redisson_lock('x')",
+    "quorum": "quorum.lock('x')",
+}
+
+
+class Old(Program):
+    """A process of the release, which evaluates the expressions that it is sent."""
+
+    def begin(self, expression):
+        print(repr(expression), file=self.process.stdin, flush=True)
+
+    def result(self):
+        return ast.literal_eval(self.hear())
+
+    def __call__(self, expression):
+        self.begin(expression)
+        return self.result()
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    command = ["git", "-C", CHECKOUT, "archive", RELEASE, "redlock_py"]
+    archive = subprocess.run(command, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy has no commit {RELEASE}: {archive.stderr.decode()}")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return str(folder)
+
+
+@pytest.fixture
+def start_old(release, server, cleanup):
+    def start():
+        prelude = f"import sys; sys.path.insert(0, {release!r})\n{PRELUDE}"
+        old = cleanup.enter_context(contextlib.closing(Old(server.url, SERVE, prelude)))
+        assert old("redlock_py.__file__").startswith(release)
+        return old
+
+    return start
+
+
+@pytest.fixture(params=MUTEXES)
+def rivals(request, real, nodes, start_old):
+    """A handle of the working tree, and an old process that has the same one as `lock`."""
+    kind, old, urls = request.param, start_old(), [node.url for node in nodes]
+    old(f"bool(quorum := Redlock({urls}))")
+    old(f"bool(lock := {HANDLES[kind]})")
+    return MUTEXES[kind](real.client(urls if kind == "quorum" else None), "x"), old
+
+
+def test_each_excludes_the_other_and_hands_over_with_rising_tokens(rivals):
+    new, old = rivals
+    assert old("lock.acquire()") and new.locked() and not new.acquire(False)
+    tokens, waiting = [old("lock.hold.token")], new.soon.acquire()
+    old("lock.release()")
+    assert waiting.result(15) and old("lock.locked()") and not old("lock.acquire(False)")
+    tokens.append(new.hold.token)
+    old.begin("lock.acquire(timeout=15)")
+    new.release()
+    assert old.result() and not new.acquire(False)
+    tokens.append(old("lock.hold.token"))
+    assert tokens == [None] * 3 or tokens[0] < tokens[1] < tokens[2]
+
+
+@pytest.mark.parametrize("rivals", ["lock", "fair_lock", "quorum"], indirect=True)
+def test_no_update_is_lost_while_both_contend(rivals, server):
+    new, old = rivals
+    old("bool(data := redis.Redis.from_url(URL))")
+    increment = "(lock.acquire(), data.set('n', int(data.get('n') or 0) + 1), lock.release())"
+    old.begin(f"len([{increment} for _ in iter(lambda: data.exists('stop'), 1)])")
+    eventually(lambda: server.redis.get("n"))
+    for _ in range(30):
+        with new:
+            server.redis.set("n", int(server.redis.get("n")) + 1)
+    server.redis.set("stop", 1)
+    assert old.result() + 30 == int(server.redis.get("n"))
+
+
+def test_waiters_of_both_keep_one_order(real, server, start_old):
+    client, first, third = real.client(), start_old(), start_old()
+    second = real.other(client.fair_lock("x"))
+    take = "[(lock := client.fair_lock('x')).acquire(), lock.hold.token, lock.release()][1]"
+    with client.fair_lock("x"):
+        first.begin(take)
+        await_queue(client, "x", 1)
+        waiting = second.soon.acquire()
+        await_queue(client, "x", 2)
+        third.begin(take)
+        await_queue(client, "x", 3)
+    assert waiting.result(15)
+    token = second.hold.token
+    second.release()
+    assert first.result() < token < third.result()
+    assert stored_claims(server.redis) == []
+
+
+def test_readers_and_permits_are_counted_together(real, start_old):
+    client, old = real.client(), start_old()
+    assert old("client.rw_lock('r').read.acquire()") and client.rw_lock("r").read.acquire(False)
+    assert not real.other(client.rw_lock("r").write).acquire(False)
+    assert old("client.semaphore('s', 3).acquire()")
+    assert client.semaphore("s", 3, permits=2).acquire(False)
+    assert not old("client.semaphore('s', 3).acquire(False)")
+    assert old("[len(info.holders) for info in client.list()]") == [2, 2]
+    assert [len(info.holders) for info in client.list()] == [2, 2]
+
+
+def test_each_can_force_the_others_hold(real, server, start_old):
+    client, old = real.client(), start_old()
+    (lock := client.lock("x")).acquire()
+    lock.hold.pipeline().set("written", 1).execute()  # It leaves a field that is new to the other.
+    assert old("client.force_release('x')")
+    with pytest.raises(LockLost):
+        lock.hold.pipeline().set("written", 2).execute()
+    assert old("(lock := client.lock('x', ttl=1)).acquire(False)") and client.force_release("x")
+    eventually(lambda: old("lock.hold.lost"))
+    assert server.redis.get("written") == b"1"
