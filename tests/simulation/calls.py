@@ -1,0 +1,121 @@
+"""What the callers did, as the checks need to know it. Times are true times."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from redlock_py.stores.native.codec import key_of
+
+FOREIGN = ("simple", "redisson")
+
+
+def key_for(name):
+    """A name says which format it is in."""
+    return name.encode() if name in FOREIGN else key_of(b"redlock", name.encode())
+
+
+class Need(NamedTuple):
+    """How a claim takes up room."""
+
+    mode: str = "exclusive"  # Or "read", or "permit".
+    permits: int = 1
+    limit: int = 1
+
+    def fits(self, others):
+        if self.mode == "exclusive" or any(other.mode != self.mode for other in others):
+            return not others
+        return self.mode == "read" or sum(o.permits for o in others) + self.permits <= self.limit
+
+
+@dataclass(eq=False)
+class Call:
+    """One task, from its acquire to its release. It is one owner."""
+
+    label: str
+    process: Any
+    names: tuple[str, ...]
+    need: Need
+    ttl: float
+    fixed: bool
+    began: float
+    longest_ttl: float = 0.0  # That it has asked for, also with `extend`.
+    waiting_for: str | None = None  # A name, while its acquire runs.
+    asked_at: float = 0.0  # When the latest acquire request to reach a server was sent.
+    brief: bool = False  # It does no work inside the lock.
+    gives_up_at: float = math.inf
+    cancelled: bool = False
+    claims: dict[bytes, str] = field(default_factory=dict)  # The name for each id.
+
+    def __repr__(self):
+        return f"{self.process}/{self.label}"
+
+
+class Part(NamedTuple):
+    """One name of a hold."""
+
+    name: str
+    id: bytes
+    token: int
+
+
+@dataclass(eq=False)
+class Tenure:
+    """A hold, from the return of its acquire."""
+
+    call: Call
+    hold: Any
+    need: Need
+    asked: float
+    entered: float
+    parts: list[Part]
+    promised: float  # On the process's clock: until when even a fixed lease must be trusted.
+    left: float | None = None  # When the release was called.
+    lost_before: bool = False  # What `hold.lost` said then.
+    absent: dict[Part, float] = field(default_factory=dict)  # When the servers last lacked it.
+    told: list[float] = field(default_factory=list)  # When `on_lost` was called.
+    refused: bool = False  # A call inside the hold raised `LockLost`.
+
+    def __repr__(self):
+        return f"{self.call} ({', '.join(part.id.decode() for part in self.parts)})"
+
+    @classmethod
+    def of(cls, call, hold, need, asked, now):
+        parts = [Part(c.target.name, _stored_id(c), c.lease.token) for c in hold._claims]
+        tenure = cls(call, hold, need, asked, now, parts, 0.0)
+        tenure.promise(call.ttl, asked)
+        return tenure
+
+    def promise(self, ttl, asked):
+        reading = self.call.process.reading_at(asked)
+        self.promised = max(self.promised, reading + ttl * 0.99 - 0.002)
+
+    @property
+    def deadline(self):
+        """On the process's clock: when the library stops trusting the lease."""
+        return min(claim.lease.deadline for claim in self.hold._claims)
+
+
+def _stored_id(claim):
+    votes = claim.entry.votes
+    return next(iter(votes.entries.values())).id if votes else claim.entry.id
+
+
+@dataclass(eq=False)
+class Write:
+    """One fenced write. It sets the field `id` of the hash `data`."""
+
+    id: bytes
+    tenure: Tenure
+    number: int
+    applied: bool = False
+    refused: bool = False  # The caller was told that nothing was applied.
+
+
+@dataclass(eq=False)
+class Force:
+    """One call of `force_release`."""
+
+    process: Any
+    name: str
+    began: float
+    ended: float | None = None

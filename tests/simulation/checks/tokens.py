@@ -1,0 +1,47 @@
+"""A token is greater than that of every earlier grant of the name."""
+
+import bisect
+from collections import defaultdict
+
+from tests.simulation.checks.base import Check
+from tests.simulation.records import HOLDER
+
+
+class Tokens(Check):
+    """Checked in the order of the server's grants, and again as the callers see them."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._granted = defaultdict(int)
+        self._seen = defaultdict(list)  # By name: each new highest token, and when it was seen.
+
+    def script_ran(self, step):
+        if self.truth.quorum or step.server not in self.truth.servers:
+            return
+        for id, (old, new) in step.changes.items():
+            if (
+                new
+                and new.status == HOLDER
+                and new.number
+                and (not old or old.number != new.number)
+            ):
+                if new.number <= (last := self._granted[step.name]):
+                    text = f"{id.decode()} was granted {new.number} after {last}"
+                    self.history.violation("token order", step.name, text)
+                self._granted[step.name] = new.number
+
+    def entered(self, tenure):
+        for name, _, token in tenure.parts:
+            if not token:
+                continue
+            seen = self._seen[name]
+            if (n := bisect.bisect(seen, (tenure.asked,))) and token <= seen[n - 1][1]:
+                self._judge(tenure, name, token, *seen[n - 1])
+            if not seen or token > seen[-1][1]:
+                seen.append((tenure.entered, token))
+
+    def _judge(self, tenure, name, token, seen_at, earlier):
+        ago = (self.world.now - tenure.asked) * 1e6
+        behind = any(server.micros() - ago <= earlier for server in self.truth.servers)
+        excuses = {"clock behind the last token": behind and self.truth.went_back(seen_at)}
+        self.history.judge("token order", name, f"{tenure} got {token} after {earlier}", excuses)

@@ -1,0 +1,1 @@
+"""A model of Redis, with just the commands that the library uses."""

@@ -1,0 +1,94 @@
+"""Turns each script that a server runs into steps for the history and the checks."""
+
+import redis
+
+from redlock_py.stores import scripts
+from tests.simulation import records
+from tests.simulation.calls import FOREIGN, key_for
+from tests.simulation.checks.base import Step
+from tests.simulation.truth import DATA
+
+
+class Observer:
+    """Sees a server's data before and after each script."""
+
+    def __init__(self, world, truth, history, checks):
+        self._truth = truth
+        self._history = history
+        self._checks = checks
+        self._names = {key_for(name): name for name in truth.names}
+        self._scripts = {
+            script.sha: path.split("/")[1].split()[0] for path, script in scripts.ALL.items()
+        }
+        for server in world.servers:
+            server.on_script = self._on_script
+
+    def describe(self, packet):
+        """The lock that a packet is about, if any, and its first command or script."""
+        words = packet.commands[0]
+        if words[0] != b"EVALSHA":
+            return None, words[0]
+        return self._names.get(words[3]), self._scripts[words[1]]
+
+    def _on_script(self, server, packet, words, reply):
+        truth, script, first = self._truth, self._scripts[words[1]], 3 + int(words[2])
+        names = [self._names[key] for key in dict.fromkeys(words[3:first]) if key in self._names]
+        arguments = words[first:]
+        truth.met(server, packet.process)
+        if type(reply) is redis.ResponseError:  # Nobody else would hear of it from a late copy.
+            self._history.violation("error", names[0], f"the {script} script failed: {reply}")
+        if script == "acquire":
+            self._attribute(packet, names[0], arguments)
+        for name in names:
+            changes = _changes(server.keyspace, name)
+            self._history.note(
+                name,
+                *(server, script, packet.process, arguments[0] if arguments else ""),
+                *("->", _tag(reply), *map(_summary, changes.items())),
+            )
+            for id, (_, new) in changes.items():
+                if new and new.status == records.HOLDER:
+                    truth.wrote(server, packet.process, id)
+            self._checks.script_ran(Step(server, packet, script, arguments, name, changes))
+        for id in server.keyspace.fields.get(DATA, ()):
+            truth.wrote(server, packet.process, id)
+            self._checks.write_applied(server, id)
+
+    def _attribute(self, packet, name, arguments):
+        """Find the call behind a claim. A native claim's owner is named after its task."""
+        label = packet.task
+        if name not in FOREIGN:
+            label = arguments[1].rpartition(b" ")[2].partition(b"#")[0].decode()
+        call = self._truth.call_of[arguments[0]] = self._truth.calls[label]
+        if packet.sent >= call.asked_at:
+            call.asked_at = packet.sent
+            call.claims[arguments[0]] = name
+            call.waiting_for = call.waiting_for and name
+
+
+def _changes(keyspace, name):
+    key = key_for(name)
+    if key not in keyspace.before:
+        return {}
+    before, (after, expiry) = keyspace.before[key], keyspace.data.get(key, (None, None))
+    if name in FOREIGN:
+        old, new = records.in_value(name, before, expiry), records.in_value(name, after, expiry)
+        return {id: (old.get(id), new.get(id)) for id in old | new}
+    changes, before, after = {}, before or {}, after or {}
+    for field in keyspace.fields.get(key, ()):
+        if b":" in field:
+            old, new = records.decode(before.get(field)), records.decode(after.get(field))
+            if old != new:
+                changes[field] = (old, new)
+    return changes
+
+
+def _tag(reply):
+    if isinstance(reply, Exception):
+        return type(reply).__name__
+    return reply[0] if reply and isinstance(reply[0], bytes) else ""
+
+
+def _summary(change):
+    id, (old, new) = change
+    return f"[{id.decode()} {old.status if old else '-'}>{new.status if new else '-'}]"

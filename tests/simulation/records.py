@@ -1,0 +1,59 @@
+"""Reads claims out of a server's data, as docs/format.md describes them."""
+
+import functools
+from typing import NamedTuple
+
+from tests.simulation.calls import FOREIGN, Need, key_for
+
+HOLDER, OFFER, WAITER = "h", "o", "w"
+_MODES = {"r": "read", "s": "permit"}
+
+
+class Record(NamedTuple):
+    """A hold, an offer or a place in the queue. Times are microseconds on the server's clock."""
+
+    status: str
+    ends: int
+    seq: int = 0
+    number: int = 0  # A hold's token, or else the ticket.
+    kind: str = "l"
+    need: Need = Need()
+
+
+@functools.lru_cache(256)
+def decode(text):
+    """`None` for a field that is absent, or is not a claim's."""
+    if text is None or text[:2] not in (b"h ", b"o ", b"w "):
+        return None
+    status, ends, seq, number, _, _, kind, permits, limit, _ = text.decode().split(" ", 9)
+    need = Need(_MODES.get(kind, "exclusive"), int(permits), int(limit))
+    return Record(status, int(ends), int(seq), int(number), kind, need)
+
+
+def in_value(name, value, expiry):
+    """The records in a key's value, by id."""
+    if value is None:
+        return {}
+    if name in FOREIGN:
+        ends = 2**63 if expiry is None else (expiry + 1) * 1000
+        return dict.fromkeys([value] if name == "simple" else value, Record(HOLDER, ends))
+    return {field: decode(text) for field, text in value.items() if text[0] in b"how"}
+
+
+def on_server(server, name):
+    """The waiters, and the holds and offers that have not run out."""
+    now, found = server.micros(), in_value(name, *server.entry(key_for(name)))
+    return {id: each for id, each in found.items() if each.status == WAITER or each.ends > now}
+
+
+def one(server, name, id):
+    """The same for one claim, or `None`."""
+    if name in FOREIGN:
+        return on_server(server, name).get(id)
+    record = decode((server.entry(key_for(name))[0] or {}).get(id))
+    return record if record and (record.status == WAITER or record.ends > server.micros()) else None
+
+
+def holds(server, part):
+    record = one(server, part.name, part.id)
+    return record is not None and record.status == HOLDER

@@ -1,0 +1,126 @@
+"""One seed, from its plan to its verdict."""
+
+import contextlib
+import gc
+import logging
+from collections import Counter
+from typing import NamedTuple
+
+from tests.simulation.checks import Checks
+from tests.simulation.client_faults import ClientFaults
+from tests.simulation.history import History, describe
+from tests.simulation.observer import Observer
+from tests.simulation.plan import Plan
+from tests.simulation.server_faults import ServerFaults
+from tests.simulation.truth import Truth
+from tests.simulation.workload import NAMES, Workload
+from tests.simulation.world import World
+
+QUORUM_SKEW = 0.05
+DRAIN_TIME = 120.0  # For the last calls to be served.
+EXPIRY_TIME = 50 + 20 + 61  # The latest copy of a request, the longest lease, and a key's minute.
+
+
+class Outcome(NamedTuple):
+    """What is kept of a run."""
+
+    seed: int
+    acquisitions: int
+    faults: Counter
+    excuses: Counter
+    violations: list[str]  # The kind of each.
+    digest: str
+    report: list[str]  # The first violation, and the steps that led to it.
+
+
+def run(seed, steps=60, trace=False, stop_at=None, **choices):
+    """`choices` are for `Plan.of`. A violation of the kind `stop_at` ends the run early."""
+    plan = Plan.of(seed, **choices)
+    skew = QUORUM_SKEW if plan.quorum else 0.0
+    with _no_collections():
+        world = World(
+            seed,
+            replicas=plan.replicas,
+            sentinels=plan.sentinels,
+            quorum=plan.quorum,
+            version=plan.version,
+            skew=skew,
+        )
+        with _errors_logged_to(world.errors), contextlib.closing(world):
+            history = _play(world, plan, stop_at)
+            return _outcome(seed, plan, history, steps, trace)
+
+
+def _play(world, plan, stop_at):
+    world.network.latency = plan.latency
+    history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), NAMES)
+    checks = Checks(world, truth, history)
+    workload = Workload(world, plan, truth, history, checks)
+    ClientFaults(world, plan, history, workload, Observer(world, truth, history, checks))
+    ServerFaults(world, plan, truth, history)
+
+    def unserved():
+        return [call for call in workload.running if call.process.killed_at is None]
+
+    while world.now < plan.seconds or (unserved() and world.now < plan.seconds + DRAIN_TIME):
+        world.sleep(1)
+        if any(each.kind == stop_at for each in history.violations):
+            return history
+    for call in unserved():
+        history.violation("progress", call.waiting_for, f"{call} was never served")
+    world.sleep(1)
+    for process, client in workload.clients.items():
+        process.create_task(_close(client))
+    world.sleep(EXPIRY_TIME)
+    checks.finished()
+    return history
+
+
+async def _close(client):
+    await client.close()
+
+
+def _outcome(seed, plan, history, steps, trace):
+    report = [str(plan), *map(describe, history.steps)] if trace else []
+    if history.violations:
+        first = history.violations[0]
+        report = report or [str(plan), *history.leading_to(first, steps)]
+        report.append(f"seed {seed}: {first.kind}: {first.text}")
+    return Outcome(
+        seed,
+        history.acquisitions,
+        history.faults.copy(),
+        history.excuses.copy(),
+        [each.kind for each in history.violations],
+        history.digest(),
+        report,
+    )
+
+
+@contextlib.contextmanager
+def _no_collections():
+    """The library watches weak references, so the collector's timing could change a run."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _errors_logged_to(errors):
+    """The level is fixed too, as the library starts a task for some of what it logs."""
+    logger, handler = logging.getLogger("redlock_py"), logging.Handler()
+    handler.emit = lambda each: errors.append((each.getMessage(), (each.exc_info or [0, None])[1]))
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.ERROR)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

@@ -1,0 +1,123 @@
+"""The third `Runtime`, and asyncio clients that run on it."""
+
+import random
+
+import redis
+
+from redlock_py import asyncio as face
+from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.runtime.loop import LoopRuntime
+from tests.simulation.network import Connection
+
+
+class SimulatedRuntime(LoopRuntime):
+    """Takes its clock from a simulated process, and its randomness from the seed."""
+
+    def __init__(self, process):
+        super().__init__(process, lambda unused: SimulatedWire(process, unused.host))
+        self.clock = process.time
+        self.random = random.Random(process.world.scheduler.random.getrandbits(64))
+
+
+class Client(face.Client):
+    """The public client, in whichever simulated process uses it."""
+
+    def _runtime(self, loop):
+        return SimulatedRuntime(loop)
+
+
+class Redlock(face.Redlock):
+    """The same for a quorum."""
+
+    def _runtime(self, loop):
+        return SimulatedRuntime(loop)
+
+
+class SimulatedWire:
+    """The client's end of a simulated connection. It opens no socket."""
+
+    blocking = False
+
+    def __init__(self, process, host):
+        self._process = process
+        self._host = host
+        self._connection = None
+        self._replies = []
+        self._broken = False
+        self._reader = None
+
+    async def connect(self, timeout):
+        self._connection = Connection(self._process, self._host, self._on_replies, self._on_reset)
+        await self._read(1, timeout)
+
+    async def round_trip(self, data):
+        (reply,) = await self.exchange(data, 1, REQUEST_TIMEOUT)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    async def exchange(self, data, count, timeout):
+        self._check()
+        packet = self._connection.send(data)
+        replies = await self._read(count, timeout)
+        packet.answered = True
+        return replies
+
+    async def send(self, data):
+        self._check()
+        self._connection.send(data)
+
+    async def post(self, data):
+        if not self._broken:
+            self._connection.send(data)
+
+    async def receive(self, timeout):
+        try:
+            (push,) = await self._read(1, timeout)
+        except TimeoutError:
+            return None
+        if isinstance(push, Exception):
+            raise push
+        return push
+
+    def abort(self):
+        if self._connection is not None:
+            self._connection.close()
+        self._on_reset()
+
+    async def close(self):
+        self.abort()
+
+    def disown(self):
+        raise NotImplementedError("a simulated process does not fork")
+
+    def _check(self):
+        if self._broken:
+            raise redis.ConnectionError("the connection was reset")
+
+    async def _read(self, count, timeout):
+        if len(self._replies) < count:
+            self._check()
+            reader = self._reader = self._process.create_future()
+            timer = self._process.call_later(timeout, self._wake)
+            try:
+                await reader
+            finally:
+                timer.cancel()
+            if len(self._replies) < count:
+                self._check()
+                raise TimeoutError
+        replies, self._replies = self._replies[:count], self._replies[count:]
+        return replies
+
+    def _wake(self):
+        if self._reader is not None and not self._reader.done():
+            self._reader.set_result(None)
+
+    def _on_replies(self, replies):
+        self._replies += replies
+        self._wake()
+
+    def _on_reset(self):
+        self._broken = True
+        self._wake()

@@ -1,0 +1,105 @@
+"""Fixed seeds are clean and repeat, and broken locks are caught."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import mutants
+from tests.simulation.network import Mishap
+from tests.simulation.plan import DEPLOYMENTS
+from tests.simulation.run import run
+
+LATE = (Mishap.CUT_LATE_REQUEST, Mishap.DUPLICATE)
+CUT = (Mishap.CUT_REQUEST,)
+CROWD = {"processes": 3, "callers": 3, "server_calm": 2}
+
+# Runs of the kind in which a mutant shows soonest. No seed is named, as any change to the
+# library's requests changes every history.
+HABITATS = {
+    "writers ignore readers": {"uses": ("read", "write")},
+    "readers go first": {"uses": ("read", "write")},
+    "one permit too many": {"uses": ("permit", "two permits")},
+    "new permits go first": {"uses": ("permit", "two permits")},
+    "permits are never given": {"uses": ("permit",)},
+    "killed waiters get offers": {"long_holds": 0.3, "mishaps": CUT},
+    "renewals hide a loss": {"long_holds": 0.6, "ttls": (1,), "mishaps": CUT},
+    "writes need no hold": {"uses": ("read",), "long_holds": 0.4, "ttls": (8,)},
+    "refused writes are applied": {"uses": ("read",), "long_holds": 0.4, "ttls": (8,)},
+    "a script fails": {"mishaps": LATE},
+    "keys never expire": {"seconds": 2},
+    "leases never run out": {"long_holds": 0.3, "ttls": (0.3,)},
+    "resent release takes absent for success": {
+        "uses": ("read",),
+        "long_holds": 0.6,
+        "ttls": (8,),
+        "mishaps": CUT,
+    },
+    "restored waiters stay": {"long_holds": 0.1, "mishaps": CUT, "callers": 5},
+    "late pipelines act": {"uses": ("read",), "mishaps": LATE},
+    "late forced releases act": {"long_holds": 0.1, "mishaps": LATE},
+    "late acquires act after a release": {"mishaps": LATE},
+    "late acquires bring back a hold": {
+        "uses": ("read",),
+        "long_holds": 0.6,
+        "ttls": (0.3,),
+        "mishaps": LATE,
+    },
+    "deposed primary is believed": {"deployment": "endpoint", "long_holds": 0.3, "mishaps": CUT},
+}
+
+
+def simulate(*arguments, hash_seed="0", before="pass"):
+    program = (
+        f"{before}; import runpy; runpy.run_module('tests.simulation', {{}}, '__main__', True)"
+    )
+    return subprocess.run(
+        [sys.executable, "-c", program, *arguments],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("seed", range(1, len(DEPLOYMENTS) + 1))
+def test_a_fixed_seed_breaks_no_promise(seed):
+    outcome = run(seed)
+    assert not outcome.violations, "\n".join(outcome.report)
+    assert outcome.acquisitions > 20 and outcome.faults.total() > 5
+
+
+@pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))
+def test_a_seed_gives_one_history_whatever_ran_before_it(deployment):
+    digests = [run(seed, deployment=deployment, seconds=3, callers=1).digest for seed in (1, 2, 1)]
+    assert digests[0] == digests[2] != digests[1]
+
+
+def test_the_last_line_is_the_same_in_any_process():
+    other = "import gc, socket; gc.set_threshold(50); socket.gethostname = lambda: 'elsewhere'"
+    first, second = simulate("2,9"), simulate("2,9", "--jobs", "2", hash_seed="1", before=other)
+    assert (first.returncode, first.stderr) == (0, "")
+    counts = r"2 seeds, \S+ acquisitions, \S+ faults, \S+ excuses needed, 0 violations"
+    assert re.fullmatch(counts + r", digest [0-9a-f]{16}\n", first.stdout)
+    assert second.stdout == first.stdout
+
+
+def test_a_failing_seed_prints_the_steps_that_led_there():
+    result = simulate("2", "--mutant", "writes are not sent")
+    *_, sent, violation, verdict, counts = result.stdout.splitlines()
+    assert result.returncode == 1
+    assert " sends write" in sent and violation.endswith("VIOLATION dropped write")
+    assert verdict.startswith("seed 2: dropped write: ") and " 0 violations" not in counts
+
+
+@pytest.mark.parametrize("mutant", mutants.MUTANTS)
+def test_the_simulation_catches_a_broken_lock(mutant):
+    expected = mutants.MUTANTS[mutant][0]
+    choices = {"deployment": "single", "uses": ("fair",)} | CROWD | HABITATS.get(mutant, {})
+    with mutants.applied(mutant):
+        outcomes = (run(seed, stop_at=expected, **choices) for seed in range(30))
+        caught = next((each for each in outcomes if expected in each.violations), None)
+    assert caught

@@ -1,0 +1,84 @@
+"""Which servers count, and what they have forgotten for a reason that the docs allow."""
+
+from tests.simulation import records
+
+DATA = b"data"  # The hash that fenced writes go to.
+
+
+class Truth:
+    """`servers` is the primary alone, from the moment of its promotion, or all of a quorum."""
+
+    def __init__(self, world, quorum, names):
+        self.quorum = quorum
+        self.names = names
+        self.servers = list(world.servers) if quorum else [world.server]
+        self.majority = len(self.servers) // 2 + 1
+        self.calls = {}  # By label.
+        self.call_of = {}  # By the id of a claim.
+        self.closed = set()  # The processes whose client is closed.
+        self.forgotten = {}  # By the id of a hold or a write: when, and why.
+        self.rollbacks = []  # When data went back in time.
+        self.eras = dict.fromkeys(world.servers, 0)  # Advances when a server's data is replaced.
+        self._world = world
+        self._deposed = {}  # By server: whether any client may believe it, and those that may not.
+        self._met = {server: set() for server in world.servers}
+
+    def stands(self, part):
+        return sum(records.holds(server, part) for server in self.servers) >= self.majority
+
+    def note_absence(self, tenure):
+        tenure.absent |= {part: self._world.now for part in tenure.parts if not self.stands(part)}
+
+    def went_back(self, since):
+        return bool(self.rollbacks) and self.rollbacks[-1] >= since
+
+    def why_forgotten(self, *ids):
+        """The excuses, for `History.judge`."""
+        return {self.forgotten[id][1]: True for id in ids if id in self.forgotten}
+
+    def forget(self, id, why):
+        self.forgotten[id] = (self._world.now, why)
+
+    def contents(self, server):
+        """When each hold ends, and 0 for each fenced write."""
+        found = dict.fromkeys(server.entry(DATA)[0] or (), 0)
+        for name in self.names:
+            claims = records.on_server(server, name).items()
+            found |= {id: each.ends for id, each in claims if each.status == records.HOLDER}
+        return found
+
+    def restarted(self, server, before, excused=True):
+        """`before` is the server's `contents` at the crash."""
+        self.eras[server] += 1
+        self._met[server].clear()
+        self.rollbacks.append(self._world.now)
+        if excused:
+            self._forget_difference(before, server, "restart")
+
+    def failed_over(self, old, new, in_step):
+        self.servers = [new]
+        self.eras[new] += 1
+        self._deposed.pop(new, None)
+        self._met[new].clear()
+        self._deposed[old] = (not in_step, set(self._met[old]))
+        if not in_step:
+            self.rollbacks.append(self._world.now)
+            self._forget_difference(self.contents(old), new, "failover to a silent replica")
+
+    def met(self, server, process):
+        self._met[server].add(process)
+
+    def wrote(self, server, process, id):
+        """A server has granted or renewed a hold, or applied a write."""
+        if server in self._deposed:
+            believable, warned = self._deposed[server]
+            if believable:
+                self.forget(id, "failover to a silent replica")
+            elif process not in warned and not self._world.sentinels:
+                self.forget(id, "client that started after the promotion")
+
+    def _forget_difference(self, before, server, why):
+        after = self.contents(server)
+        for id, ends in before.items():
+            if after.get(id, -1) < ends:
+                self.forget(id, why)
