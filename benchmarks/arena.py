@@ -4,6 +4,7 @@ import contextlib
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +33,9 @@ class Round(NamedTuple):
 
 
 class Arena(contextlib.ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, worker: Sequence[str] = (sys.executable, "-m", "benchmarks.worker")) -> None:
         super().__init__()
+        self._worker = worker
         self._counter = Path(self.enter_context(tempfile.TemporaryDirectory())) / "counter"
         self.server = self.enter_context(RedisServer())
         self._proxy = self.enter_context(Proxy(self.server.port))
@@ -74,7 +76,6 @@ class Arena(contextlib.ExitStack):
 
     def _crew(self, java: bool) -> Crew:
         if java not in self._crews:
-            python = [sys.executable, "-m", "benchmarks.worker"]
-            self._crews[java] = Crew(java_command("Worker") if java else python)
+            self._crews[java] = Crew(java_command("Worker") if java else self._worker)
             self.callback(self._crews[java].close)
         return self._crews[java]

@@ -52,8 +52,8 @@ def _count_commands(arena: Arena, work: Work, subject: str, seconds: float) -> R
         counted = arena.run(work, subject, max(seconds, GLANCE))
     sent = monitor.sent - 2  # The round's own two INFOs.
     return {
-        "commands": sent / counted.grants,
-        "scripted": monitor.scripted / counted.grants,
+        "commands": sent / max(counted.grants, 1),
+        "scripted": monitor.scripted / max(counted.grants, 1),
         "violations": first.violations + counted.violations,
     }
 
@@ -67,8 +67,8 @@ def _figures(run: Round) -> Row:
         "p99": percentile(waits, 0.99),
         "longest": waits[-1],
         "share": min(served) * len(served) / max(sum(served), 1),
-        "round_trips": run.cost.reads / run.grants,
-        "server_cpu": run.cost.cpu * 1e6 / run.grants,
+        "round_trips": run.cost.reads / max(run.grants, 1),
+        "server_cpu": run.cost.cpu * 1e6 / max(run.grants, 1),
         "gave_up": sum(tally.gave_up for tally in run.tallies),
         "violations": run.violations,
     }
