@@ -109,6 +109,8 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
             ours, theirs = ours[:1], theirs[:1]
         if ours[0] == b"busy":  # Which holder it describes depends on the order of HSCAN.
             del ours[2:4], theirs[2:4]
+        if ours[0] == b"waiting":  # In the order of HGETALL, which Redis leaves open.
+            ours[1], theirs[1] = sorted(ours[1]), sorted(theirs[1])
         assert ours == theirs, words
         tags.add(ours[0])
     for key in both.model.keys():  # noqa: SIM118
