@@ -7,21 +7,8 @@ import contextvars
 import pytest
 
 import redlock_py.asyncio
-from redlock_py import Client, LockLost, NotOwner
+from redlock_py import LockLost, NotOwner
 from tests.support.actors import ThreadActor
-
-
-@pytest.fixture(params=["redis", "fakeredis"])
-def make(request):
-    if request.param == "fakeredis":
-        return lambda kind: kind.embedded()
-    return lambda kind: kind(request.getfixturevalue("server").url)
-
-
-@pytest.fixture
-def client(make):
-    with make(Client) as client:
-        yield client
 
 
 @pytest.fixture

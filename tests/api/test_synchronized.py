@@ -16,21 +16,8 @@ from types import SimpleNamespace
 import pytest
 
 import redlock_py.asyncio
-from redlock_py import Client, LockLost, LockTimeout, current_hold
+from redlock_py import LockLost, LockTimeout, current_hold
 from tests.support import eventually
-
-
-@pytest.fixture(params=["redis", "fakeredis"])
-def make(request):
-    if request.param == "fakeredis":
-        return lambda kind: kind.embedded()
-    return lambda kind: kind(request.getfixturevalue("server").url)
-
-
-@pytest.fixture
-def client(make):
-    with make(Client) as client:
-        yield client
 
 
 @pytest.fixture
