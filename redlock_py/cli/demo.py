@@ -3,15 +3,12 @@
 import argparse
 import contextlib
 import functools
-import json
-import os
 import secrets
 import signal
-import subprocess
-import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import redis
@@ -50,15 +47,28 @@ def main(options: argparse.Namespace) -> int:
 Race = Callable[[bool], int]  # Takes whether to lock, and gives how many items were sold.
 
 
-def _buy_until_sold_out(lock: Lock | None, data: Any, key: str) -> int:
-    bought = 0
-    while True:
-        with lock or contextlib.nullcontext():  # Without it, two buyers read the same number.
-            if (left := int(data.get(key) or 0)) <= 0:
-                return bought
-            time.sleep(PAYMENT_TIME)
-            data.set(key, left - 1, ex=STOCK_EXPIRY)
-        bought += 1
+def _race(pool: Executor, locks: list[Lock], data: Any, key: str, locked: bool) -> int:
+    over = threading.Event()
+
+    def buy(lock: Lock) -> int:
+        bought = 0
+        while not over.is_set():
+            # Without the lock, two buyers read the same number.
+            with lock if locked else contextlib.nullcontext():
+                if (left := int(data.get(key) or 0)) <= 0:
+                    break
+                time.sleep(PAYMENT_TIME)
+                data.set(key, left - 1, ex=STOCK_EXPIRY, xx=True)  # Never after the clean-up.
+            bought += 1
+        return bought
+
+    data.set(key, ITEMS, ex=STOCK_EXPIRY)
+    try:
+        return sum(pool.map(buy, locks))
+    except (LockError, redis.RedisError) as error:
+        raise Failure(f"a buyer ended unexpectedly: {error}", FAILED) from None
+    finally:
+        over.set()  # Ctrl-C reaches only this thread.
 
 
 @contextlib.contextmanager
@@ -66,13 +76,9 @@ def _embedded(name: str, keywords: dict[str, Any]) -> Iterator[tuple[Client, Rac
     with Client.embedded(**keywords) as client, ThreadPoolExecutor(BUYERS) as pool:
         import fakeredis  # Only now: if it is missing, the line above says how to get it.
 
-        def race(locked: bool) -> int:
-            (data := fakeredis.FakeRedis(server=fakeredis.FakeServer())).set("stock", ITEMS)
-            lock = client.lock(name) if locked else None
-            return sum(pool.map(lambda _: _buy_until_sold_out(lock, data, "stock"), range(BUYERS)))
-
+        data = fakeredis.FakeRedis(server=fakeredis.FakeServer())
         tell("Embedded server; each buyer is a thread. For a real server, pass --url.")
-        yield client, race
+        yield client, functools.partial(_race, pool, [client.lock(name)] * BUYERS, data, "stock")
 
 
 @contextlib.contextmanager
@@ -82,52 +88,18 @@ def _real(name: str, url: str, keywords: dict[str, Any]) -> Iterator[tuple[Clien
     lock_key = f"{keywords['prefix']}:{{{name}}}"
     key = f"{lock_key}:stock"  # In the same slot, so one Cluster node has both.
     with Client(url, **keywords) as client, _connect(url, key) as data:
-        tell("Real server; each buyer is a process.")
+        tell("Real server; each buyer is a thread with a client of its own.")
         try:
-            with contextlib.ExitStack() as stack:
-                buyers = [_start_buyer(stack) for _ in range(BUYERS)]
-                _ask_all(buyers, [url, keywords, name, key])  # On stdin, as `ps` shows arguments.
-
-                def race(locked: bool) -> int:
-                    data.set(key, ITEMS, ex=STOCK_EXPIRY)
-                    return _ask_all(buyers, locked)
-
-                yield client, race
+            # The buyers' clients close first, which ends any wait that the pool would sit out.
+            with ThreadPoolExecutor(BUYERS) as pool, contextlib.ExitStack() as stack:
+                buyers = [stack.enter_context(Client(url, **keywords)) for _ in range(BUYERS)]
+                locks = [buyer.lock(name) for buyer in buyers]
+                # A second Ctrl-C would leave the keys.
+                stack.callback(signal.signal, signal.SIGINT, signal.SIG_IGN)
+                yield client, functools.partial(_race, pool, locks, data, key)
         finally:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C would leave the keys.
             client.close()  # First, as a last release would write the lock's hash again.
             data.delete(key, lock_key)
-
-
-def _start_buyer(stack: contextlib.ExitStack) -> Any:
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    # In a session of its own, as Ctrl-C is for us, who end it before we clean up.
-    buyer = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
-    stack.callback(stack.enter_context(buyer).kill)
-    return buyer
-
-
-def _ask_all(buyers: list[Any], request: object) -> int:
-    for buyer in buyers:
-        with contextlib.suppress(BrokenPipeError):  # Its answer will be missing.
-            buyer.stdin.write(json.dumps(request).encode() + b"\n")
-    answers = [buyer.stdout.readline().decode().strip() for buyer in buyers]
-    for failure in (each for each in answers if not each.isdigit()):
-        raise Failure(f"a buyer ended unexpectedly: {failure or 'it was killed'}", FAILED)
-    return sum(map(int, answers))
-
-
-def _be_a_buyer() -> None:
-    requests = map(json.loads, sys.stdin)
-    url, keywords, name, key = next(requests)
-    try:
-        with Client(url, **keywords) as client, _connect(url, key) as data:
-            tell(0)  # Nobody races until all have connected.
-            for locked in requests:
-                tell(_buy_until_sold_out(client.lock(name) if locked else None, data, key))
-    except (LockError, redis.RedisError) as error:
-        tell(error)
 
 
 def _connect(url: str, key: str) -> Any:
@@ -181,8 +153,3 @@ def _long_task(client: Client, name: str) -> int:
 def _gets_in(lock: Lock) -> bool:
     with lock.attempt() as hold:
         return hold is not None
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(StopIteration, BrokenPipeError):  # The demo has gone.
-        _be_a_buyer()

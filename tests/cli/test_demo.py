@@ -3,9 +3,12 @@ import re
 import signal
 import sys
 
+import pytest
+
 from redlock_py import Client
 from tests.cli.test_command_line import Command, assert_fails, redlock
 from tests.support import eventually
+from tests.support.servers import HOST, ClusterGroup
 
 
 def assert_full_show(demo):
@@ -21,12 +24,13 @@ def test_the_demo_is_embedded_whatever_the_environment_says(proxy):
     assert not proxy.requests
 
 
-def test_on_a_real_server_buyers_are_processes_and_only_the_demos_keys_go(server, proxy):
+def test_on_a_real_server_each_buyer_has_a_client_and_only_the_demos_keys_go(server, proxy):
     server.redis.set("app:{demo}", "kept")
     demo = redlock("demo", "--url", proxy.url, "--prefix", "app")
     assert_full_show(demo)
-    pids = set(re.findall(rb"(\d+) \S+ MainThread#", b"".join(proxy.requests)))
-    assert len(pids - {b"%d" % demo.pid}) == 8
+    # A claim's id starts with its client's, and is followed by its terms, which name its owner.
+    claim = rb"\n([0-9a-f]{16})\S*\r\n\S+\r\n[^\r]* ThreadPoolExecutor-0_"
+    assert len(set(re.findall(claim, b"".join(proxy.requests)))) == 8
     assert server.redis.keys() == [b"app:{demo}"]
 
 
@@ -43,9 +47,16 @@ def test_without_fakeredis_the_demo_names_the_extra():
     assert_fails(redlock("demo", program=[sys.executable, "-c", code]), 78, "'embedded' extra")
 
 
-def test_a_buyer_that_is_killed_ends_the_demo(server):
-    with Command("demo", "--url", server.url) as demo, Client(server.url) as client:
-        (info,) = eventually(lambda: [each for each in client.list() if each.holders], 60)
-        os.kill(info.holders[0].pid, signal.SIGKILL)
-        client.force_release(info.name)  # Or the others might wait out its lease.
-        assert demo.finish() == 1 and "ended unexpectedly" in demo.errors
+def test_a_buyer_that_fails_ends_the_demo_and_leaves_no_key(start_server):
+    server = start_server("user default on nopass ~* &* +@all -get")
+    assert_fails(redlock("demo", "--url", server.url), 1, "ended unexpectedly")
+    assert server.redis.keys() == []
+
+
+def test_the_demo_finds_its_keys_from_any_node_of_a_cluster(shared_server):
+    if shared_server.version < (7,):
+        pytest.skip("Cluster is supported from Redis 7.0")
+    with ClusterGroup() as cluster:
+        replica = cluster.servers[-1]  # It redirects, whichever slot the demo draws.
+        assert_full_show(redlock("demo", "--url", f"redis://{HOST}:{replica.port}"))
+        assert not any(each.redis.keys() for each in cluster.servers if each.is_primary)
