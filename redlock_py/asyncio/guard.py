@@ -18,8 +18,9 @@ class Guard:
 
     def __init__(self, hold: BaseHold) -> None:
         self.fired = False
+        self._message = f"lock {hold.name!r} was lost"
         # Not the `Hold` itself, which a callback must not keep.
-        self._name, self._claims, self._session = hold.name, hold._claims, hold._session
+        self._claims, self._session = hold._claims, hold._session
         self._task = asyncio.current_task()
         self._at_entry = self._task.cancelling() if self._task else 0
         self._old_cancels = self._at_entry  # How many of the task's cancels have been dealt with.
@@ -87,7 +88,3 @@ class Guard:
                 task.uncancel()
         for child in state.children:  # A TaskGroup or `wait_for` cancels them only once.
             self._cancel_again(child, 0)
-
-    @property
-    def _message(self) -> str:
-        return f"lock {self._name!r} was lost"

@@ -31,14 +31,11 @@ TIE_BREAKS = 12
 class QuorumStore(Store):
     """A store made of one native store for each node."""
 
+    reached = False
+
     def __init__(self, nodes: NodeSet) -> None:
         self._nodes = nodes
         self._stores = [member.store for member in nodes.members]
-        self._reached = False
-
-    @property
-    def reached(self) -> bool:
-        return self._reached
 
     def key(self, name: bytes) -> bytes:
         return self._stores[0].key(name)
@@ -63,7 +60,7 @@ class QuorumStore(Store):
         return remaining
 
     async def start(self) -> None:
-        if self._reached:
+        if self.reached:
             return
         nodes = self._nodes
         poll = nodes.round().send(lambda _: Request(b"", pack(b"PING")))
@@ -74,10 +71,10 @@ class QuorumStore(Store):
         nodes.check_identities()
         if len(valid(answers)) < nodes.majority:
             raise nodes.failure(answers)
-        self._reached = True
+        self.reached = True
 
     async def close(self) -> None:
-        if self._reached and not self._nodes.runtime.stopped:
+        if self.reached and not self._nodes.runtime.stopped:
             # Let the slower nodes have their share of the last releases.
             flush = self._nodes.round().send(lambda _: None)
             await flush.until(self._nodes.heard_from_living, FLUSH_TIME)
