@@ -5,6 +5,7 @@ worker loop keeps it.
 """
 
 import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -41,8 +42,7 @@ class Jobs:
         return job if future is None or is_over(future) else future
 
     def _find_loop(self) -> FrameType | None:
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None:
+        for frame, _ in traceback.walk_stack(sys._getframe(1)):
             place = (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
             if place in _JOB_VARIABLES:
                 self._loop, self._variable = frame, _JOB_VARIABLES[place]
@@ -51,7 +51,6 @@ class Jobs:
                 return None
             if place == _PROCESS_STARTED:  # The frames below are the parent's.
                 break
-            frame = frame.f_back
         self.possible = False
         return None
 
