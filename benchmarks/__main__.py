@@ -25,7 +25,7 @@ SCENARIOS = COMPARISONS | SOLOS
 
 
 def parse() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:18}{each.title}" for name, each in SCENARIOS.items())
+    listing = "\n".join(f"  {name:26}{each.title}" for name, each in SCENARIOS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
@@ -88,7 +88,7 @@ def measure(options: argparse.Namespace) -> Results:
             options.out.write_text(json.dumps(results, indent=1) + "\n")
 
     with Arena() as arena:
-        results["machine"] = machine.describe(arena.server, with_java)
+        results["machine"] = machine.describe(arena.server(COMPARISONS["uncontended"]), with_java)
         results["java_warm_up"] = warm_up_java(arena, java_works, plan)
         for name, work in works.items():
             if chosen := [subject for subject in work.subjects if subject in subjects]:

@@ -1,4 +1,4 @@
-"""The one server that all subjects share, and the running of a round on it."""
+"""The servers and workers that all subjects share, and the running of a round on them."""
 
 import contextlib
 import sys
@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.crew import Crew
+from benchmarks.deployment import Deployment
 from benchmarks.job import Job, Tally
 from benchmarks.meter import Usage, usage
 from benchmarks.subjects import REDISSON
 from benchmarks.work import Work
-from tests.support.proxy import Proxy
+from tests.support.distance import Distance, Traffic
 from tests.support.redisson import java_command
 from tests.support.servers import RedisServer
 
@@ -24,6 +25,8 @@ class Round(NamedTuple):
     seconds: float
     tallies: list[Tally]
     cost: Usage
+    client_cpu: float  # Of all the worker processes, in seconds.
+    traffic: Traffic | None  # On the link, if there is one.
     violations: int  # Updates of the counter that were lost, and reads under which it changed.
 
     @property
@@ -37,24 +40,29 @@ class Arena(contextlib.ExitStack):
         super().__init__()
         self._worker = worker
         self._counter = Path(self.enter_context(tempfile.TemporaryDirectory())) / "counter"
-        self.server = self.enter_context(RedisServer())
-        self._proxy = self.enter_context(Proxy(self.server.port))
-        self._proxy.recording = False
+        self._deployments: dict[bool, Deployment] = {}
         self._crews: dict[bool, Crew] = {}
+
+    def server(self, work: Work) -> RedisServer:
+        return self._deployment(work).primary
+
+    def link(self, work: Work) -> Distance | None:
+        return self._deployment(work).link(work.distance) if work.distance else None
 
     def run(self, work: Work, subject: str, seconds: float) -> Round:
         java = subject == REDISSON
         processes, clients = (1, work.processes) if java else (work.processes, 1)
         crew = self._crew(java)
         crew.grow_to(processes)
-        self._counter.write_bytes(bytes(8))
-        self._proxy.delay = work.delay
-        before = usage(self.server)
+        server, link = self.server(work), self.link(work)
+        self._counter.write_bytes(bytes(8 * work.names))
+        before, carried = usage(server), link and link.traffic()
         shared = {
             "subject": subject,
             "primitive": work.primitive,
-            "url": self._proxy.url if work.delay else self.server.url,
+            "url": (link or server).url,
             "name": f"{subject}:{work.primitive}",
+            "names": work.names,
             "counter": str(self._counter),
             "clients": clients,
             "threads": work.threads,
@@ -64,15 +72,22 @@ class Arena(contextlib.ExitStack):
             "start": time.time_ns() + round(NOTICE * 1e9),
             "length": round(seconds * 1e9),
         }
-        tallies = crew.run([Job(seat=n * work.threads, **shared) for n in range(processes)])
-        cost = usage(self.server).since(before)
-        counted = int.from_bytes(self._counter.read_bytes(), sys.byteorder)
+        jobs = [Job(seat=n * work.threads, **shared) for n in range(processes)]
+        tallies, client_cpu = crew.run(jobs)
+        cost, traffic = usage(server).since(before), link and link.traffic().since(carried)
+        counted = sum(memoryview(self._counter.read_bytes()).cast("q"))
         lost = abs(sum(tally.writes for tally in tallies) - counted)
-        return Round(seconds, tallies, cost, lost + sum(tally.torn for tally in tallies))
+        violations = lost + sum(tally.torn for tally in tallies)
+        return Round(seconds, tallies, cost, client_cpu, traffic, violations)
 
     def dismiss_python(self) -> None:
         """So that no subscription or connection of one scenario lingers into the next."""
         self._crew(java=False).close()
+
+    def _deployment(self, work: Work) -> Deployment:
+        if work.replica not in self._deployments:
+            self._deployments[work.replica] = self.enter_context(Deployment(work.replica))
+        return self._deployments[work.replica]
 
     def _crew(self, java: bool) -> Crew:
         if java not in self._crews:

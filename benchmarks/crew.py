@@ -25,13 +25,15 @@ class Crew:
         for worker in self._workers[known:]:
             _hear(worker, PATIENCE)
 
-    def run(self, jobs: Sequence[Job]) -> list[Tally]:
-        """Give each job to a process, and return the tallies of all their threads."""
+    def run(self, jobs: Sequence[Job]) -> tuple[list[Tally], float]:
+        """Give each job to a process, and return all their tallies and their seconds of CPU."""
         workers = self._workers[: len(jobs)]
         for worker, job in zip(workers, jobs, strict=True):
             print(job.to_line(), file=worker.stdin, flush=True)
         lines = [_hear(worker, jobs[0].length / 1e9 + PATIENCE) for worker in workers]
-        return [Tally(**each) for line in lines for each in json.loads(line)]
+        answers = [json.loads(line) for line in lines]
+        tallies = [Tally(**each) for answer in answers for each in answer["tallies"]]
+        return tallies, sum(answer["cpu"] for answer in answers) / 1e9
 
     def close(self) -> None:
         while self._workers:

@@ -12,10 +12,11 @@ class Job:
     primitive: str
     url: str
     name: str
-    counter: str  # The path of the file that holds it.
+    names: int  # How many the threads are spread over. The JVM knows only 1.
+    counter: str  # The path of the file that holds a counter for each name.
     seat: int  # The number of its first thread, among all of the round's.
     clients: int  # Only the JVM runs more than one.
-    threads: int  # For each client.
+    threads: int  # For each client. With asyncio, they are tasks.
     write_every: int
     hold: int
     pause: int
@@ -33,10 +34,10 @@ class Job:
 
 @dataclass
 class Tally:
-    """One thread's round."""
+    """One thread's or task's round."""
 
     waits: list[int] = field(default_factory=list)  # Also those that outlasted the round.
     in_time: int = 0  # Grants before the round's end.
     writes: int = 0  # How much it added to the counter.
     torn: int = 0  # Reads under which the counter changed.
-    gave_up: int = 0  # Waits that ended with no grant.
+    gave_up: int = 0  # Turns that ended in a timeout of the subject's own, or in a `LockError`.

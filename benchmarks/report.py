@@ -12,6 +12,7 @@ from benchmarks.work import COMPARISONS
 
 COLUMNS = {
     "throughput": "Acquisitions a second",
+    "client_cpu": "Client CPU, µs",
     "p50": "p50 wait, ms",
     "p99": "p99 wait, ms",
     "longest": "Longest wait, ms",
@@ -20,12 +21,16 @@ COLUMNS = {
     "commands": "Commands",
     "scripted": "Calls in Lua",
     "server_cpu": "Server CPU, µs",
+    "link_cpu": "Link CPU, µs",
 }
 LEGEND = (
     "A wait that is running when its round ends is followed to its end. *Least share* is what the "
-    "least-served worker got, where 1 is an equal share. Round trips, commands that clients sent, "
-    "calls in Lua and server CPU are per acquisition. Commands and calls are counted in a "
-    "separate, untimed round. Redisson's processes are independent clients in one warm JVM."
+    "least-served worker got, where 1 is an equal share. CPU, round trips, commands that clients "
+    "sent and calls in Lua are per acquisition. Client CPU is that of the workers' processes, with "
+    "all their threads, and server CPU is the primary's. The link is the process that makes the "
+    "server seem far away. Requests that travel together count as one round trip. Commands and "
+    "calls are counted in a separate, untimed round. Redisson's processes are independent clients "
+    "in one warm JVM, whose CPU is read in steps of 10 ms."
 )
 
 
@@ -42,7 +47,7 @@ def _blocks(results: Results) -> Iterator[str]:
     for name, comparison in results["comparisons"].items():
         yield f"### {COMPARISONS[name].title}"
         rows = {
-            LABELS[subject]: {heading: row[key] for key, heading in COLUMNS.items()}
+            LABELS[subject]: {heading: row[key] for key, heading in COLUMNS.items() if key in row}
             for subject, row in comparison["table"].items()
         }
         yield _figures(rows)
@@ -57,10 +62,12 @@ def _blocks(results: Results) -> Iterator[str]:
 
 def _notes(comparison: dict[str, Any], rounds: int) -> Iterator[str]:
     yield f"Rounds: {rounds} of {comparison['seconds']:g} s, interleaved; the figures are medians."
+    if round_trip := comparison.get("link_round_trip"):
+        yield f"A PING over the idle link took {number(round_trip * 1e3)} ms."
     rows = comparison["table"]
     for subject, row in rows.items():
         if row["gave_up"]:
-            yield f"{LABELS[subject]} gave up {row['gave_up']:,} waits at its own timeout."
+            yield f"{LABELS[subject]} ended {row['gave_up']:,} turns in a timeout or an error."
         if row["violations"]:
             yield f"**{LABELS[subject]} broke exclusion: {row['violations']:,} counter errors.**"
     control = comparison["without_lock"]

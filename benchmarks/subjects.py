@@ -1,9 +1,11 @@
 """The locks under comparison, each set up as its own documentation shows."""
 
+import asyncio
 import contextlib
 import math
 import socket
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,15 +17,14 @@ import redlock_py.asyncio
 from redlock_py.runtime import drain
 
 OURS, REDISSON, LIMIT, NO_LOCK = "ours", "redisson", "bare-socket", "no-lock"
-PYTHON_PEERS = (
-    "redis-py",
-    "redis-py-1ms",
-    "python-redis-lock",
-    "python-redis-lock-renewing",
+PYTHON_PEERS = ("redis-py", "redis-py-1ms", "python-redis-lock", "python-redis-lock-renewing")
+PEERS = (*PYTHON_PEERS, REDISSON)
+SLOW_PEERS = (
     "pottery",
     "portalocker",
-)
-PEERS = (*PYTHON_PEERS, REDISSON)
+)  # Their long waits stretch a run, so few scenarios have them.
+ALL_PYTHON_PEERS = (*PYTHON_PEERS, *SLOW_PEERS)
+ALL_PEERS = (*ALL_PYTHON_PEERS, REDISSON)
 LABELS = {
     OURS: "redlock_py",
     "redis-py": "redis-py Lock",
@@ -36,6 +37,7 @@ LABELS = {
     LIMIT: "bare socket (the limit)",
 }
 TTL = 30  # Our default, and Redisson's.
+POOL_SIZE = 1000  # Beyond its default of 100, redis-py's pool raises an error.
 
 Handles = Callable[[str, bool], Any]
 """Makes a context manager from a name, and whether its user will write."""
@@ -45,7 +47,10 @@ class GaveUp(Exception):
     """The subject stopped waiting, at a timeout of its own."""
 
 
-def handles_for(subject: str, primitive: str, url: str) -> Handles:
+def handles_for(
+    subject: str, primitive: str, url: str, callers: int, runner: asyncio.Runner
+) -> Handles:
+    """For one process, with so many threads or tasks. A peer gets an open connection for each."""
     if subject == OURS:
         return _ours(primitive, url)
     if subject == LIMIT:
@@ -54,10 +59,25 @@ def handles_for(subject: str, primitive: str, url: str) -> Handles:
     if subject == NO_LOCK:
         return lambda name, writing: contextlib.nullcontext()
     if primitive == "asyncio":
-        connection = redis.asyncio.Redis.from_url(url)
+        connection = redis.asyncio.Redis.from_url(url, max_connections=POOL_SIZE)
+        runner.run(_fill_async_pool(connection.connection_pool, callers))
         return lambda name, writing: connection.lock(name, timeout=TTL)
     # A socket timeout would cut python-redis-lock's BLPOP short.
-    return _peer(subject, redis.Redis.from_url(url, socket_timeout=None))
+    connection = redis.Redis.from_url(url, socket_timeout=None, max_connections=POOL_SIZE)
+    _fill_pool(connection.connection_pool, callers)
+    return _peer(subject, connection)
+
+
+def _fill_pool(pool: redis.ConnectionPool, size: int) -> None:
+    with ThreadPoolExecutor(size) as threads:
+        opened = list(threads.map(lambda _: pool.get_connection(), range(size)))
+    for each in opened:
+        pool.release(each)
+
+
+async def _fill_async_pool(pool: redis.asyncio.ConnectionPool, size: int) -> None:
+    for each in await asyncio.gather(*(pool.get_connection() for _ in range(size))):
+        await pool.release(each)
 
 
 def _ours(primitive: str, url: str) -> Handles:

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from benchmarks.figures import Results, number
 from benchmarks.solo import SOLOS, queues, quorum, stalled
-from benchmarks.subjects import LABELS, OURS, PEERS, PYTHON_PEERS, REDISSON
+from benchmarks.subjects import (
+    ALL_PEERS,
+    ALL_PYTHON_PEERS,
+    LABELS,
+    OURS,
+    PEERS,
+    PYTHON_PEERS,
+    REDISSON,
+)
 from benchmarks.work import COMPARISONS
 
 RELATIONS = {
@@ -23,7 +31,10 @@ FIGURES = {
     "share": "least-served worker's part of an equal share",
     "round_trips": "round trips per acquisition",
 }
-GROUPS = {PEERS: "the best peer", PYTHON_PEERS: "the best Python peer"}
+GROUPS = {
+    **dict.fromkeys([PEERS, ALL_PEERS], "the best peer"),
+    **dict.fromkeys([PYTHON_PEERS, ALL_PYTHON_PEERS], "the best Python peer"),
+}
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -104,10 +115,10 @@ TARGETS = [
     versus("tight", "throughput", "at least", 1.2, "redis-py"),
     own("tight", "longest", "under", 50, " ms"),
     own("tight", "share", "at least", 0.5),
-    *(versus("paced", "throughput", "at least", n, *PEERS) for n in (0.9, 0.95)),
-    versus("paced", "p99", "under", 1, *PEERS),
-    versus("paced", "p99", "at most", 0.8, *PYTHON_PEERS),
-    versus("paced", "longest", "under", 1, *PEERS),
+    *(versus("paced", "throughput", "at least", n, *ALL_PEERS) for n in (0.9, 0.95)),
+    versus("paced", "p99", "under", 1, *ALL_PEERS),
+    versus("paced", "p99", "at most", 0.8, *ALL_PYTHON_PEERS),
+    versus("paced", "longest", "under", 1, *ALL_PEERS),
     own("paced", "round_trips", "at most", 3.2),
     versus("threads", "throughput", "at least", 1, *PEERS),
     versus("threads", "p99", "at most", 0.5, *PYTHON_PEERS),

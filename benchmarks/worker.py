@@ -1,6 +1,6 @@
-"""A process that runs jobs from stdin, and answers each with its threads' tallies.
+"""A process that runs jobs from stdin, and answers each with its CPU time and its tallies.
 
-Holders read the shared counter, hold, and write it back plus one. That costs no round trip, and
+Holders read their name's counter, hold, and write it back plus one. That costs no round trip, and
 loses an update if two of them overlap.
 """
 
@@ -15,6 +15,7 @@ from time import perf_counter_ns as now
 
 from benchmarks.job import Job, Tally
 from benchmarks.subjects import GaveUp, Handles, handles_for
+from redlock_py import LockError
 
 
 def await_start(job: Job) -> int:
@@ -25,24 +26,31 @@ def await_start(job: Job) -> int:
     return end
 
 
-def loop(job: Job, handles: Handles, counter: memoryview, turn: int) -> Tally:
+def name_of(job: Job, seat: int) -> tuple[str, int]:
+    """The name that a thread or task locks, and the index of its counter."""
+    index = seat % job.names
+    return (f"{job.name}:{index}" if job.names > 1 else job.name), index
+
+
+def loop(job: Job, handles: Handles, counters: memoryview, seat: int) -> Tally:
     tally, hold, pause = Tally(), job.hold / 1e9, job.pause / 1e9
+    (name, index), turn = name_of(job, seat), seat
     end = await_start(job)
     while (asked := now()) < end or not tally.waits:  # Even a late starter gets one turn.
         writing = turn % job.write_every == 0
         turn += 1
         try:
-            with handles(job.name, writing):
+            with handles(name, writing):
                 granted = now()
-                value = counter[0]
+                value = counters[index]
                 if hold:
                     time.sleep(hold)
                 if writing:
-                    counter[0] = value + 1
+                    counters[index] = value + 1
                     tally.writes += 1
-                elif counter[0] != value:
+                elif counters[index] != value:
                     tally.torn += 1
-        except GaveUp:
+        except (GaveUp, LockError):
             tally.waits.append(now() - asked)
             tally.gave_up += 1
             continue
@@ -53,30 +61,40 @@ def loop(job: Job, handles: Handles, counter: memoryview, turn: int) -> Tally:
     return tally
 
 
-async def lone_task(job: Job, handles: Handles, counter: memoryview) -> Tally:
-    tally = Tally()
-    end = await_start(job)
+async def task(job: Job, handles: Handles, counters: memoryview, seat: int, end: int) -> Tally:
+    """As `loop`, for work with no hold, no pause and no readers."""
+    tally, (name, index) = Tally(), name_of(job, seat)
     while (asked := now()) < end or not tally.waits:
-        async with handles(job.name, True):
-            granted = now()
-            counter[0] += 1
-            tally.writes += 1
+        try:
+            async with handles(name, True):
+                granted = now()
+                counters[index] += 1
+                tally.writes += 1
+        except LockError:
+            tally.waits.append(now() - asked)
+            tally.gave_up += 1
+            continue
         tally.waits.append(granted - asked)
         tally.in_time += granted < end
     return tally
 
 
+async def tasks(job: Job, handles: Handles, counters: memoryview, seats: range) -> list[Tally]:
+    end = await_start(job)
+    return await asyncio.gather(*(task(job, handles, counters, seat, end) for seat in seats))
+
+
 def run(job: Job, handles: Handles, runner: asyncio.Runner) -> list[Tally]:
+    seats = range(job.seat, job.seat + job.threads)
     with (
         open(job.counter, "r+b") as file,
         mmap.mmap(file.fileno(), 0) as memory,
-        memoryview(memory).cast("q") as counter,
+        memoryview(memory).cast("q") as counters,
     ):
         if job.primitive == "asyncio":
-            return [runner.run(lone_task(job, handles, counter))]
+            return runner.run(tasks(job, handles, counters, seats))
         with ThreadPoolExecutor(job.threads) as threads:
-            seats = range(job.seat, job.seat + job.threads)
-            return list(threads.map(functools.partial(loop, job, handles, counter), seats))
+            return list(threads.map(functools.partial(loop, job, handles, counters), seats))
 
 
 def main() -> None:
@@ -84,8 +102,11 @@ def main() -> None:
     with asyncio.Runner() as runner:
         print("ready", flush=True)
         for job in map(Job.from_line, sys.stdin):
-            tallies = run(job, connected(job.subject, job.primitive, job.url), runner)
-            print(json.dumps([vars(tally) for tally in tallies]), flush=True)
+            handles = connected(job.subject, job.primitive, job.url, job.threads, runner)
+            before = time.process_time_ns()
+            tallies = run(job, handles, runner)
+            cpu = time.process_time_ns() - before
+            print(json.dumps({"cpu": cpu, "tallies": [*map(vars, tallies)]}), flush=True)
 
 
 if __name__ == "__main__":

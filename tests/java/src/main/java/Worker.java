@@ -37,9 +37,11 @@ public final class Worker {
             var input = new BufferedReader(new InputStreamReader(System.in));
             System.out.println("ready");
             for (String line; (line = input.readLine()) != null; ) {
+                long before = cpuMillis();
                 List<String> tallies = run(new Job(line));
+                long cpu = (cpuMillis() - before) * 1_000_000;
                 settle();
-                System.out.println(tallies);
+                System.out.println("{\"cpu\": %s, \"tallies\": %s}".formatted(cpu, tallies));
             }
         } catch (Throwable error) {
             error.printStackTrace();
