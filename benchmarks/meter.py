@@ -26,8 +26,16 @@ def usage(server: RedisServer) -> Usage:
 
 def script_time(server: RedisServer) -> float:
     """Seconds spent inside scripts so far."""
+    return _script_stat(server, "usec") / 1e6
+
+
+def script_calls(server: RedisServer) -> int:
+    return _script_stat(server, "calls")
+
+
+def _script_stat(server: RedisServer, field: str) -> int:
     stats = server.redis.info("commandstats")
-    return sum(each["usec"] for name, each in stats.items() if "_eval" in name) / 1e6
+    return sum(each[field] for name, each in stats.items() if "_eval" in name)
 
 
 class Monitor:

@@ -4,7 +4,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.figures import Plan, Table
-from benchmarks.solo import foreign, holding, queues, quorum, stalled, waiting
+from benchmarks.solo import (
+    crowd,
+    foreign,
+    holding,
+    lingering,
+    queues,
+    quorum,
+    round_trips,
+    stalled,
+    waited,
+    waiting,
+)
 from tests.support.servers import RedisServer
 
 
@@ -15,6 +26,10 @@ class Solo(NamedTuple):
 
 
 SOLOS = {
+    "round-trips": Solo("Round trips that the caller sits through", round_trips.count),
+    "waited": Solo("One asyncio client waiting on many names, 1 ms away", waited.many_names),
+    "crowd": Solo("Tasks on their own names, 20 ms away, 50 ms hold, ttl of 5 s", crowd.own_names),
+    "lingering": Solo("Released names", lingering.released_names),
     "idle": Solo("Threads waiting on a held lock", waiting.idle_threads),
     "tasks": Solo("asyncio tasks contending for one name", waiting.many_tasks),
     "watchdog": Solo("The watchdog", holding.watchdog),
