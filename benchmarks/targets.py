@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.figures import Results, number
-from benchmarks.solo import SOLOS, queues, quorum, stalled
+from benchmarks.solo import SOLOS, crowd, lingering, queues, quorum, round_trips, stalled, waited
+from benchmarks.solo.faces import FACES
 from benchmarks.subjects import (
     ALL_PEERS,
     ALL_PYTHON_PEERS,
@@ -30,6 +31,7 @@ FIGURES = {
     "longest": "longest wait",
     "share": "least-served worker's part of an equal share",
     "round_trips": "round trips per acquisition",
+    "gave_up": "turns that ended in an error",
 }
 GROUPS = {
     **dict.fromkeys([PEERS, ALL_PEERS], "the best peer"),
@@ -68,12 +70,41 @@ def versus(scenario: str, figure: str, relation: str, bound: float, *rivals: str
         pick = max if figure == "throughput" else min
         best = pick(ran, key=lambda rival: table[rival][figure], default=rivals[0])
         note = LABELS[best] if len(rivals) > 1 else ""
-        if len(ran) < len(rivals):
-            note += f"; only {len(ran)} of {len(rivals)} peers ran"
+        note += _absent(ran, rivals)
         return Reading(_ratio(table[OURS][figure], table[best][figure]), note)
 
     wording = f"{FIGURES[figure]} {{}} that of {GROUPS.get(rivals) or LABELS[rivals[0]]}"
     return Target(scenario, wording, relation, bound, TIMES, read)
+
+
+def longest_versus_fastest(scenario: str, bound: float) -> Target:
+    """Against the peer with the highest throughput, which need not have the shortest waits."""
+
+    def read(results: Results) -> Reading:
+        table = results["comparisons"][scenario]["table"]
+        ran = [peer for peer in ALL_PEERS if peer in table]
+        fastest = max(ran, key=lambda peer: table[peer]["throughput"], default=REDISSON)
+        ratio = _ratio(table[OURS]["longest"], table[fastest]["longest"])
+        return Reading(ratio, LABELS[fastest] + _absent(ran, ALL_PEERS))
+
+    wording = "longest wait {} that of the peer with the best throughput"
+    return Target(scenario, wording, "under", bound, TIMES, read)
+
+
+def trips(row: str, replica: bool, bound: int) -> Target:
+    """The worse of the two faces. The time beyond a whole number is that of the CPU."""
+
+    def read(results: Results) -> Reading:
+        figures = results["solos"]["round-trips"][row]
+        worst = max(figures[round_trips.column(face, replica)] for face in FACES)
+        return Reading(round(worst, 0), f"timed at {number(worst)}")
+
+    wording = f"{row}, {'with a' if replica else 'no'} replica: {{}}"
+    return Target("round-trips", wording, "at most", bound, "", read)
+
+
+def stretch(target: Target) -> Target:
+    return target._replace(wording=f"stretch: {target.wording}")
 
 
 def cell(scenario: str, row: str, column: str, relation: str, bound: float) -> Target:
@@ -94,6 +125,10 @@ def growth(scenario: str, row: str, base: str, column: str, bound: float) -> Tar
     return Target(scenario, wording, "at most", bound, TIMES, read)
 
 
+def _absent(ran: Sequence[str], rivals: Sequence[str]) -> str:
+    return f"; only {len(ran)} of {len(rivals)} peers ran" if len(ran) < len(rivals) else ""
+
+
 def _split(column: str) -> tuple[str, str]:
     what, _, unit = column.partition(", ")
     return what, unit and f" {unit}"
@@ -105,11 +140,49 @@ def _ratio(value: float, base: float) -> float:
 
 HELD = ("10,000 locks", "100,000 locks")
 CPU, MEMORY = "client CPU per lock, µs a second", "client memory per lock, bytes"
+OWN_NAMES = ("256-tasks", "64-threads")
 TARGETS = [
-    *(versus("uncontended", "throughput", "at least", n, "redis-py") for n in (1.3, 1.5)),
-    versus("uncontended", "throughput", "at least", 2, "redis-py")._replace(
-        wording="stretch: throughput {} that of redis-py Lock"
+    *(
+        versus(f"{alone}+1ms+replica", "throughput", "at least", 0.95, "redis-py")
+        for alone in ("uncontended", "asyncio")
     ),
+    *(
+        target
+        for many in OWN_NAMES
+        for target in (
+            versus(f"{many}+1ms+replica", "throughput", "at least", 2, "redis-py"),
+            stretch(versus(f"{many}+1ms+replica", "throughput", "at least", 4, "redis-py")),
+            own(f"{many}+1ms+replica", "gave_up", "exactly", 0),
+            versus(f"{many}+20ms+replica", "throughput", "at least", 1, "redis-py"),
+            own(f"{many}+20ms+replica", "gave_up", "exactly", 0),
+        )
+    ),
+    versus("paced+1ms", "throughput", "at least", 1.05, *ALL_PEERS),
+    longest_versus_fastest("paced+1ms", 0.6),
+    versus("paced+1ms", "longest", "under", 0.6, *ALL_PEERS),
+    *(
+        target
+        for replica in (False, True)
+        for target in (
+            trips(round_trips.PLAIN, replica, 2),
+            trips(round_trips.NESTED, replica, 2),
+            trips(round_trips.FENCED, replica, 4),
+            trips(round_trips.MULTI, replica, 3),
+            stretch(trips(round_trips.MULTI, replica, 2)),
+            trips(round_trips.HAND_OFF, replica, 2 if replica else 1),
+        )
+    ),
+    stretch(trips(round_trips.HAND_OFF, True, 1)),
+    cell("waited", waited.ROW, waited.CLIENT_CPU, "under", 10),
+    *(
+        cell("waited", waited.ROW, column, "exactly", 0)
+        for column in (waited.FAILED, waited.MISSING, waited.OVERTAKEN)
+    ),
+    *(cell("crowd", crowd.ROW, each, "exactly", 0) for each in (crowd.ERRORS, crowd.UNFINISHED)),
+    cell("lingering", lingering.ROW, lingering.SCRIPTS, "exactly", 0),
+    stretch(cell("lingering", lingering.ROW, lingering.MEMORY, "under", 370)),
+    versus("uncontended", "throughput", "at least", 1.5, "redis-py"),
+    stretch(versus("uncontended", "throughput", "at least", 2, "redis-py")),
     versus("uncontended", "throughput", "above", 1, REDISSON),
     own("uncontended", "round_trips", "at most", 2),
     versus("tight", "throughput", "at least", 1.2, "redis-py"),
