@@ -18,7 +18,7 @@ from benchmarks.figures import Plan, Results, progress
 from benchmarks.report import markdown
 from benchmarks.solo import SOLOS
 from benchmarks.subjects import LABELS, OURS, REDISSON
-from benchmarks.work import COMPARISONS
+from benchmarks.work import CHARTED, COMPARISONS
 from tests.support import redisson, servers
 
 SCENARIOS = COMPARISONS | SOLOS
@@ -40,7 +40,7 @@ def parse() -> argparse.Namespace:
     add("--only", type=lambda text: text.split(","), default=[*LABELS], metavar="SUBJECT,...")
     add("--out", type=Path, metavar="FILE.json", help="save the raw results")
     add("--load", type=Path, metavar="FILE.json", help="report saved results instead of measuring")
-    add("--chart", type=Path, metavar="FILE.svg", help="needs the uncontended and paced scenarios")
+    add("--chart", type=Path, metavar="FILE.svg", help=f"needs {' and '.join(CHARTED)}")
     options = parser.parse_args()
 
     options.saved = options.load and json.loads(options.load.read_text())
@@ -55,8 +55,8 @@ def parse() -> argparse.Namespace:
             parser.error(f"no subject {name!r}: --help lists them")
     if not (options.rounds > 0 and options.seconds > 0 and options.warm_up > 0):
         parser.error("--rounds, --seconds and --warm-up must be above zero")
-    if options.chart and not {"uncontended", "paced"} <= set(options.scenarios):
-        parser.error("--chart needs the uncontended and paced scenarios")
+    if options.chart and not set(CHARTED) <= set(options.scenarios):
+        parser.error(f"--chart needs the scenarios {' and '.join(CHARTED)}")
     if not options.load and not (servers.BINARY and HIREDIS_AVAILABLE):
         parser.error("this needs redis-server on PATH, and the hiredis package")
     return options

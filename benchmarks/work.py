@@ -79,3 +79,4 @@ LOOPBACK = {
     "asyncio": _ASYNCIO,
 }
 COMPARISONS = NETWORK | LOOPBACK
+CHARTED = ("256-tasks+1ms+replica", "paced+1ms")
