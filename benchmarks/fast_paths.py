@@ -1,11 +1,10 @@
 """Measures what each fast path gains, by switching it off. Prints a Markdown table."""
 
 import argparse
-import asyncio
 import contextlib
 import statistics
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import redis
 
@@ -28,15 +27,14 @@ def no_spin() -> None:
 def no_shortcut() -> None:
     """The spin is part of the shortcut, so this moves it to the general path."""
 
-    def spinning(wire_class: type, time_limit: Callable) -> None:
+    def spinning(wire_class: type) -> None:
         general = wire_class.exchange
 
         async def exchange(wire, data, count, timeout):
-            if count > 1:
+            if count != 1 or not data:
                 return await general(wire, data, count, timeout)
             try:
-                async with time_limit(timeout):
-                    return [await wire.round_trip(data)]
+                return [await wire.round_trip(data, timeout)]
             except redis.ResponseError as error:
                 return [error]
 
@@ -46,8 +44,8 @@ def no_shortcut() -> None:
         return None
 
     Node.shortcut = give_way
-    spinning(ThreadWire, contextlib.nullcontext)
-    spinning(LoopWire, asyncio.timeout)
+    spinning(ThreadWire)
+    spinning(LoopWire)
 
 
 SWITCHES = {
@@ -55,7 +53,8 @@ SWITCHES = {
     "shortcut": no_shortcut,
     "fast_acquire": in_lua(" and fast_acquire(", " and false and fast_acquire("),
     "fast_release": in_lua(" and fast_release(", " and false and fast_release("),
-    "barging": in_lua("hash.window = allows_barging(claim)", "hash.window = false"),
+    "barging": in_lua("hash.window = allows_barging(claim.kind)", "hash.window = false"),
+    "provisional": in_lua("and takes_grant(waiter)", "and false"),
     "overtaking": in_lua(" or may_overtake(hash, successor, run_began)", ""),
 }
 
@@ -97,7 +96,7 @@ def report(
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.fast_paths", description=__doc__)
-    parser.add_argument("--work", nargs="+", choices=COMPARISONS, default=[*LOOPBACK])
+    parser.add_argument("--work", nargs="+", choices=COMPARISONS, default=[*LOOPBACK, "paced+1ms"])
     parser.add_argument("--paths", nargs="+", choices=SWITCHES, default=[*SWITCHES])
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="default: 5")
     options = parser.parse_args()

@@ -1,5 +1,7 @@
 """Every error that the library raises, apart from `ValueError` and `TypeError` for arguments."""
 
+from collections.abc import Iterable
+
 
 class LockError(Exception):
     """The base of all errors. `name` is the lock concerned, or `None` if there is none."""
@@ -48,6 +50,16 @@ class ClientClosed(LockError, RuntimeError):
 
 class Outage(Unavailable):
     """Internal: a failure that may pass, so the request is worth sending again."""
+
+
+class Stalled(Outage):
+    """Internal: silence, or a server that is not ready. Unlike a refusal, it is no sign of a wrong
+    address, so it is ridden out even at first contact."""
+
+
+def outage_from(causes: Iterable[object], message: str) -> Outage:
+    """One error for several servers that have all failed."""
+    return (Stalled if any(isinstance(each, Stalled) for each in causes) else Outage)(message)
 
 
 def public(error: LockError, name: str | None = None) -> LockError:

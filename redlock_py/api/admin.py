@@ -1,10 +1,11 @@
 """What operators do: look at names, and force them free."""
 
+from dataclasses import replace
 from typing import cast
 
-from redlock_py.api import arguments
+from redlock_py.api import arguments, process
 from redlock_py.core.session import Session
-from redlock_py.info import LockInfo
+from redlock_py.info import HolderInfo, LockInfo
 from redlock_py.stores.native.store import NativeStore
 
 
@@ -14,13 +15,32 @@ def _native(session: Session) -> NativeStore:
 
 async def inspect(session: Session, name: str) -> LockInfo | None:
     arguments.text(name)
-    return next(iter(await session.query(_native(session).inspect([name]), name)), None)
+    found = await session.query(_native(session).inspect([name]), name)
+    return next(iter(_with_own_depths(session, found)), None)
 
 
 async def list_locks(session: Session, pattern: str) -> list[LockInfo]:
     arguments.text(pattern, "pattern")
     names = await session.query(_native(session).names(pattern))
-    return await session.query(_native(session).inspect(names))
+    return _with_own_depths(session, await session.query(_native(session).inspect(names)))
+
+
+def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
+    """A re-entry reaches the server a moment later, but this client knows of it already."""
+    depths = {
+        (claim.target.name, claim.lease.token): claim.lease.depth
+        for each in process.all_sessions()
+        if each.deployment is session.deployment
+        for claim in each.held()
+    }
+
+    def exact(name: str, holder: HolderInfo) -> HolderInfo:
+        return replace(holder, depth=depths.get((name, holder.token)) or holder.depth)
+
+    return [
+        replace(info, holders=tuple(exact(info.name, holder) for holder in info.holders))
+        for info in found
+    ]
 
 
 async def force_release(session: Session, name: str) -> bool:

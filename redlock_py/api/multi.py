@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,13 @@ from redlock_py.api import arguments
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Options, Target
-from redlock_py.errors import LockLost, not_owner
+from redlock_py.errors import LockError, LockLost, Unavailable, not_owner, public
 from redlock_py.stores.base import LOCK
 from redlock_py.stores.results import Busy
 
 MOST_NAMES = 1000
+NAMES_PER_REQUEST = 200  # Keeps the server's pause to a few milliseconds.
+RETRY_PAUSE = 0.05
 
 
 class Multi:
@@ -62,22 +65,40 @@ class Multi:
         self, session: Session, owner: Owner, deadline: float, claims: list[Claim]
     ) -> Busy | None:
         clock = session.runtime.clock
-        for part in self.parts:
+        together = True  # Whether to try for many names in one request.
+        while len(claims) < len(self.parts):
+            stop = None
+            if together and len(run := self._next_run(session, owner, len(claims))) > 1:
+                before = len(claims)
+                stop = await session.acquire_free(run, owner, max(deadline - clock(), 0), claims)
+                if len(claims) == before + len(run):
+                    continue
+                together = stop is not None  # Else the store cannot.
+            part, timeout = self.parts[len(claims)], max(deadline - clock(), 0)
+            if isinstance(stop, LockError) and not timeout:  # Else the wait deals with it.
+                raise public(stop, part.name)
             # Not limited yet: the first names must last as long as the wait for the last one.
-            outcome = await session.acquire(part, owner, max(deadline - clock(), 0), limited=False)
-            if isinstance(outcome, Busy):
-                return outcome._replace(obstacle=f"{part.name!r} is {outcome.obstacle}")
-            claims.append(outcome)
+            outcome = stop if isinstance(stop, Busy) and not timeout else None
+            result = outcome or await session.acquire(part, owner, timeout, limited=False)
+            if isinstance(result, Busy):
+                return result._replace(obstacle=f"{part.name!r} is {result.obstacle}")
+            claims.append(result)
         fresh = [claim for claim in claims if claim.lease.depth == 1]
         # Fixed leases count from now, and after a wait the first names may not stand any more.
-        if fresh and (not self.options.renew or any(claim.entry.ticket for claim in claims[1:])):
-            await session.renewer.extend(fresh, None)
+        in_steps = len({claim.lease.since for claim in fresh}) > 1
+        if in_steps and (not self.options.renew or any(each.entry.ticket for each in claims[1:])):
+            await _extend(session, fresh, deadline)
         for claim in claims:
             session.losses.check(claim)
         with session.runtime.mutex:
             for claim in fresh:
                 claim.limit_renewal(clock())
         return None
+
+    def _next_run(self, session: Session, owner: Owner, start: int) -> list[Target]:
+        """The next names, up to the first that the owner would re-enter."""
+        parts = self.parts[start : start + NAMES_PER_REQUEST]
+        return list(itertools.takewhile(lambda p: session.resource(p) not in owner.claims, parts))
 
     def _bundle(self, session: Session, owner: Owner, claims: tuple[Claim, ...]) -> Bundle:
         with session.runtime.mutex:
@@ -86,6 +107,17 @@ class Multi:
                 bundle = owner.bundles[self.key_in(session)] = Bundle(self, owner, claims)
             bundle.depth += 1
         return bundle
+
+
+async def _extend(session: Session, claims: Sequence[Claim], deadline: float) -> None:
+    """Rides out an outage, until the deadline or the end of the leases."""
+    while True:
+        try:
+            return await session.renewer.extend(claims, None)
+        except Unavailable:
+            if session.runtime.clock() >= deadline:
+                raise
+        await session.runtime.signal().wait(RETRY_PAUSE)
 
 
 class Bundle:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import weakref
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Self, Unpack
 
@@ -46,6 +47,12 @@ class LoopSession(Session):
                 await self.close(None)
 
 
+def _disconnect(sessions: dict[Loop, LoopSession]) -> None:
+    """The client has been dropped. Only a full collection would free its sessions."""
+    for session in list(sessions.values()):
+        session.disconnect_when_idle()
+
+
 class AsyncClient(BaseClient[Lock]):
     """What `Client` and `Redlock` share."""
 
@@ -55,8 +62,7 @@ class AsyncClient(BaseClient[Lock]):
 
     async def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
-        session = self._session()
-        await session.query(session.stores["native"].start())
+        await self._session().start(self._defaults.ttl)
 
     def close(self) -> Coro[None]:
         """End waits, stop tasks and close this client's own connections.
@@ -93,6 +99,7 @@ class AsyncClient(BaseClient[Lock]):
 
     def _reset(self) -> None:
         self._by_loop: dict[Loop, LoopSession] = {}
+        weakref.finalize(self, _disconnect, self._by_loop).atexit = False
 
     def _sessions(self) -> Iterable[Session]:
         forks.notice()

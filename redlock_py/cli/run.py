@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from redlock_py import Client, Hold, Lock, LockError, LockLost
+from redlock_py import Client, Hold, Lock, LockError, LockLost, Unavailable
 from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import Guardian, await_group, end_group
 from redlock_py.cli.options import make_client
@@ -27,9 +27,10 @@ def main(options: argparse.Namespace) -> int:
         lock = _lock(client, options)
         hold = None
         if os.isatty(2) and options.timeout != 0:
-            hold = stack.enter_context(lock.attempt())
-            if hold is None:
-                _announce_wait(client, lock.name)
+            with contextlib.suppress(Unavailable):  # The wait below rides out an outage.
+                hold = stack.enter_context(lock.attempt())
+                if hold is None:
+                    _announce_wait(client, lock.name)
         child, result = _supervise(hold or stack.enter_context(lock), options.command, options.ttl)
     if child.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
         os.killpg(os.getpgrp(), signal.SIGINT)
@@ -111,7 +112,11 @@ def _reporting_lease(hold: Hold, guardian: Guardian, ttl: float) -> Iterator[Non
             with contextlib.suppress(LockError):  # The guardian acts if this goes on.
                 renew()
 
-    renew()
+    while True:  # Until there is a lease to report, or `LockLost` says that there will be none.
+        with contextlib.suppress(Unavailable):
+            renew()
+            break
+        time.sleep(min(ttl / 8, LONGEST_SILENCE))
     thread = threading.Thread(target=keep_renewing, daemon=True)
     thread.start()
     try:

@@ -25,7 +25,7 @@ class Losses:
         reason = claim.lease.loss
         if reason is None and self._runtime.clock() >= claim.lease.deadline:
             with self._runtime.mutex:  # A renewal may be landing right now.
-                reason = claim.loss_at(self._runtime.clock())
+                reason = self._loss(claim)
         if reason is None:
             return None
         name = claim.target.name
@@ -52,9 +52,16 @@ class Losses:
 
     def declare_if_expired(self, claim: Claim) -> None:
         """Needs the mutex."""
-        if claim.state in IN_FORCE and (reason := claim.loss_at(self._runtime.clock())):
+        if claim.state in IN_FORCE and (reason := self._loss(claim)):
             level = logging.WARNING if claim.target.options.renew else logging.INFO
             self.declare(claim, reason, level)
+
+    def _loss(self, claim: Claim) -> str | None:
+        """Needs the mutex."""
+        lease, now = claim.lease, self._runtime.clock()
+        if lease.extension is not None and now >= lease.deadline:
+            claim.settle(lease.extension())  # A blocked loop may not have read the reply yet.
+        return claim.loss_at(now)
 
     def report(self, level: int, message: str, *values: object) -> None:
         """Log from elsewhere: a handler may block, and the caller may be the watchdog."""
@@ -69,7 +76,7 @@ class Losses:
                 self._runtime.notify(callback)
             elif claim.state in IN_FORCE:
                 claim.callbacks += (callback,)
-                self._alarms.plan_by(claim, claim.lease.deadline - claim.entry.ttl / 2)
+                self._alarms.plan_by(claim, (self._runtime.clock() + claim.lease.deadline) / 2)
 
     def unwatch(self, claim: Claim, callback: Callable[[], object]) -> None:
         with self._runtime.mutex:

@@ -13,7 +13,9 @@ from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.stores.base import Store
 from redlock_py.stores.results import Renewal, RenewalResult
 
-LONGEST_TIMEOUT = 3.0
+LONGEST_TIMEOUT = 3  # In units of the store's own.
+DEPTH_DELAY = 0.05  # Most nested blocks have ended by then, and their hold too.
+PROVISIONAL_FOR = 0.25  # If the full lease has not been given by then, it is asked for again.
 
 
 def by_store(claims: Iterable[Claim]) -> Iterable[tuple[Store, list[Claim]]]:
@@ -37,14 +39,16 @@ class _Shard:
         self._shortest_ttl, self._shortest_until = math.inf, 0.0
 
     def note_ttl(self, claim: Claim, now: float) -> None:
-        if claim.entry.ttl <= self._shortest_ttl or now > self._shortest_until:
-            self._shortest_ttl, self._shortest_until = claim.entry.ttl, claim.lease.deadline
+        lease = claim.lease
+        ttl = claim.entry.ttl if lease.extension is None else lease.deadline - lease.since
+        if ttl <= self._shortest_ttl or now > self._shortest_until:
+            self._shortest_ttl, self._shortest_until = ttl, lease.deadline
 
-    def timeout(self, now: float) -> float:
+    def timeout(self, now: float, usual: float) -> float:
         """A request that hangs must leave the shortest lease time for another. But if they keep
         timing out, the server may be slow rather than gone."""
         shortest = self._shortest_ttl if now < self._shortest_until else math.inf
-        return min(min(shortest / 4, REQUEST_TIMEOUT) * (1 + self.timeouts), LONGEST_TIMEOUT)
+        return min(min(shortest / 4, usual) * (1 + self.timeouts), LONGEST_TIMEOUT * usual)
 
 
 class Renewer:
@@ -59,7 +63,8 @@ class Renewer:
     def adopt(self, claim: Claim) -> None:
         """Needs the mutex."""
         shard = self.claims[claim] = self._shard_of(claim)
-        shard.timers.plan_by(claim, claim.lease.since + claim.entry.ttl / 8)
+        delay = claim.entry.ttl / 8 if claim.lease.extension is None else PROVISIONAL_FOR
+        shard.timers.plan_by(claim, claim.lease.since + delay)
 
     def drop(self, claim: Claim) -> None:
         """Needs the mutex."""
@@ -80,10 +85,11 @@ class Renewer:
             if isinstance(result, LockError):
                 raise public(result, claim.target.name)
 
-    async def record_depths(self, claims: Sequence[Claim]) -> None:
-        """If this does not get through, the next renewal carries the depth."""
-        if holds := [(claim, 0.0) for claim in claims if claim.lease.loss is None]:
-            await self._renew(holds, REQUEST_TIMEOUT, background=False)
+    def record_depth(self, claim: Claim) -> None:
+        """Have its depth sent soon, with a renewal. Needs the mutex."""
+        if not claim.lease.depth_changed and (shard := self.claims.get(claim)):
+            shard.timers.plan_by(claim, self._runtime.clock() + DEPTH_DELAY)
+            claim.note_depth(changed=True)
 
     async def _renew(
         self, holds: Sequence[tuple[Claim, float]], timeout: float, background: bool
@@ -122,11 +128,18 @@ class Renewer:
             self.drop(claim)
             return
         shard = self.claims[claim] = self._shard_of(claim)  # Its slot may have moved.
+        lease = claim.lease
+        if lease.extension is not None and lease.extension():
+            claim.settle(extended=True)
+        when = lease.deadline
         if claim.state is HELD:
             shard.note_ttl(claim, renewed_at)
-            shard.timers.add(claim, renewed_at + claim.entry.ttl / 3)
-        else:
-            shard.timers.add(claim, claim.lease.deadline)
+            when = renewed_at + (
+                claim.entry.ttl / 3 if lease.extension is None else PROVISIONAL_FOR
+            )
+        shard.timers.add(
+            claim, min(when, renewed_at + DEPTH_DELAY) if lease.depth_changed else when
+        )
 
     async def _attend(self, shard: _Shard, due: list[Claim]) -> None:
         mutex, clock = self._runtime.mutex, self._runtime.clock
@@ -134,9 +147,13 @@ class Renewer:
         try:
             orphans = abandoned(due, lambda: list(self.claims))
             unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
-            for _, claims in by_store(unrenewed):
-                sent, holds = clock(), [(claim, claim.entry.ttl) for claim in claims]
-                results = await self._renew(holds, timeout := shard.timeout(sent), background=True)
+            for store, claims in by_store(unrenewed):
+                # With a ttl of 0, only the depth is recorded.
+                holds = [
+                    (claim, claim.entry.ttl if claim.state is HELD else 0.0) for claim in claims
+                ]
+                timeout = shard.timeout(sent := clock(), store.timeout)
+                results = await self._renew(holds, timeout, background=True)
                 shard.timeouts += clock() - sent >= timeout
                 for claim, result in zip(claims, results, strict=True):
                     with mutex:
@@ -153,7 +170,7 @@ class Renewer:
                         shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, 1.0))
 
     def _wanted(self, claim: Claim, orphan: bool) -> bool:
-        """Whether to renew a claim that is due. If not, it is left to run out."""
+        """Whether to send a request for a claim that is due. If not, it is left to run out."""
         with self._runtime.mutex:
             now = self._runtime.clock()
             self._losses.declare_if_expired(claim)
@@ -168,6 +185,8 @@ class Renewer:
                     claim.target.name,
                     claim.owner.label,
                 )
-            if claim.state is not HELD:
+            wanted = claim.state is HELD or (claim.state in IN_FORCE and claim.lease.depth_changed)
+            claim.note_depth(changed=False)
+            if not wanted:
                 self._plan(claim, now)
-            return claim.state is HELD
+            return wanted

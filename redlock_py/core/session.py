@@ -9,26 +9,42 @@ import logging
 import math
 from collections.abc import Sequence
 
+from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
 from redlock_py.core.losses import FORGOTTEN, Losses
 from redlock_py.core.reentry import outer_claim
 from redlock_py.core.references import Opaque
-from redlock_py.core.renewer import Renewer, by_store, unanswered
+from redlock_py.core.releases import Releases
+from redlock_py.core.renewer import Renewer, unanswered
 from redlock_py.core.state import IN_FORCE, Claim, Owner, Resource
 from redlock_py.core.target import Target
-from redlock_py.core.timers import Timers
-from redlock_py.core.wait_queue import Waiter, WaitQueue
-from redlock_py.errors import ClientClosed, DeadlockError, LockError, Outage, not_owner, public
+from redlock_py.core.wait_queue import WaitQueue
+from redlock_py.errors import (
+    ClientClosed,
+    DeadlockError,
+    LockError,
+    Outage,
+    Stalled,
+    not_owner,
+    public,
+)
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T, log
 from redlock_py.stores.base import NOBODY, PERMIT, READ, Entry
 from redlock_py.stores.deployments import Deployment
-from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Release, ReleaseResult
+from redlock_py.stores.results import (
+    RELEASED,
+    AcquireResult,
+    Busy,
+    Granted,
+    HandOff,
+    Release,
+    ReleaseResult,
+)
 
 LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
 LONGEST_BACKOFF = 0.25
+SHORTEST_PROVISIONAL = 1.5  # With less of its lease left, a provisional hold is taken as an offer.
 CLEAN_UP_TIMEOUT = 0.25
-RETRY_RELEASE = 0.25
-CLOSE_TIMEOUT = 0.5
-RELEASES_PER_TRIP = 1000
+IDLE_CHECK = 0.5
 
 
 class Session(Opaque):
@@ -41,15 +57,15 @@ class Session(Opaque):
         self.losses = Losses(runtime)
         self.renewer = Renewer(runtime, self.losses)
         self.wait_queue = WaitQueue(runtime)
-        self.pending_releases: dict[Claim, float] = {}  # With the time at which to give up.
+        self.releases = Releases(runtime, self.wait_queue)
         self._id = b"%016x" % runtime.random.getrandbits(64)
         self._numbers = itertools.count(1)
-        self._release_timers = Timers(runtime, "redlock-release", self._retry_releases)
+        self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
         self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
 
     @property
     def idle(self) -> bool:
-        claims = self.wait_queue.claims or self.renewer.claims or self.pending_releases
+        claims = self.wait_queue.claims or self.renewer.claims or self.releases.pending
         return self.closed or not claims
 
     def held(self) -> list[Claim]:
@@ -71,6 +87,18 @@ class Session(Opaque):
                 return await request
             except LockError as error:
                 raise public(error, name) from None
+
+    async def start(self, timeout: float) -> None:
+        """Make first contact. Silence is ridden out for so long, and a refusal not at all."""
+        store, deadline = self.stores["native"], self.runtime.clock() + timeout
+        for failures in itertools.count():
+            self.check_open()
+            try:
+                return await store.start(self._allowance(failures, deadline))
+            except LockError as error:
+                if not isinstance(error, Stalled) or self.runtime.clock() >= deadline:
+                    raise public(error) from None
+            await self.runtime.signal().wait(LONGEST_BACKOFF)
 
     # Acquire.
 
@@ -101,29 +129,32 @@ class Session(Opaque):
                 ticket = outer.entry.ticket or outer.lease.token
             elif outer is not None and (outer.target.kind == READ) != (target.kind == READ):
                 parent = outer.entry.id
-            elif outer is not None and await self._reenter(outer):
+            elif outer is not None and self._reenter(outer):
                 return outer
 
-        claim_id = b"%b:%d" % (self._id, next(self._numbers))
-        terms, ttl = target.terms + owner.who, target.options.ttl
-        entry = Entry(claim_id, resource[1], terms, ttl, parent, ticket)
-        claim, sent = Claim(target, owner, resource, entry), self.runtime.clock()
+        claim, began = (
+            self._new_claim(target, owner, resource, parent, ticket),
+            self.runtime.clock(),
+        )
+        entry = claim.entry
+        if timeout:
+            entry.deadline = began + timeout
         try:
-            self.wait_queue.claims[claim_id] = claim  # First, as an offer can beat the reply.
-            if not claim.store.reached:  # First contact can be slow, and is no part of the lease.
-                await claim.store.start()
-                sent = self.runtime.clock()
-            result = await claim.store.acquire(claim, timeout > 0, True, REQUEST_TIMEOUT)
-            if type(result) is Granted and self._begin(claim, result.token, sent, limited):
+            self.wait_queue.claims[entry.id] = claim  # First, as an offer can beat the reply.
+            if claim.store.reached:
+                result = await claim.store.acquire(claim, timeout > 0, True, REQUEST_TIMEOUT)
+            else:
+                result = await self._request(claim, timeout > 0, True, REQUEST_TIMEOUT)
+            if type(result) is Granted and self._begin(claim, result.token, entry.sent_at, limited):
                 return claim
-            if (busy := await self._wait(claim, result, sent, timeout, limited)) is None:
+            if (busy := await self._wait(claim, result, began, timeout, limited)) is None:
                 return claim
             self._end(claim)
             if not timeout and not entry.in_doubt:  # A refused try leaves nothing on the server.
                 claim.finish()
                 return busy
-            time_left = sent + timeout - self.runtime.clock()
-            (left,) = await self._tell_store([claim], REQUEST_TIMEOUT)
+            time_left = began + timeout - self.runtime.clock()
+            (left,) = await self.releases.send([claim])
         except BaseException as error:
             await self._clean_up([claim], error)
             if isinstance(error, LockError) and error.name is None:
@@ -134,6 +165,66 @@ class Session(Opaque):
         if isinstance(left, LockError):
             raise public(left, target.name)
         return left if isinstance(left, Busy) else busy
+
+    async def acquire_free(
+        self, targets: Sequence[Target], owner: Owner, timeout: float, taken: list[Claim]
+    ) -> Busy | LockError | None:
+        """Take names in order with one request, for as long as they are free, adding to `taken`.
+
+        Says what stopped it, if that is known. The owner must hold none of them, and the caller
+        has to call `limit_renewal`.
+        """
+        self.check_open(targets[0].name)
+        claims = [self._new_claim(each, owner, self.resource(each), NOBODY, 0) for each in targets]
+        if timeout:
+            claims[0].entry.deadline = self.runtime.clock() + timeout
+        before, stop = len(taken), None
+        try:
+            self.wait_queue.claims.update((claim.entry.id, claim) for claim in claims)
+            for claim, result in zip(
+                claims, await claims[0].store.acquire_many(claims), strict=False
+            ):
+                if not isinstance(result, Granted):
+                    stop = result
+                elif self._begin(claim, result.token, claim.entry.sent_at, limited=False):
+                    taken.append(claim)
+                    continue
+                break
+            rest = claims[len(taken) - before :]
+            if not isinstance(stop, Busy) or rest[0].entry.in_doubt:
+                await self._clean_up(rest, None)
+            else:  # The server knows nothing of them.
+                for claim in rest:
+                    self._end(claim)
+                    claim.finish()
+        except BaseException as error:
+            await self._clean_up(claims[len(taken) - before :], error)
+            raise
+        return stop
+
+    def _new_claim(
+        self, target: Target, owner: Owner, resource: Resource, parent: bytes, ticket: int
+    ) -> Claim:
+        claim_id, options = b"%b:%d" % (self._id, next(self._numbers)), target.options
+        entry = Entry(claim_id, resource[1], target.terms + owner.who, options.ttl, parent, ticket)
+        # Only the watchdog would mend a failure to get the full lease.
+        entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
+        return Claim(target, owner, resource, entry)
+
+    async def _request(
+        self, claim: Claim, waits: bool, likely: bool, timeout: float
+    ) -> AcquireResult:
+        """One acquire request, after first contact if that has yet to be made."""
+        try:
+            await claim.store.start(timeout, claim.entry.deadline)
+        except LockError as error:
+            return error
+        return await claim.store.acquire(claim, waits, likely, timeout)
+
+    def _allowance(self, failures: int, deadline: float) -> float:
+        """The timeout for a request. After a failure, the server may be slow rather than gone."""
+        allowed = min(REQUEST_TIMEOUT * (1 + failures), LONGEST_TIMEOUT)
+        return max(min(allowed, deadline - self.runtime.clock()), REQUEST_TIMEOUT)
 
     async def before_waiting(self, claim: Claim) -> None:
         """A hook. The sync face raises here if the wait would block its holder's event loop."""
@@ -150,21 +241,14 @@ class Session(Opaque):
                     self.losses.declare_if_expired(claim)
                     claim.detach()
                 # The server keeps it a little longer than we trust it.
-                await self._tell_store([claim], REQUEST_TIMEOUT)
+                await self.releases.send([claim])
         return owner.held(resource)
 
-    async def _reenter(self, claim: Claim) -> bool:
-        """The lease is what grants it, so re-entry works even while the server is unreachable."""
+    def _reenter(self, claim: Claim) -> bool:
+        """The lease is what grants it, so re-entry needs no request."""
         with self.runtime.mutex:
-            if not claim.reenter():
-                return False
-        try:
-            await self.renewer.record_depths([claim])
-            self.losses.check(claim)
-        except BaseException as error:
-            await self.roll_back([claim], error)
-            raise
-        return True
+            self.renewer.record_depth(claim)  # First, as it may fail to start a thread.
+            return claim.reenter()
 
     def _begin(self, claim: Claim, token: int, sent: float, limited: bool) -> bool:
         with self.runtime.mutex:
@@ -172,13 +256,17 @@ class Session(Opaque):
                 self.check_open(claim.target.name)
             if not claim.grant(token, sent, self.runtime.clock()):
                 return False
-            if limited:
-                claim.limit_renewal(sent)
-            self.renewer.adopt(claim)
-            self.wait_queue.remove(claim)
+            self._adopt(claim, limited)
+        return True
+
+    def _adopt(self, claim: Claim, limited: bool) -> None:
+        """Move a claim that has been granted from the waiters to the watchdog. Needs the mutex."""
+        if limited:
+            claim.limit_renewal(claim.lease.since)
+        self.renewer.adopt(claim)
+        self.wait_queue.remove(claim)
         for other_call in claim.owner.waits[:]:  # It may be waiting for this name: see `_sleep`.
             other_call.set()
-        return True
 
     # Wait.
 
@@ -187,14 +275,15 @@ class Session(Opaque):
     ) -> Busy | None:
         """Wait, after a first request failed. Gives `None` if granted, else the last `Busy`."""
         store, wait_queue, clock = claim.store, self.wait_queue, self.runtime.clock
-        if timeout:
-            await self.before_waiting(claim)
-        elif isinstance(result, Busy):
+        if isinstance(result, Busy) and not timeout:
             return result
-        waiter = wait_queue.add_waiter(claim, sent, timeout)
+        waiter, checked = wait_queue.add_waiter(claim, sent, timeout), False
         while True:
+            if timeout and store.reached and not checked:
+                checked = True
+                await self.before_waiting(claim)
             if isinstance(result, Busy):
-                await self._join_line(waiter, result, sent)
+                await self._join_line(waiter, result)
                 if not await self._sleep(waiter):
                     return result
             else:
@@ -208,29 +297,46 @@ class Session(Opaque):
             waiter.request_at, waiter.offered = math.inf, False
             if waiter.handed is not None and self._begin(claim, *waiter.handed, limited):
                 return None
+            if waiter.provisional is not None and await self._enter_at_once(waiter, limited):
+                return None
             claim.request()
             sent = clock()
             if waiter.line is not None and waiter.is_head:
-                waiter.line.heartbeat_at = sent + store.heartbeat
-            # After a failure, allow for a server that is slow rather than gone.
-            allowed = min(REQUEST_TIMEOUT * (1 + waiter.failures), LONGEST_TIMEOUT)
-            allowed = max(min(allowed, waiter.deadline - sent), REQUEST_TIMEOUT)
-            result = await store.acquire(claim, True, not is_heartbeat, allowed)
+                waiter.line.request_at = math.inf
+            allowed = self._allowance(waiter.failures, waiter.deadline)
+            result = await self._request(claim, True, not is_heartbeat, allowed)
             if isinstance(result, LockError):
                 continue
             if waiter.outage_since != math.inf:
                 wait_queue.set_outage(waiter, math.inf)
             if result.requeued if isinstance(result, Busy) else is_heartbeat:
                 wait_queue.wake_next(waiter)
+            sent = claim.entry.sent_at
             if isinstance(result, Granted) and self._begin(claim, result.token, sent, limited):
                 return None
 
-    async def _join_line(self, waiter: Waiter, busy: Busy, sent: float) -> None:
+    async def _enter_at_once(self, waiter: Waiter, limited: bool) -> bool:
+        """Trust a provisional hold for its short lease. If not, it is taken up like an offer."""
+        claim, sent = waiter.claim, self.runtime.clock()
+        grant, waiter.provisional = waiter.provisional, None
+        if grant is None or (deadline := waiter.trusts_until(grant)) < sent + SHORTEST_PROVISIONAL:
+            return False
+        # Written before the caller goes on, as that may keep everything else from running.
+        extension = await claim.store.extend_provisional(claim.entry, grant.token)
+        with self.runtime.mutex:
+            self.check_open(claim.target.name)
+            if extension is None or self.runtime.clock() >= deadline:
+                return False
+            self.wait_queue.entered[claim.entry.id] = claim
+            claim.grant_provisionally(grant.token, sent, deadline, extension)
+            self._adopt(claim, limited)
+        return True
+
+    async def _join_line(self, waiter: Waiter, busy: Busy) -> None:
         claim, store = waiter.claim, waiter.claim.store
         claim.wait()
         waiter.failures = 0
-        heartbeat_by = min(sent + store.heartbeat, self.runtime.clock() + busy.retry_in)
-        self.wait_queue.enqueue(waiter, busy, heartbeat_by)
+        self.wait_queue.enqueue(waiter, busy, claim.entry.sent_at)
         if await store.listen(claim.entry.key) != claim.entry.subscribed:
             # The subscription began or ended under the request, so a message may have been missed.
             self.wait_queue.wake_head(claim.resource)
@@ -247,7 +353,7 @@ class Session(Opaque):
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
         waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
         limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
-        if not claim.store.reached or now >= limit:
+        if now >= limit or not (claim.store.reached or isinstance(result, Stalled)):
             raise result
         return result
 
@@ -258,15 +364,15 @@ class Session(Opaque):
             now = self.runtime.clock()
             if now >= waiter.deadline or self._owner_got_it(waiter.claim):
                 return False
-            request_at = waiter.request_at
+            request_at, check_at, ttl = waiter.request_at, math.inf, waiter.claim.entry.ttl
             if (line := waiter.line) is not None and waiter.is_head:
-                request_at = min(request_at, line.heartbeat_at)
-                if now - max(waiter.since, line.checked_at) > waiter.claim.entry.ttl:
-                    line.checked_at = now
+                request_at = min(request_at, line.request_at)
+                if now > (check_at := max(waiter.since, line.checked_at) + ttl):
+                    line.checked_at, check_at = now, now + ttl
                     self._warn_if_stuck(waiter.claim, now)
             if now >= request_at:
                 return True
-            await waiter.signal.wait(min(request_at, waiter.deadline) - now)
+            await waiter.signal.wait(min(request_at, check_at, waiter.deadline) - now)
 
     def _owner_got_it(self, claim: Claim) -> bool:
         """Whether the same owner got the name in a concurrent call. This one then re-enters."""
@@ -285,7 +391,7 @@ class Session(Opaque):
                 )
                 return
 
-    # Release. `_end` forgets a claim here, and `_tell_store` tells the server.
+    # Release. `_end` forgets a claim here, and `Releases` tells the server.
 
     async def release(self, claims: Sequence[Claim]) -> None:
         """Undo one acquire of each claim. All end here before the server is told of any."""
@@ -294,25 +400,26 @@ class Session(Opaque):
         try:
             with self.runtime.mutex:
                 for claim in claims:
-                    self.losses.declare_if_expired(claim)
+                    if self.runtime.clock() >= claim.lease.deadline:
+                        self.losses.declare_if_expired(claim)
                     if claim.lease.depth == 1:
                         ending.append(claim)
                         self._end(claim)
                     elif claim.lease.depth:
                         claim.leave_inner()
+                        with contextlib.suppress(RuntimeError):  # No thread could start.
+                            self.renewer.record_depth(claim)
                         nested.append(claim)
                     else:
                         unheld.append(claim)
             if ending and not self.runtime.inherited:
-                results = await self._tell_store(ending, REQUEST_TIMEOUT, hand_off=len(ending) == 1)
-                for claim, result in zip(ending, results, strict=True):
-                    if result is not Release.DONE:
-                        self._judge_release(claim, result)
+                results = await self.releases.send(ending, hand_off=len(ending) == 1)
+                for index, result in enumerate(results):
+                    if result is not RELEASED:
+                        self._judge_release(ending[index], result)
         except BaseException as error:
             await self._clean_up(ending, error)
             raise
-        if nested:
-            await self.renewer.record_depths(nested)
         for claim in ending + nested:
             if claim.lease.loss is not None:
                 self.losses.check(claim)
@@ -345,75 +452,28 @@ class Session(Opaque):
             if claim.entry.id in self.wait_queue.claims:
                 self.wait_queue.remove(claim)
 
-    async def _tell_store(
-        self,
-        claims: Sequence[Claim],
-        timeout: float,
-        background: bool = False,
-        hand_off: bool = False,
-    ) -> Sequence[ReleaseResult]:
-        """Send the release of claims of one store. Those that get no answer become pending."""
-        store, lines = claims[0].store, self.wait_queue.lines
-        successor = self.wait_queue.head(claims[0].resource) if hand_off and lines else None
-        sent = self.runtime.clock()
-        entry = None if successor is None else successor.claim.entry
-        results = await store.release(claims, timeout, background, entry)
-        for claim, result in zip(claims, results, strict=True):
-            if successor is not None and isinstance(result, HandOff):
-                successor.hand_off(result.token, sent)
-            if result is not Release.DONE and unanswered(result):
-                self._release_later(claim)
-            else:
-                self._release_done(claim)
-            if lines and not store.queued:
-                self.wait_queue.wake_head(claim.resource)
-        return results
-
-    async def _clean_up(self, claims: Sequence[Claim], cause: BaseException) -> None:
+    async def _clean_up(self, claims: Sequence[Claim], cause: BaseException | None) -> None:
         """After a failure or a cancel, end these claims, whatever the server has made of them."""
         for claim in claims:
             self._end(claim)
             if claim.store.withdraw(claim.entry):
-                self._release_later(claim)  # First, in case this is interrupted too.
+                self.releases.send_later(claim)  # First, in case this is interrupted too.
             else:
                 claim.finish()
 
         async def try_now() -> None:
-            await self._tell_store(sent, CLEAN_UP_TIMEOUT)
+            await self.releases.send(sent, CLEAN_UP_TIMEOUT)
 
         sent = [claim for claim in claims if claim.entry.sent]
         if sent and not isinstance(cause, GeneratorExit):  # A collected coroutine cannot await.
             await self.runtime.shielded(try_now())
-
-    def _release_later(self, claim: Claim) -> None:
-        """Keep trying, for as long as the server might have the claim."""
-        now, lease = self.runtime.clock(), claim.lease
-        give_up_at = max(lease.deadline if lease.since else 0, now + claim.entry.ttl)
-        if now >= self.pending_releases.setdefault(claim, give_up_at):
-            self._release_done(claim)
-        elif not self.closed:
-            with contextlib.suppress(RuntimeError):  # That no thread can start may be the cause.
-                self._release_timers.add(claim, now + RETRY_RELEASE)
-
-    def _release_done(self, claim: Claim) -> None:
-        claim.finish()
-        if self.pending_releases:
-            with self.runtime.mutex:
-                self.pending_releases.pop(claim, None)
-                self._release_timers.remove(claim)
-
-    async def _retry_releases(self, due: list[Claim]) -> None:
-        for claim in due:
-            self._release_later(claim)  # First, so that no failure leaves one without a timer.
-        for _, claims in by_store(each for each in due if each in self.pending_releases):
-            await self._tell_store(claims, REQUEST_TIMEOUT, background=True)
 
     # Close.
 
     def stop_claims(self, closer: Owner | None, quietly: bool = False) -> None:
         """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
         with self.runtime.mutex:
-            self.closed = True
+            self.closed = self.releases.closing = True
             for claim in self.held():
                 owner = claim.owner
                 left = owner.ended and not owner.blocks and not claim.custodians
@@ -422,13 +482,13 @@ class Session(Opaque):
                     claim.callbacks = () if quietly else claim.callbacks
                     reason = "the client was closed, and released it"
                     self.losses.declare(claim, reason, logging.INFO)
-                    self._release_later(claim)
+                    self.releases.send_later(claim)
                 else:
                     self.losses.declare(claim, "the client was closed while its owner was running")
             # Their callers may never run again, and the server may have just granted them.
             for claim in list(self.wait_queue.claims.values()):
                 if claim.store.withdraw(claim.entry):
-                    self._release_later(claim)
+                    self.releases.send_later(claim)
             for waiter in list(self.wait_queue.waiters.values()):
                 waiter.signal.set()
 
@@ -439,23 +499,20 @@ class Session(Opaque):
 
     async def _shut_down(self) -> None:
         try:
-            await self._flush_releases()
+            await self.releases.flush()
         finally:
             await self.stores["native"].close()
             await self.runtime.stop()
 
-    async def _flush_releases(self) -> None:
-        with self.runtime.mutex:
-            pending = list(self.pending_releases)
-        try:
-            for _, claims in by_store(pending):
-                for start in range(0, len(claims), RELEASES_PER_TRIP):
-                    began, batch = self.runtime.clock(), claims[start : start + RELEASES_PER_TRIP]
-                    results = await self._tell_store(batch, CLOSE_TIMEOUT)
-                    if self.runtime.clock() - began >= CLOSE_TIMEOUT and unanswered(results[-1]):
-                        return  # The server is gone, and the leases will run out.
-        finally:
-            self.pending_releases.clear()
+    def disconnect_when_idle(self) -> None:
+        """For a client that was dropped unclosed. Its holds go on, and then its sockets go."""
+        self._idle_check.wake_by(self.runtime.clock() + IDLE_CHECK)
+
+    async def disconnect_if_idle(self) -> None:
+        if not self.idle:
+            self.disconnect_when_idle()
+        elif not self.closed:
+            await self.stores["native"].close()
 
     def disown(self) -> None:
         """In a forked child: the holds are the parent's, and no thread here serves them."""

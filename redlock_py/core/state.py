@@ -58,16 +58,18 @@ def lease_end(sent: float, ttl: float) -> float:
 class Lease:
     """What a grant gives. Times are on the runtime's clock."""
 
-    __slots__ = ("deadline", "depth", "expiry_cause", "loss", "renew_until", "since", "token")
+    renew_until = math.inf
+    expiry_cause = TOO_LATE
+    loss: str | None = None  # Why it ended before its release.
+    depth_changed = False  # Since it was last sent to the server.
+    # While it is provisional: says whether the server has answered the request for the full lease.
+    extension: Callable[[], bool] | None = None
 
     def __init__(self, token: int, since: float, deadline: float, depth: int) -> None:
         self.token = token
         self.since = since  # When the request that was granted was sent.
         self.deadline = deadline
         self.depth = depth  # Its acquires that have not been released.
-        self.renew_until = math.inf
-        self.expiry_cause = TOO_LATE
-        self.loss: str | None = None  # Why it ended before its release.
 
 
 NO_LEASE = Lease(0, 0.0, math.inf, 0)
@@ -106,13 +108,30 @@ class Claim:
         deadline = lease_end(sent, self.entry.ttl)
         if now >= deadline:
             return False
-        self._move(HELD)
-        self.lease = Lease(token, sent, deadline, 1)
-        held = self.owner.claims
-        held[self.resource] = (*held.get(self.resource, ()), self)
+        self._hold(Lease(token, sent, deadline, 1))
         return True
 
+    def grant_provisionally(
+        self, token: int, sent: float, deadline: float, extension: Callable[[], bool]
+    ) -> None:
+        """Begin a short lease. The request for the full one was `sent`, and is on its way."""
+        self._hold(Lease(token, sent, deadline, 1))
+        self.lease.extension = extension
+
+    def _hold(self, lease: Lease) -> None:
+        self._move(HELD)
+        self.lease = lease
+        held = self.owner.claims
+        held[self.resource] = (*held.get(self.resource, ()), self)
+
     # While it is held.
+
+    def settle(self, extended: bool) -> None:
+        """End a lease's being provisional: it is the full lease, or else it stays the short one."""
+        lease = self.lease
+        lease.extension = None
+        if extended:
+            lease.deadline = max(lease.deadline, lease_end(lease.since, self.entry.ttl))
 
     def limit_renewal(self, start: float) -> None:
         """Apply `renew` and `max_hold`, counted from `start`."""
@@ -131,6 +150,8 @@ class Claim:
         lease = self.lease
         if self.state in IN_FORCE and now < lease.deadline:
             lease.deadline = max(lease.deadline, lease_end(sent, ttl))
+            if ttl >= self.entry.ttl:
+                lease.extension = None
 
     def renewal_failed(self, error: Exception) -> None:
         if self.state is HELD:
@@ -145,6 +166,9 @@ class Claim:
     def leave_inner(self) -> None:
         """Undo an acquire that is not the last."""
         self.lease.depth -= 1
+
+    def note_depth(self, changed: bool) -> None:
+        self.lease.depth_changed = changed
 
     def lose(self, reason: str) -> bool:
         """Record a loss, which a release may be the first to find. False if it was known."""
@@ -190,6 +214,8 @@ class Claim:
         """Why it is lost, if it is. A lease is lost at its deadline, whether or not a timer ran."""
         lease = self.lease
         if lease.loss is None and now >= lease.deadline and self.state in IN_FORCE:
+            if lease.deadline < lease_end(lease.since, self.entry.ttl):
+                return f"the short lease that it began with ran out, as {lease.expiry_cause}"
             return f"its lease of {self.entry.ttl:g} s ran out, as {lease.expiry_cause}"
         return lease.loss
 

@@ -14,7 +14,8 @@ PAUSE = 0.5  # Between two searches. Most suspects are only waiters that have ju
 
 
 class Strays:
-    """`live` has the id of each claim from before its first request until its wait ends."""
+    """`live` has the id of each claim from before its first request until the server no longer
+    takes it for a waiter."""
 
     def __init__(self, runtime: Runtime, live: Container[bytes]) -> None:
         self._runtime = runtime

@@ -1,61 +1,21 @@
 """This client's waiters, and who among them has to wake.
 
-Those that wait for one name form a line, in ticket order. Its head sends the heartbeats for all of
-them. The rest sleep until an offer names them.
+Those that wait for one name form a line. They sleep until an offer names one of them, or a message
+or a heartbeat's reply gives the head a reason to ask.
 """
 
 import bisect
 import contextlib
 import math
-from collections import OrderedDict
+import weakref
+from collections import ChainMap, OrderedDict
 
+from redlock_py.core.heartbeats import Heartbeats
+from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter
 from redlock_py.core.state import Claim, Resource
 from redlock_py.core.strays import Strays
 from redlock_py.runtime import Runtime
-from redlock_py.stores.results import Busy
-
-HEARTBEAT_LASTS = 3.0  # How long the server believes one, and so may make an offer to a stray.
-
-
-class Waiter:
-    """A call of acquire that was not granted at once."""
-
-    def __init__(self, runtime: Runtime, claim: Claim, since: float, timeout: float) -> None:
-        self.claim = claim
-        self.since = since
-        self.deadline = since + timeout
-        self.signal = runtime.signal()
-        self.request_at = math.inf  # When it has a reason of its own to send a request.
-        self.offered = False
-        self.handed: tuple[int, float] | None = None  # A hand-off's token, and when it was sent.
-        self.failures = 0  # In a row.
-        self.outage_since = math.inf
-        self.line: Line | None = None  # Set once the server has queued it.
-
-    @property
-    def is_head(self) -> bool:
-        return self.line is not None and self.line.waiters[0] is self
-
-    def request_by(self, when: float) -> None:
-        if when < self.request_at:
-            self.request_at = when
-            self.signal.set()
-
-    def hand_off(self, token: int, sent: float) -> None:
-        self.handed = (token, sent)
-        self.request_by(0)
-
-
-class Line:
-    """The waiters for one name."""
-
-    def __init__(self, resource: Resource, vacated: bool) -> None:
-        self.resource = resource
-        self.channel = resource[0].channel(resource[1])
-        self.waiters: list[Waiter] = []
-        self.heartbeat_at = math.inf
-        self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
-        self.checked_at = 0.0  # When it last looked for a holder in this very client.
+from redlock_py.stores.results import Busy, Provisional, ServerTime
 
 
 class WaitQueue:
@@ -64,13 +24,17 @@ class WaitQueue:
     def __init__(self, runtime: Runtime) -> None:
         self.claims: dict[bytes, Claim] = {}  # By id, all that are being acquired.
         self.waiters: dict[bytes, Waiter] = {}  # The same, for those that have had to wait.
+        # Those that entered on a provisional hold, which the server may still take for waiters.
+        self.entered = weakref.WeakValueDictionary[bytes, Claim]()
         self.lines: dict[Resource, Line] = {}
         self._runtime = runtime
         self._mutex = runtime.mutex
+        self._live = ChainMap(self.claims, self.entered)
         self._woken_early: set[bytes] = set()  # The message beat the reply to the first request.
         self._by_channel: dict[bytes, dict[Line, None]] = {}
         self._closed: OrderedDict[Resource, float] = OrderedDict()  # Lines that emptied lately.
-        self._strays = Strays(runtime, self.claims)
+        self._strays = Strays(runtime, self._live)
+        self._heartbeats = Heartbeats(runtime)
 
     def add_waiter(self, claim: Claim, since: float, timeout: float) -> Waiter:
         waiter = Waiter(self._runtime, claim, since, timeout)
@@ -81,7 +45,7 @@ class WaitQueue:
                 waiter.request_at = 0
         return waiter
 
-    def enqueue(self, waiter: Waiter, busy: Busy, heartbeat_by: float) -> None:
+    def enqueue(self, waiter: Waiter, busy: Busy, sent: float) -> None:
         """Put a waiter that was refused in its line, if it is not there yet."""
         resource = waiter.claim.resource
         with self._mutex:
@@ -92,8 +56,11 @@ class WaitQueue:
                 bisect.insort(line.waiters, waiter, key=lambda each: each.claim.entry.ticket)
                 self.lines[resource] = line
                 self._by_channel.setdefault(line.channel, {})[line] = None
-            self._heartbeat_by(waiter.line, heartbeat_by, awake=waiter)
-        if busy.ahead and busy.ahead not in self.claims:
+            self._heartbeats.keep(waiter.line, sent)
+            waiter.line.heard = max(waiter.line.heard, ServerTime(sent, busy.now))
+            if busy.retry_in < resource[0].heartbeat:  # Else the next heartbeat is in time.
+                waiter.line.request_by(self._runtime.clock() + busy.retry_in, awake=waiter)
+        if busy.ahead and busy.ahead not in self._live:
             self._strays.suspect(resource)
 
     def remove(self, claim: Claim) -> None:
@@ -116,7 +83,7 @@ class WaitQueue:
     def wake_head(self, resource: Resource) -> None:
         with self._mutex:
             if line := self.lines.get(resource):
-                self._heartbeat_by(line, 0)
+                line.request_by(0)
 
     def wake_next(self, waiter: Waiter) -> None:
         """This waiter has missed a wake-up, so have the next one ask the server too."""
@@ -138,9 +105,9 @@ class WaitQueue:
 
     # The server's messages.
 
-    def on_offer(self, claim_id: bytes) -> None:
+    def on_offer(self, claim_id: bytes, provisional: Provisional | None) -> None:
         if waiter := self._addressee(claim_id):
-            waiter.offered = True
+            waiter.offered, waiter.provisional = True, provisional
             waiter.request_by(0)
 
     def on_chance(self, claim_id: bytes, delay: float) -> None:
@@ -150,7 +117,7 @@ class WaitQueue:
     def on_release(self, channel: bytes) -> None:
         with self._mutex:
             for line in self._by_channel.get(channel, ()):
-                self._heartbeat_by(line, 0)
+                line.request_by(0)
 
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         with self._mutex:
@@ -175,18 +142,13 @@ class WaitQueue:
 
     # These need the mutex.
 
-    def _heartbeat_by(self, line: Line, when: float, awake: Waiter | None = None) -> None:
-        if when < line.heartbeat_at:
-            line.heartbeat_at = when
-            if line.waiters[0] is not awake:
-                line.waiters[0].signal.set()
-
     def _leave_line(self, waiter: Waiter, line: Line) -> None:
         was_head = line.waiters[:1] == [waiter]
         with contextlib.suppress(ValueError):
             line.waiters.remove(waiter)
         line.vacated = True
         if not line.waiters:
+            self._heartbeats.remove(line)
             if self.lines.get(line.resource) is line:
                 del self.lines[line.resource]
             self._by_channel.get(line.channel, {}).pop(line, None)

@@ -62,14 +62,24 @@ class Wire(Protocol):
     """A redis-py connection behind one interface. Its methods raise redis-py's errors."""
 
     blocking: bool  # Whether it waits on a thread, which an interrupt can strike anywhere.
+    can_peek: bool  # Not under TLS, and not with a fake.
+
+    async def fetch_credentials(self, timeout: float) -> None:
+        """Ask the user's credential provider, if there is one, for `connect` to use."""
 
     async def connect(self, timeout: float) -> None: ...
 
-    async def round_trip(self, data: bytes) -> Any:
-        """`exchange` for one command, within `REQUEST_TIMEOUT`. An error reply is raised."""
+    async def round_trip(self, data: bytes, timeout: float) -> Any:
+        """`exchange` for one command. An error reply is raised."""
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
-        """Send packed commands and read `count` replies. An error reply is a value."""
+        """Send any packed commands, and read `count` replies. An error reply is a value."""
+
+    def is_quiet(self) -> bool:
+        """Whether it is known that nothing has arrived, not even a hang-up. Does not wait."""
+
+    def peek(self) -> bytes:
+        """The first bytes that have arrived and have not been read. Does not wait."""
 
     async def send(self, data: bytes) -> None: ...
 
@@ -101,6 +111,9 @@ class Runtime(Protocol):
     inherited: bool  # It belongs to the process that this one was forked from.
 
     def signal(self) -> Signal: ...
+
+    async def let_others_run(self, seconds: float) -> None:
+        """Give those that have just been woken a turn: threads for so long, tasks for one pass."""
 
     def ticker(self, name: str, work: Callable[[], Coro[None]]) -> Ticker: ...
 

@@ -42,13 +42,16 @@ class LoopSignal:
         if not self._is_set:
             loop = asyncio.get_running_loop()
             sleeper = self._sleeper = loop.create_future()
-            timer = loop.call_later(min(timeout, 86_400), _wake, sleeper)
+            timer = None
+            if timeout < math.inf:
+                timer = loop.call_later(min(timeout, 86_400), _wake, sleeper)
             try:
                 if not self._is_set:  # Another thread's `set` may have found no sleeper just now.
                     await sleeper
             finally:
                 self._sleeper = None
-                timer.cancel()
+                if timer is not None:
+                    timer.cancel()
         if was_set := self._is_set:
             self._is_set = False
         return was_set
@@ -126,6 +129,9 @@ class LoopRuntime:
         if asyncio.get_running_loop() is self.loop or self.stopped:
             return job
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, self.loop))
+
+    async def let_others_run(self, seconds: float) -> None:
+        await asyncio.sleep(0)
 
     def ticker(self, name: str, work: Callable[[], Coro[None]]) -> LoopTicker:
         ticker = LoopTicker(self, name, work)

@@ -116,6 +116,9 @@ class ThreadRuntime:
         self._callbacks: deque[Callable[[], object]] = deque()
         self._callback_threads = 0
 
+    async def let_others_run(self, seconds: float) -> None:
+        time.sleep(seconds)
+
     def ticker(self, name: str, work: Callable[[], Coro[None]]) -> ThreadTicker:
         ticker = ThreadTicker(self, name, work)
         self._tickers.append(ticker)

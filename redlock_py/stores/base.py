@@ -3,11 +3,20 @@
 A store reads the claims that it is given, writes only to their `Entry`, and returns a result.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
-from redlock_py.stores.results import AcquireResult, ReleaseResult, RenewalResult
+from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.stores.results import (
+    ASK_NOW,
+    AcquireResult,
+    Heartbeat,
+    Provisional,
+    ReleaseResult,
+    RenewalResult,
+)
 
 LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 """The kinds of claim. The first three are exclusive."""
@@ -23,6 +32,10 @@ class Entry:
 
     seq = 0  # The number of its latest request.
     sent = False  # The server may know of it.
+    sent_at = 0.0  # When its latest acquire left, which is when a lease that it wins begins.
+    deadline = math.inf  # The end of its wait. A single try has none.
+    posted: Any = None  # Its request for the full lease, if it entered on a provisional hold.
+    takes_grant = False  # Its lease is such that a provisional hold will do to begin with.
     in_doubt = False  # A copy of one of its requests may still be on the way.
     withdrawn = False  # No more acquires may be sent.
     subscribed = False  # Its last acquire was sent with the subscription in place.
@@ -64,7 +77,7 @@ class ClaimView(Protocol):
 class Listener(Protocol):
     """Where a store passes on the server's messages."""
 
-    def on_offer(self, claim_id: bytes) -> None: ...
+    def on_offer(self, claim_id: bytes, provisional: Provisional | None) -> None: ...
 
     def on_chance(self, claim_id: bytes, delay: float) -> None:
         """The lock that this claim waits for may come free after `delay`."""
@@ -80,11 +93,12 @@ class Store(ABC):
     """Requests about claims return their errors, as those are results to weigh. Others raise."""
 
     heartbeat = 1.0  # The longest that a waiting client goes without asking.
+    timeout = REQUEST_TIMEOUT  # How long the server has to answer. Its URL may ask for longer.
     queued = True  # Whether the server keeps the waiters, and picks the one to wake.
     encoding = ("utf-8", "strict")  # How the user's client writes text, for fenced writes.
 
     @abstractmethod
-    async def start(self) -> None: ...
+    async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None: ...
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -92,7 +106,7 @@ class Store(ABC):
     @property
     @abstractmethod
     def reached(self) -> bool:
-        """Whether the deployment has ever answered. Outages are ridden out only if so."""
+        """Whether the deployment has ever answered. Until then, a refusal is final."""
 
     @abstractmethod
     def key(self, name: bytes) -> bytes: ...
@@ -102,6 +116,24 @@ class Store(ABC):
         self, claim: ClaimView, waits: bool, likely: bool, timeout: float
     ) -> AcquireResult:
         """Ask once. If a grant is `likely`, the WAIT for replicas goes with the request."""
+
+    async def acquire_many(self, claims: Sequence[ClaimView]) -> Sequence[AcquireResult]:
+        """Try for claims with the same terms in order, in one request, until one is not granted.
+
+        Gives a result for as many as it has one for: none, if the store cannot do this.
+        """
+        return ()
+
+    async def extend_provisional(self, entry: Entry, token: int) -> Callable[[], bool] | None:
+        """Ask for a provisional hold's full lease, without waiting. `None` if it cannot.
+
+        What it returns says whether the lease has been given, and never waits either.
+        """
+        return None
+
+    async def send_heartbeats(self, waiters: Sequence[tuple[bytes, bytes]]) -> Sequence[Heartbeat]:
+        """For each key and waiter's id. In a store that has no such request, an acquire serves."""
+        return [ASK_NOW] * len(waiters)
 
     def withdraw(self, entry: Entry) -> bool:
         """Send no more acquires for a claim, from any thread. True if it needs a release."""

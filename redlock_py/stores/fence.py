@@ -8,9 +8,18 @@ from redlock_py.errors import LockError, Outage, Unavailable
 from redlock_py.stores.base import ClaimView, Store
 from redlock_py.stores.primary import PrimaryStore, next_request
 from redlock_py.stores.results import Refused
-from redlock_py.transport.request import Request, always, pack
+from redlock_py.transport.request import Request, always
 
 FENCE_TIMEOUT = 5.0
+
+
+class _Write(Request):
+    """A call of the fence script."""
+
+    once = True
+
+    def had_effect(self, reply: Any) -> bool:
+        return bool(reply[0] == b"applied")
 
 
 def obstacle_to_fencing(store: Store) -> str | None:
@@ -25,12 +34,9 @@ async def fence(
     """The commands' replies. An error says whether they may have been applied."""
     keys, sent = store.keys_of(claims), []
     try:
-        # A write cannot be resent, so let this find any stale connection or deposed primary.
-        await store.server.request(Request.reading(keys[0], pack(b"PING")))
         while True:
             with _numbered(store, claims) as holds:
-                request = Request(keys[0], store.FENCE.pack(keys, [*holds, *commands]), always)
-                request.once = True
+                request = _Write(keys[0], store.FENCE.pack(keys, [*holds, *commands]), always)
                 sent = [request]
                 reply = await store.server.request(request, FENCE_TIMEOUT)
             match reply:
@@ -41,14 +47,9 @@ async def fence(
             # It was voided along with a later write that another thread gave up on. Send it anew.
     except LockError as error:
         kind = Unavailable if isinstance(error, Outage) else type(error)
-        unknown = any(map(_may_have_applied, sent))
+        unknown = any(request.unanswered for request in sent)
         outcome = "the outcome is unknown" if unknown else "nothing was applied"
         raise kind(f"the pipeline was not confirmed, and {outcome}: {error}") from None
-
-
-def _may_have_applied(request: Request) -> bool:
-    refused = request.unconfirmed is not None and request.unconfirmed[0] != b"applied"
-    return request.unanswered > 0 and not refused
 
 
 @contextlib.contextmanager

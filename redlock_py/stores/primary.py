@@ -2,13 +2,16 @@
 
 import heapq
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from redlock_py.errors import ClientClosed, LockError
+from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import ClaimView, Entry, Store
 from redlock_py.stores.results import (
+    RELEASED,
     AcquireResult,
     Busy,
     HandOff,
@@ -65,6 +68,7 @@ class PrimaryStore(Store):
         self._client_id = client_id
         self._free_receipts: list[int] = []  # A heap.
         self._new_receipts = itertools.count(1)
+        self.timeout = server.settings.address.allowing(REQUEST_TIMEOUT)
         options = server.settings.address.options
         self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))
 
@@ -87,8 +91,8 @@ class PrimaryStore(Store):
         """The keys that a renewal or fenced write of these holds uses."""
         return [claim.entry.key for claim in claims]
 
-    async def start(self) -> None:
-        await self.server.start()
+    async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
+        await self.server.start(timeout, deadline)
 
     async def close(self) -> None:
         await self.server.close()
@@ -102,38 +106,50 @@ class PrimaryStore(Store):
     ) -> AcquireResult:
         entry = claim.entry
         request = self.acquire_request(entry, waits)
-        request.expected = likely
+        request.expected, request.deadline = likely, entry.deadline
         if not waits:  # Confirm a final "busy" too: the holder may be a grant that will be undone.
             request.confirm = always
-        sent, in_doubt = entry.sent, entry.in_doubt
+        in_doubt = entry.in_doubt
         # Set first, so that an interrupt or a `withdraw` at any later point leads to a tombstone.
         entry.sent = entry.in_doubt = True
         if entry.withdrawn:
             return ClientClosed("the client is closed")
         reply = await self.server.send(request, timeout)
-        entry.sent, entry.in_doubt = sent or request.sent, in_doubt or request.unanswered > 0
+        entry.sent_at = request.sent_at or entry.sent_at
+        entry.sent, entry.in_doubt = entry.sent_at != 0, in_doubt or request.unanswered > 0
         return reply if isinstance(reply, LockError) else self.read_acquire(entry, reply)
 
     async def release(
         self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
     ) -> Sequence[ReleaseResult]:
-        requests = [self.release_request(claim, not background, successor) for claim in claims]
+        if len(claims) == 1 and not background:
+            request = self.release_request(claims[0], True, successor)
+            request.no_retry = True
+            result = self.read_release(claims[0], request, await self.server.send(request, timeout))
+            if result is not RELEASED:
+                return [await self._follow_up(claims[0], result, timeout, successor)]
+            return [result]
+        requests = [self.release_request(claim, receipt=not background) for claim in claims]
         for request in requests:
             request.no_retry = not background
-        if len(requests) == 1 and not background:
-            replies = [await self.server.send(requests[0], timeout)]
-        else:
-            replies = await self.server.call(requests, timeout, background)
+        replies = await self.server.call(requests, timeout, background)
         results = list(map(self.read_release, claims, requests, replies))
-        for n, claim in enumerate(claims):
-            if type(results[n]) is SlotMigrating and not background:
-                # A foreign format's receipt is a second key, which a migrating slot does not allow.
-                again = self.release_request(claim, receipt=False)
-                again.no_retry = True
-                results[n] = self.read_release(claim, again, await self.server.send(again, timeout))
-        if successor is not None and isinstance(results[0], HandOff):
-            successor.run_began = claims[0].entry.run_began or claims[0].lease.token
-        return results
+        if background:
+            return results
+        pairs = zip(claims, results, strict=True)
+        return [await self._follow_up(claim, result, timeout, None) for claim, result in pairs]
+
+    async def _follow_up(
+        self, claim: ClaimView, result: ReleaseResult, timeout: float, successor: Entry | None
+    ) -> ReleaseResult:
+        if successor is not None and isinstance(result, HandOff):
+            successor.run_began = claim.entry.run_began or claim.lease.token
+        elif isinstance(result, SlotMigrating):
+            # A foreign format's receipt is a second key, which a migrating slot does not allow.
+            again = self.release_request(claim, receipt=False)
+            again.no_retry = True
+            return self.read_release(claim, again, await self.server.send(again, timeout))
+        return result
 
     def release_request(
         self, claim: ClaimView, receipt: bool = True, successor: Entry | None = None

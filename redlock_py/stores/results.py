@@ -12,6 +12,31 @@ class Granted(NamedTuple):
     token: int  # 0 if the format has none.
 
 
+class ServerTime(NamedTuple):
+    """Ties the two clocks together: the server's showed `micros` no sooner than ours did `sent`."""
+
+    sent: float
+    micros: int
+
+
+class Provisional(NamedTuple):
+    """A hold that the server has given to a waiter, with the short lease of an offer."""
+
+    token: int
+    seq: int  # The waiter's last request that the server had seen.
+    ends: int  # On the server's clock.
+
+
+class Heartbeat(NamedTuple):
+    """What a heartbeat found for one name."""
+
+    heard: ServerTime | None  # `None` if the server did not record it.
+    ask_in: float  # How soon the waiter should send an acquire.
+
+
+ASK_NOW = Heartbeat(None, 0.0)
+
+
 class Busy(NamedTuple):
     """Others have the lock, or are ahead in its queue."""
 
@@ -21,6 +46,7 @@ class Busy(NamedTuple):
     ahead: bytes = b""  # Another claim of the same client that is next in line.
     arrived: int = 0  # The claim's time of arrival, on the server's clock.
     holder_kind: bytes = b""
+    now: int = 0  # On the server's clock.
 
 
 class HandOff(NamedTuple):
@@ -35,6 +61,9 @@ class Release(enum.Enum):
     DONE = "released"
     ABSENT = "absent"  # Not there, with no sign of why. Its lease may just have run out.
     GONE = "gone"  # The server has forgotten the hold, or it was forced.
+
+
+RELEASED = Release.DONE  # For the busiest paths, as looking up an enum's member is slow.
 
 
 class Renewal(enum.Enum):

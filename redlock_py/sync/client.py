@@ -1,6 +1,8 @@
 """The clients."""
 
 import builtins
+import contextlib
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Self, Unpack
 
@@ -29,6 +31,14 @@ class ThreadSession(Session):
         await check_loop(self, claim)
 
 
+def _disconnect(sessions: dict[None, Session]) -> None:
+    """The client has been dropped. Only a full collection would free its sessions."""
+    forks.notice()
+    for session in sessions.values():
+        with contextlib.suppress(RuntimeError):  # No thread can start.
+            drive(session.disconnect_if_idle())  # Not in a thread, as a fork may follow.
+
+
 class SyncClient(BaseClient[Lock]):
     """What `Client` and `Redlock` share."""
 
@@ -38,8 +48,7 @@ class SyncClient(BaseClient[Lock]):
 
     def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
-        session = self._session()
-        drive(session.query(session.stores["native"].start()))
+        drive(self._session().start(self._defaults.ttl))
 
     def close(self) -> None:
         """End waits, stop threads and close this client's own connections.
@@ -66,6 +75,7 @@ class SyncClient(BaseClient[Lock]):
 
     def _reset(self) -> None:
         self._made: dict[None, Session] = {}
+        weakref.finalize(self, _disconnect, self._made).atexit = False
 
     def _sessions(self) -> Iterable[Session]:
         forks.notice()

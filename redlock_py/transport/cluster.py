@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import Any
 
-from redlock_py.errors import LockError, Outage
+from redlock_py.errors import LockError, Outage, outage_from
 from redlock_py.runtime import Runtime
 from redlock_py.transport.cluster_probe import ANSWER_TIME, Probe
 from redlock_py.transport.compat import CLUSTER_SLOTS, key_slot
@@ -89,8 +89,8 @@ class ClusterTopology(Topology):
                 await self._read_map(place)
                 return
             except LockError as error:
-                causes.append(str(error))
-        raise Outage(f"no node gave the cluster's map: {'; '.join(causes)}")
+                causes.append(error)
+        raise outage_from(causes, f"no node gave the cluster's map: {'; '.join(map(str, causes))}")
 
     async def _read_map(self, source: HostPort) -> None:
         spans = await self._spans_at(self._settings.address.at(source))
@@ -109,8 +109,9 @@ class ClusterTopology(Topology):
             self.moved_at = self._runtime.clock()
 
     async def _spans_at(self, address: Address) -> Any:
-        async with OneOff(self._runtime, address, ANSWER_TIME) as connection:
-            spans = await connection.command(b"CLUSTER", b"SLOTS", timeout=ANSWER_TIME)
+        timeout = address.allowing(ANSWER_TIME)
+        async with OneOff(self._runtime, address, timeout) as connection:
+            spans = await connection.command(b"CLUSTER", b"SLOTS", timeout=timeout)
         if not spans:
             raise Outage(f"{address} knows of no slots")
         return spans

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import redis
+import redis.asyncio
 from redis.commands.core import CoreCommands
 from redis.connection import Encoder  # type: ignore[attr-defined]
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as CLUSTER_SLOTS
@@ -86,9 +87,34 @@ def transport_of(connection: Any) -> Any:
     return getattr(connection._writer, "transport", None)
 
 
+def unread_bytes(connection: Any) -> bytes:
+    """What the event loop has received for an asyncio connection, and no task has read yet."""
+    return bytes(getattr(connection._reader, "_buffer", b""))
+
+
+def opens_tcp_socket(connection: Any) -> bool:
+    """Whether an asyncio connection dials its `host`, as a fake or a Unix socket does not."""
+    return type(connection)._connect is redis.asyncio.Connection._connect
+
+
+def dial_at(connection: Any, ip: str) -> None:
+    """Have an asyncio connection dial this address. TLS still checks for the name of its `host`."""
+    arguments = {**type(connection)._connection_arguments(connection), "host": ip}
+    if arguments.get("ssl"):
+        arguments.setdefault("server_hostname", connection.host)
+    connection._connection_arguments = lambda: arguments
+
+
 def runs_user_code(connection: Any) -> bool:
-    """Whether connecting calls a credential provider or a hook."""
-    return bool(connection.credential_provider or connection.redis_connect_func)
+    """Whether connecting calls a hook."""
+    return bool(connection.redis_connect_func)
+
+
+def use_credentials(connection: Any, credentials: Sequence[str]) -> None:
+    """Put what a provider has returned in the provider's place."""
+    *user, password = credentials
+    connection.credential_provider = None
+    connection.username, connection.password = user[0] if user else None, password
 
 
 @functools.cache

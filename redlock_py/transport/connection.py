@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import redis
 
-from redlock_py.errors import ClientClosed
+from redlock_py.errors import ClientClosed, LockError
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire, forks
 from redlock_py.transport.faults import from_failure, from_reply
-from redlock_py.transport.request import pack
+from redlock_py.transport.request import PROVIDER_TIME, pack
 from redlock_py.transport.settings import Address
 from redlock_py.transport.wires.interrupts import interrupt_behind
 
@@ -24,8 +26,24 @@ def disown_all() -> None:
         if connection.wire is not None:
             connection.wire.disown()
             _inherited.append(connection.wire)
-        connection.wire, connection.epoch = None, -1
+        connection.wire, connection.epoch, connection.posted = None, -1, None
     _wires.clear()
+
+
+class Posted:
+    """A request whose sender did not wait. The connection's next user reads the reply."""
+
+    def __init__(self, wire: Wire, success: Sequence[bytes]) -> None:
+        self.wire: Wire | None = wire  # Until the reply has been read, or never will be.
+        self.reply: Any = None
+        self.wanted = True  # Until its sender has no more use for the reply.
+        self._success = list(success)
+
+    def has_succeeded(self) -> bool:
+        """Whether the hoped-for reply has arrived. Does not wait, and needs no running loop."""
+        if (wire := self.wire) is not None and wire.peek().startswith(pack(*self._success)):
+            self.reply = self._success
+        return bool(self.reply == self._success)
 
 
 class Connection:
@@ -36,25 +54,63 @@ class Connection:
         self._address = address
         self.wire: Wire | None = None
         self.epoch = -1  # Which of its node's epochs this connection was checked in.
-        self.exchanges = 0  # That were answered.
+        self.reserved = False  # For background work.
+        self.answered_at = -math.inf
+        self.posted: Posted | None = None
+        self.asking_provider = self.connecting = False
         _wires[id(self)] = self
 
-    async def connect(self, timeout: float) -> None:
+    async def connect(self, timeout: float, provider_time: float = PROVIDER_TIME) -> None:
         await self.close()
         if self._runtime.inherited:  # Greenlets and tasks outlive a fork, with the parent's ids.
             raise ClientClosed("the call began in the process that this one was forked from")
+        timeout = max(timeout, self._address.connect_timeout)
         try:
             self.wire = self._runtime.wire(self._address.connection(timeout))
+            self.asking_provider = True
+            await self.wire.fetch_credentials(provider_time)
+            self.asking_provider, self.connecting = False, True
             await self.wire.connect(timeout)
         except BaseException as error:
             raise await self.failed(error) from None
+        finally:
+            self.asking_provider = self.connecting = False
+
+    def is_quiet(self) -> bool:
+        """Whether it is open, no reply is due, and the server has not hung up."""
+        return self.wire is not None and self.posted is None and self.wire.is_quiet()
+
+    def owes_a_reply(self) -> bool:
+        """Whether closing it now, as a caller's cancel would, loses a reply that somebody needs."""
+        return self.posted is not None and self.posted.wanted and not self.posted.has_succeeded()
+
+    async def take_over(self, other: Connection) -> None:
+        """Carry on with another's socket, in place of our own."""
+        await self.close()
+        self.wire, other.wire = other.wire, None
+        self.posted, other.posted = other.posted, None
+        self.epoch, self.answered_at = other.epoch, other.answered_at
+
+    async def post(self, data: bytes, success: Sequence[bytes]) -> Posted:
+        """Send one command, and do not wait. No other command's reply may equal `success`."""
+        try:
+            posted = self.posted = Posted(wire := self._open(), success)
+            await wire.exchange(data, 0, REQUEST_TIMEOUT)
+        except BaseException as error:
+            raise await self.failed(error) from None
+        return posted
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         try:
-            replies = await self._open().exchange(data, count, timeout)
+            wire = self._open()
+            if (posted := self.posted) is not None:
+                await wire.exchange(data, 0, timeout)
+                (posted.reply,) = await wire.exchange(data := b"", 1, timeout)
+                self.posted = posted.wire = None
+            replies = await wire.exchange(data, count, timeout)
         except BaseException as error:
             raise await self.failed(error) from None
-        self.exchanges += 1
+        self.answered_at = self._runtime.clock()
         for index, reply in enumerate(replies):
             if isinstance(reply, Exception):
                 replies[index] = from_reply(reply, self._address)
@@ -70,6 +126,9 @@ class Connection:
     async def close(self) -> None:
         forks.notice()
         wire, self.wire, self.epoch = self.wire, None, -1
+        if (posted := self.posted) is not None:
+            posted.has_succeeded()  # The last chance to see its reply.
+            self.posted = posted.wire = None
         if wire is not None:
             await wire.close()
 
@@ -88,6 +147,8 @@ class Connection:
             return error  # An interrupt or a cancel, which belongs to the caller.
         # Any class: redis-py's handler for a failed send trips over an OSError with no arguments.
         interrupt = interrupt_behind(error, blocking)
+        if isinstance(error, LockError):
+            return error
         if interrupt is None and isinstance(error, OSError | redis.RedisError):
             return from_failure(error, self._address)
         if interrupt is not None and interrupt is not error:

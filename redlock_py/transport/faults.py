@@ -4,12 +4,12 @@ import re
 
 import redis
 
-from redlock_py.errors import LockError, Outage, Unavailable, UnsafeServer
+from redlock_py.errors import LockError, Outage, Stalled, Unavailable, UnsafeServer
 from redlock_py.transport import compat
 from redlock_py.transport.settings import Address, HostPort
 
 
-class TimedOut(Outage):
+class TimedOut(Stalled):
     """The server did not answer in time."""
 
 
@@ -51,7 +51,8 @@ def from_failure(error: Exception, address: Address) -> LockError:
         if isinstance(reply, Outage):
             return reply
         return Unavailable(f"{address} refused the connection: {_text(error)}")
-    return Outage(f"cannot reach {address}: {_text(error) or type(error).__name__}")
+    kind = Stalled if isinstance(error, redis.BusyLoadingError) else Outage
+    return kind(f"cannot reach {address}: {_text(error) or type(error).__name__}")
 
 
 def from_reply(error: Exception, address: Address) -> LockError:
@@ -71,6 +72,6 @@ def from_reply(error: Exception, address: Address) -> LockError:
     if unknown := re.search(r"\bLOCKFORMAT (.*)", text):
         return LockError(unknown[1])
     if re.search(_PASSING, text):
-        kind = SlotMigrating if "TRYAGAIN" in text else Outage
+        kind = SlotMigrating if "TRYAGAIN" in text else Stalled
         return kind(f"{address} cannot serve locks just now: {text}")
     return UnsafeServer(f"{address} refused a command that locks need; check the ACL: {text}")

@@ -6,18 +6,18 @@ from typing import Any
 
 import redis
 
-from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.errors import LockError, Outage, Unavailable, UnsafeServer
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
-from redlock_py.transport.connection import Connection
-from redlock_py.transport.faults import Deposed, MissingScript
+from redlock_py.transport.connection import Connection, Posted
+from redlock_py.transport.faults import Deposed, MissingScript, TimedOut
 from redlock_py.transport.pool import Pool
 from redlock_py.transport.preflight import Policy, ServerInfo, preflight
 from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
-from redlock_py.transport.request import WAIT_OVERRUN, Request
+from redlock_py.transport.request import PROVIDER_TIME, WAIT_OVERRUN, Request, pack, provider_time
+from redlock_py.transport.send_queue import SendQueue
 from redlock_py.transport.settings import Address
 
-CALLER_CONNECTIONS = 7
-WATCHDOG_CONNECTIONS = 2  # Apart from the callers', so that no crowd of them can hold up a renewal.
+FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
 
 
 class Node:
@@ -31,60 +31,63 @@ class Node:
         self.started_by = -math.inf  # The server process began no later than this, on our clock.
         self.restart_seen = -math.inf
         self.given = given
+        self.can_post = False  # Whether `post` is likely to work.
         self._runtime = runtime
         self._policy = policy
         self._authority = authority
         self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
-        self._callers = Pool(runtime, address, CALLER_CONNECTIONS)
-        self._watchdog = Pool(runtime, address, WATCHDOG_CONNECTIONS)
-        self._epoch = 0  # Advancing it retires every open connection.
-        self._first_epoch = 0  # Connections from before it lead to an earlier server process.
-        self._closed = False
+        self._timeout = address.allowing(REQUEST_TIMEOUT)
+        self._pool = Pool(runtime, address)
+        self._queue = SendQueue(runtime, address, self._pool, self._send, self._connect)
+        self._epoch = 0  # Advancing it has every open connection replaced at its next use.
+        self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
+        self._first_epoch = 0  # Those from before this one lead to an earlier server process.
 
     async def call(
         self, requests: Sequence[Request], timeout: float, background: bool = False
     ) -> list[Any]:
         """Send requests in one round trip. Each gives its reply, or the error that befell it."""
-        pool = self._watchdog if background else self._callers
-        connection = None
+        if timeout >= REQUEST_TIMEOUT and not background:
+            timeout = self._allowing(requests, timeout)
+        pool, queue, connection = self._pool, self._queue, None
         try:
-            connection = pool.take() or await pool.wait(timeout)
-            if connection.epoch == self._epoch:
-                try:
-                    return await self._exchange(connection, requests, timeout, reload=True)
-                except Outage as error:
-                    # The connection may just have gone stale, and then so have its siblings.
-                    self._epoch += 1
-                    if not all(request.may_resend(error) for request in requests):
-                        raise
-            await self._connect(connection, timeout)
-            return await self._exchange(connection, requests, timeout, reload=True)
-        except LockError as error:
-            return [error.with_traceback(None)] * len(requests)
+            crowded = queue.crowded or queue.calls
+            if background or not crowded:
+                connection = pool.take(background)
+            if connection is not None and not background and connection.owes_a_reply():
+                pool.give(connection)  # For a sender, which no caller can cancel.
+                connection = None
+            if connection is None and not self._pool.closed and (crowded or pool.size):
+                replies = await queue.call(requests, timeout, background)
+                if replies is not None:
+                    return replies
+            connection = connection or pool.add()
+            return await self._send(connection, requests, timeout, background)
         finally:
-            if connection is not None:
-                pool.give(connection)
-                if self._closed:
-                    await pool.close()
+            if connection is not None and self._give(connection):
+                await pool.close()
 
     async def shortcut(self, request: Request) -> Any:
-        """`call` for the usual case: one request, an open connection, no replica and no trouble.
+        """`call` for the usual case: one request, an idle connection, no replica and no trouble.
 
         Returns `None` if it is not that case after all, and the request should go to `call`.
         """
-        if request.confirm is not None and self._runtime.clock() > self._replicas.no_replicas_until:
+        now, queue = self._runtime.clock(), self._queue
+        if now > self._replicas.no_replicas_until or queue.crowded or queue.calls:
             return None
-        pool = self._callers
-        connection = pool.take()
-        if connection is None:
+        if (connection := self._pool.take()) is None:
             return None
         try:
-            if connection.epoch != self._epoch or connection.wire is None:
+            if connection.epoch != self._epoch or connection.wire is None or connection.posted:
                 return None
-            request.sent = True
+            request.sent_at = now
             request.unanswered += 1
-            reply = await connection.wire.round_trip(request.data)
+            timeout = self._timeout
+            if timeout > REQUEST_TIMEOUT:
+                timeout = self._allowing((request,), REQUEST_TIMEOUT)
+            reply = await connection.wire.round_trip(request.data, timeout)
             request.unanswered -= 1
+            connection.answered_at = now
             return reply
         except redis.ResponseError:
             request.unanswered -= 1
@@ -93,23 +96,136 @@ class Node:
             error = await connection.failed(failure)
             if not isinstance(error, LockError):
                 raise
-            self._epoch += 1
+            self._retire(error)
             return None if request.may_resend(error) else error
         finally:
-            pool.give(connection)
-            if self._closed:
-                await pool.close()
+            if self._give(connection):
+                await self._pool.close()
+
+    async def post(self, data: bytes, success: Sequence[bytes]) -> Posted | None:
+        """Write one command now, without waiting for its reply. `None` if that is not possible,
+        or if the reply would have to be confirmed."""
+        if (
+            not (self.can_post and self._replicas.none_needed)
+            or (connection := self._pool.take()) is None
+        ):
+            return None
+        try:
+            if connection.epoch == self._epoch and self._is_fresh(connection):
+                return await connection.post(data, success)
+        except Outage as error:
+            self._retire(error)
+        finally:
+            if self._give(connection):
+                await self._pool.close()
+        return None
 
     async def close(self) -> None:
         """Close all connections. A request made later gets one just for itself."""
-        self._closed = True
-        await self._callers.close()
-        await self._watchdog.close()
+        await self._queue.close()
+        await self._pool.close()
 
-    async def _connect(self, connection: Connection, timeout: float) -> None:
+    def _allowing(self, requests: Sequence[Request], timeout: float) -> float:
+        """A timeout of ours, or the URL's if that is longer and the callers have the time."""
+        if self._timeout <= timeout:
+            return timeout
+        left = max(request.deadline for request in requests) - self._runtime.clock()
+        return max(timeout, min(self._timeout, left))
+
+    def _give(self, connection: Connection) -> bool:
+        """Return a connection to the pool. True if the pool is to be closed."""
+        self._pool.give(connection)
+        if self._queue.calls or self._queue.background_calls:
+            self._queue.start_sender()
+        return self._pool.closed
+
+    def _is_fresh(self, connection: Connection) -> bool:
+        return self._runtime.clock() < connection.answered_at + FRESH_FOR and connection.is_quiet()
+
+    def _retire(self, cause: LockError) -> None:
+        """One connection has failed. It may just have gone stale, and then so have the others."""
+        self._epoch += 1
+        if isinstance(cause, Deposed):  # The host name may lead to the new primary by now.
+            self._spare_epoch = self._epoch
+
+    async def _send(
+        self, connection: Connection, requests: Sequence[Request], timeout: float, background: bool
+    ) -> list[Any]:
+        """Send on a connection. If that fails, send again on another whatever may be resent."""
+        failure: LockError | None = None
+        try:
+            if connection.epoch == self._epoch:
+                try:
+                    return await self._exchange(connection, requests, timeout)
+                except Outage as error:
+                    self._retire(failure := error.with_traceback(None))
+            again = [each for each in requests if not failure or each.may_resend(failure)]
+            replies: dict[Request, Any] = {}
+            if again:
+                await self._reconnect(connection, again, timeout, background, failure)
+                answers = await self._exchange(connection, again, timeout)
+                replies = dict(zip(again, answers, strict=True))
+            return [replies.get(request, failure) for request in requests]
+        except LockError as error:
+            return [error.with_traceback(None)] * len(requests)
+        finally:
+            if self._pool.closed:
+                await connection.close()
+
+    async def _reconnect(
+        self,
+        connection: Connection,
+        requests: Sequence[Request],
+        timeout: float,
+        background: bool,
+        failure: LockError | None,
+    ) -> None:
+        """Replace a connection's socket with a new one, or failing that with one that is open."""
+        # A renewal must not wait for a lookup or a credential provider. But a timeout suggests
+        # that the open ones are dead too, and each would take as long to find out.
+        if background and not isinstance(failure, TimedOut) and await self._use_spare(connection):
+            return
+        if requests[0].once:  # A write is given long to run, but no longer to find the server.
+            timeout = self._timeout
+        for_provider = provider_time(requests, timeout, self._runtime.clock())
+        if background and self._pool.size > 1:
+            for_provider = timeout
+        new = connection if connection.wire is None else Connection(self._runtime, self.address)
+        try:
+            await self._connect(new, timeout, for_provider)
+            if new is not connection:
+                await connection.take_over(new)
+        except Exception as error:
+            # Anything but a `LockError` is a provider's, or in a caller's thread an interrupt.
+            may_go_on = background or (
+                isinstance(error, Unavailable) and type(error) is not TimedOut
+            )
+            if (
+                isinstance(error, Deposed | UnsafeServer)
+                or not may_go_on
+                or not await self._use_spare(connection)
+            ):
+                await connection.close()
+                raise
+
+    async def _use_spare(self, connection: Connection) -> bool:
+        def suits(each: Connection) -> bool:
+            return each.epoch >= self._spare_epoch and (each.posted is not None or each.is_quiet())
+
+        if not suits(connection):
+            if (spare := self._pool.take_any(suits)) is None:
+                return False
+            await connection.take_over(spare)
+            self._pool.give(spare)
+        connection.epoch = self._epoch
+        return True
+
+    async def _connect(
+        self, connection: Connection, timeout: float, for_provider: float = PROVIDER_TIME
+    ) -> None:
         epoch = self._epoch
         try:
-            await connection.connect(timeout)
+            await connection.connect(timeout, for_provider)
             info = await preflight(connection, self.address, self._policy, timeout)
             # A cluster's replica redirects by itself.
             if info.replica and not info.cluster:
@@ -123,6 +239,9 @@ class Node:
             await connection.close()
             raise
         connection.epoch = epoch
+        self.can_post = bool(
+            connection.wire and connection.wire.can_peek and not info.report.listed
+        )
 
     def _meet(self, info: ServerInfo, epoch: int) -> int:
         """Start afresh if the server process is new. Returns the new connection's epoch."""
@@ -134,7 +253,7 @@ class Node:
             if self.info is not None:
                 self.restart_seen = self._runtime.clock()
                 # If the address has moved, older connections still lead to the old server.
-                epoch = self._first_epoch = self._epoch = self._epoch + 1
+                epoch = self._first_epoch = self._spare_epoch = self._epoch = self._epoch + 1
             if info.uptime is not None:  # It may have been rounded up by a second.
                 self.started_by = self._runtime.clock() - max(info.uptime - 1, 0)
             self._replicas, self.info = self._replicas_of(info), info
@@ -153,9 +272,32 @@ class Node:
                 raise reply
 
     async def _exchange(
-        self, connection: Connection, requests: Sequence[Request], timeout: float, reload: bool
+        self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
-        replicas, epoch = self._replicas, connection.epoch
+        """One round trip, and whatever more it takes to send the requests safely, or at all."""
+        once = any(request.once for request in requests)
+        if once and (self._replicas.in_doubt or not self._is_fresh(connection)):
+            # That one cannot be resent, so let this find a dead connection or a deposed primary.
+            ping = Request.reading(b"", pack(b"PING"))
+            (reply,) = await self._round_trip(connection, [ping], self._timeout)
+            if isinstance(reply, LockError):
+                return [reply] * len(requests)
+        replies = await self._round_trip(connection, requests, timeout)
+        if MissingScript in map(type, replies):
+            unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]
+            try:
+                await self._register(connection, timeout)
+                again = await self._round_trip(connection, [requests[n] for n in unrun], timeout)
+            except LockError as error:  # The others have been answered, and must not be resent.
+                again = [error.with_traceback(None)] * len(unrun)
+            for n, reply in zip(unrun, again, strict=True):
+                replies[n] = reply
+        return replies
+
+    async def _round_trip(
+        self, connection: Connection, requests: Sequence[Request], timeout: float
+    ) -> list[Any]:
+        replicas, epoch, sent = self._replicas, connection.epoch, self._runtime.clock()
         data = []
         confirming = checking = False
         for request in requests:
@@ -163,24 +305,21 @@ class Node:
             if request.confirm is not None:
                 confirming |= request.expected
                 checking |= not request.no_retry
-            request.sent = True
+            request.sent_at = request.sent_at or sent
             request.unanswered += 1
-        sent = self._runtime.clock()
         if (confirming or checking) and sent > replicas.no_replicas_until:
             data += replicas.piggyback(confirming, timeout)
         overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
         replies = await connection.exchange(b"".join(data), len(data), timeout + overrun)
         replies, piggyback = replies[: len(requests)], replies[len(requests) :]
 
-        answered, unconfirmed, unrun = [], [], []
+        answered, unconfirmed = [], []
         for index, request in enumerate(requests):
             request.unanswered -= 1
             reply = replies[index]
             if isinstance(reply, LockError):
-                if isinstance(reply, MissingScript):
-                    unrun.append(index)
-                elif isinstance(reply, Deposed):
-                    self._epoch += 1  # The host name may lead to the new primary by now.
+                if isinstance(reply, Deposed):
+                    self._retire(reply)
             elif request.confirm is not None:
                 answered.append(index)
                 if request.confirm(reply):
@@ -188,24 +327,20 @@ class Node:
 
         # A short timeout marks a clean-up, which the watchdog will finish.
         patient = timeout >= REQUEST_TIMEOUT or checking
-        trip = RoundTrip(connection, sent, piggyback, timeout, patient)
+        trip = RoundTrip(connection, sent, connection.answered_at, piggyback, timeout, patient)
         try:
             if answered and epoch < self._first_epoch:
                 raise Deposed(f"{self.address} now leads to another server")
-            if unconfirmed and (piggyback or self._runtime.clock() > replicas.no_replicas_until):
+            if unconfirmed and (piggyback or trip.ran_by > replicas.no_replicas_until):
                 await replicas.confirm(trip)
             elif answered and checking:
                 await replicas.check(trip)
         except LockError as error:
-            deposed = isinstance(error, Deposed)
-            self._epoch += deposed
+            if deposed := isinstance(error, Deposed):
+                self._retire(error)
             for index in answered if deposed else unconfirmed:
                 requests[index].unconfirmed = None if deposed else replies[index]
-                requests[index].unanswered += 1  # It ran, and its write may survive.
+                # It ran, and its write may survive.
+                requests[index].unanswered += requests[index].had_effect(replies[index])
                 replies[index] = error
-        if unrun and reload:
-            await self._register(connection, timeout)
-            again = await self._exchange(connection, [requests[i] for i in unrun], timeout, False)
-            for index, reply in zip(unrun, again, strict=True):
-                replies[index] = reply
         return replies

@@ -1,110 +1,91 @@
-"""A small pool of private connections."""
+"""The private connections to one primary."""
 
 import gc
 import math
 import weakref
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from redlock_py.runtime import Runtime, Signal, forks
+from redlock_py.runtime import Runtime, forks
 from redlock_py.transport.connection import Connection
-from redlock_py.transport.faults import TimedOut
 from redlock_py.transport.settings import Address
 
+SHARED_CONNECTIONS = 7
+RESERVED_CONNECTIONS = 2  # For background work, so that no crowd of callers can hold up a renewal.
 RECLAIM_EVERY = 10.0
 
 
-@dataclass(eq=False)
-class _Borrower:
-    """A caller that waits for a connection."""
-
-    signal: Signal
-    connection: Connection | None = None
-
-
 class Pool:
-    """At most `size` connections, handed out in arrival order."""
+    """Keeps the books. Whoever takes a connection opens it, uses it alone, and gives it back."""
 
-    def __init__(self, runtime: Runtime, address: Address, size: int) -> None:
+    def __init__(self, runtime: Runtime, address: Address) -> None:
+        self.idle: list[Connection] = []  # All open, and the latest to be used last.
+        self.idle_reserved: list[Connection] = []
+        self.closed = False  # From then on, whoever gives one back calls `close` again.
         self._runtime = runtime
         self._address = address
-        self._size = size
-        self._mutex = runtime.mutex
         # Weak, so that a connection dropped by an interrupt at the wrong moment frees its place.
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._idle: list[Connection] = []
-        self._borrowers: deque[_Borrower] = deque()
-        self._progress = 0
         self._reclaimed_at = -math.inf
 
-    def take(self) -> Connection | None:
+    @property
+    def size(self) -> int:
+        """How many are open, or being opened."""
+        return len(self._all)
+
+    def all(self) -> list[Connection]:
+        with self._runtime.mutex:
+            return list(self._all)
+
+    def take(self, background: bool = False) -> Connection | None:
         forks.notice()
         try:
-            return self._idle.pop()
+            return ((background and self.idle_reserved) or self.idle).pop()
         except IndexError:
             return None
 
-    async def wait(self, timeout: float) -> Connection:
-        """Waits as long as the server keeps answering others: a long line is not an outage."""
-        borrower = _Borrower(self._runtime.signal())
+    def take_any(self, suits: Callable[[Connection], bool]) -> Connection | None:
+        """An idle connection that suits. Those that turn out not to are put back."""
+        passed = []
         try:
-            self._borrowers.append(borrower)
-            progress = deadline = -1.0
-            while True:
-                self._lend()
-                if borrower.connection is not None:
-                    return borrower.connection
-                # One that waits for a replica gets answers for long before it is given back.
-                with self._mutex:
-                    latest = self._progress + sum(connection.exchanges for connection in self._all)
-                if progress != latest:
-                    progress, deadline = latest, self._runtime.clock() + timeout
-                elif self._runtime.clock() >= deadline:
-                    if self._reclaim():
-                        continue
-                    raise TimedOut(f"{self._address} did not answer in time")
-                await borrower.signal.wait(min(deadline - self._runtime.clock(), timeout / 4))
-        except BaseException:
-            with self._mutex:
-                if borrower.connection is not None:
-                    self.give(borrower.connection)
-                elif borrower in self._borrowers:
-                    self._borrowers.remove(borrower)
-            raise
+            while (connection := self.take(background=True)) and not suits(connection):
+                passed.append(connection)
+            return connection
+        finally:
+            for each in reversed(passed):
+                self.give(each)
 
-    def _reclaim(self) -> bool:
+    def has_room(self, reserved: bool) -> bool:
+        limit = RESERVED_CONNECTIONS if reserved else SHARED_CONNECTIONS
+        return sum(each.reserved == reserved for each in self.all()) < limit
+
+    def add(self, reserved: bool = False) -> Connection:
+        """A new connection, which is not open yet."""
+        connection = Connection(self._runtime, self._address)
+        connection.reserved = reserved
+        with self._runtime.mutex:
+            self._all.add(connection)
+        return connection
+
+    def give(self, connection: Connection) -> None:
+        if connection.wire is None:
+            with self._runtime.mutex:
+                self._all.discard(connection)
+        else:
+            (self.idle_reserved if connection.reserved else self.idle).append(connection)
+
+    def reclaim(self) -> bool:
         """Free the places of dropped connections that a traceback keeps. Says if there were any."""
-        if self._runtime.clock() < self._reclaimed_at + RECLAIM_EVERY:
+        if self.has_room(False) or self._runtime.clock() < self._reclaimed_at + RECLAIM_EVERY:
             return False
         self._reclaimed_at = self._runtime.clock()
         gc.collect()
-        return len(self._all) < self._size
-
-    def give(self, connection: Connection) -> None:
-        self._idle.append(connection)
-        if self._borrowers:
-            self._progress += connection.wire is not None
-            self._lend()
-
-    def _lend(self) -> None:
-        with self._mutex:
-            while self._borrowers:
-                connection = self.take()
-                if connection is None:
-                    if len(self._all) >= self._size:
-                        return
-                    connection = Connection(self._runtime, self._address)
-                    self._all.add(connection)
-                borrower = self._borrowers.popleft()
-                borrower.connection = connection
-                borrower.signal.set()
+        return self.has_room(False)
 
     async def close(self) -> None:
         """Close the idle connections."""
-        connections = list(iter(self.take, None))
-        try:
-            for connection in connections:
+        self.closed = True
+        while connection := self.take(background=True):
+            try:
                 await connection.close()
-        finally:
-            for connection in connections:
+            finally:
                 self.give(connection)

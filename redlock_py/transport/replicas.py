@@ -24,6 +24,7 @@ from redlock_py.transport.settings import Address
 
 REPORT_LASTS = 0.1  # A new replica takes longer than this to matter.
 PROBE = [pack(b"INFO", b"replication"), pack(b"INFO", b"stats")]
+LONGEST_USUAL_TRIP = 0.35
 CONFIRMATION_LASTS = 0.5
 WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
 
@@ -46,9 +47,16 @@ class RoundTrip(NamedTuple):
 
     connection: Connection
     sent: float
+    answered: float
     piggyback: Sequence[Any]  # The replies to the commands that `Replicas.piggyback` added.
     timeout: float
     patient: bool  # Whether to wait out the grace for a replica that has just gone missing.
+
+    @property
+    def ran_by(self) -> float:
+        """When it ran, to compare with when a probe was sent, as both take as long on the way.
+        One that was held up may have run much later."""
+        return max(self.sent, self.answered - LONGEST_USUAL_TRIP)
 
 
 def _wait(count: int, seconds: float) -> tuple[bytes, ...]:
@@ -60,6 +68,16 @@ class Replicas(ABC):
 
     no_replicas_until = 0.0  # Until then, there is nothing to confirm.
     _address: Address
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the server may have been deposed, for all that is known."""
+        return False
+
+    @property
+    def none_needed(self) -> bool:
+        """Whether, at the last look, a reply could be believed with no confirmation at all."""
+        return self.no_replicas_until == math.inf
 
     @abstractmethod
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
@@ -122,7 +140,9 @@ class AllReplicas(Replicas):
 
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
         known, commands = self._known, []
-        if self._probe_due and (confirming or known.in_step or self._needs_authority):
+        if self._probe_due(self._runtime.clock()) and (
+            confirming or known.in_step or self._needs_authority
+        ):
             commands += PROBE
         if confirming and known.in_step:
             commands.append(pack(*_wait(len(known.in_step), min(WAIT_SLICE, timeout / 2))))
@@ -130,7 +150,7 @@ class AllReplicas(Replicas):
 
     async def confirm(self, trip: RoundTrip) -> None:
         known, piggyback = self._known, trip.piggyback
-        if not self._record(trip.sent, piggyback) and self._probe_due:
+        if not self._record(trip.sent, piggyback) and self._probe_due(trip.ran_by):
             await self._probe(trip)
         count = piggyback[-1] if piggyback and isinstance(piggyback[-1], int) else 0
         if count < len(known.in_step):
@@ -147,7 +167,7 @@ class AllReplicas(Replicas):
 
     async def check(self, trip: RoundTrip) -> None:
         self._record(trip.sent, trip.piggyback)
-        if self._known.silence or self._needs_authority:
+        if self.in_doubt:
             try:
                 await self._be_confirmed()
             except Deposed:
@@ -156,13 +176,20 @@ class AllReplicas(Replicas):
                 pass
 
     @property
+    def in_doubt(self) -> bool:
+        return bool(self._known.silence) or self._needs_authority
+
+    @property
+    def none_needed(self) -> bool:
+        return not (self._known.in_step or self._known.report.listed or self.in_doubt)
+
+    @property
     def _needs_authority(self) -> bool:
         listed = self._authority.replicas_listed(self._address)
         return self._known.missing or listed > len(self._known.in_step)
 
-    @property
-    def _probe_due(self) -> bool:
-        return self._runtime.clock() > self._known.probed_at + REPORT_LASTS
+    def _probe_due(self, now: float) -> bool:
+        return now > self._known.probed_at + REPORT_LASTS
 
     async def _probe(self, trip: RoundTrip) -> int:
         """Returns the primary's offset, which includes every write of the round trip."""

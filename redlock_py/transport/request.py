@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from redlock_py.transport.faults import TimedOut
 
 WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
+PROVIDER_TIME = 30.0  # For a credential provider, if no caller is in a hurry.
 
 
 @functools.lru_cache(256)
@@ -47,8 +49,9 @@ class Request:
     confirm: Callable[[Any], bool] | None
     expected = True  # Such a reply is likely.
     no_retry = False  # After a timeout, the caller would rather go on than resend.
+    deadline = math.inf  # The caller's. Past it, the request gets no more than the usual timeout.
     once = False  # A second copy would do harm.
-    sent = False
+    sent_at = 0.0  # When its first copy was written to a connection.
     unanswered = 0  # Copies that may have run, or may still run.
     unconfirmed: Any = None  # A reply that nobody confirmed, and nobody denied.
 
@@ -66,8 +69,22 @@ class Request:
         request.expected = False
         return request
 
+    @property
+    def sent(self) -> bool:
+        return self.sent_at != 0
+
+    def had_effect(self, reply: Any) -> bool:
+        """Whether a copy that got this reply may have changed anything."""
+        return True
+
     def may_resend(self, error: Exception) -> bool:
         """Whether to send it again at once, on a new connection."""
         if self.once:
             return not self.unanswered
         return not (self.no_retry and isinstance(error, TimedOut))
+
+
+def provider_time(requests: Sequence[Request], timeout: float, now: float) -> float:
+    """How long these requests can wait for a credential provider."""
+    deadline = max(now if request.no_retry else request.deadline for request in requests)
+    return max(min(deadline - now, PROVIDER_TIME), timeout)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from redlock_py.errors import LockError, Outage
+from redlock_py.errors import LockError, Outage, outage_from
 from redlock_py.runtime import Runtime
 from redlock_py.runtime.together import gather
 from redlock_py.transport.connection import Connection, OneOff
@@ -43,6 +43,7 @@ class SentinelTopology(Topology):
     def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
         super().__init__(runtime, settings, policy)
         self._place = settings.address.place
+        self._answer_time = settings.address.allowing(ANSWER_TIME)
         self._epoch = -1
         self._replicas = 0
         self._majority = len(settings.sentinels) // 2 + 1
@@ -95,7 +96,8 @@ class SentinelTopology(Topology):
         opinions = list(dict(each for each in answers if isinstance(each, tuple)).values())
         if not opinions:
             causes = "; ".join(map(str, answers))
-            raise Outage(f"no Sentinel names a primary for {self._settings.service!r}: {causes}")
+            text = f"no Sentinel names a primary for {self._settings.service!r}: {causes}"
+            raise outage_from(answers, text)
         known = max(len(self._settings.sentinels), *(each.sentinels for each in opinions))
         self._majority = known // 2 + 1
         self._replicas = max(each.replicas for each in opinions)
@@ -105,7 +107,7 @@ class SentinelTopology(Topology):
 
     async def _ask_all(self, sentinels: list[Address]) -> list[tuple[str, Opinion] | LockError]:
         jobs = [partial(self._ask, each) for each in sentinels]
-        answers = await gather(self._runtime, jobs, 3 * ANSWER_TIME)
+        answers = await gather(self._runtime, jobs, 3 * self._answer_time)
         for sentinel, answer in zip(sentinels, answers, strict=True):
             if isinstance(answer, LockError):
                 self._skipped_until[str(sentinel)] = self._runtime.clock() + SKIP_FOR
@@ -113,9 +115,9 @@ class SentinelTopology(Topology):
 
     async def _ask(self, sentinel: Address) -> tuple[str, Opinion]:
         """The Sentinel's identity, and its opinion."""
-        async with OneOff(self._runtime, sentinel, ANSWER_TIME) as connection:
+        async with OneOff(self._runtime, sentinel, self._answer_time) as connection:
             questions = pack(b"SENTINEL", b"MASTERS") + pack(b"SENTINEL", b"MYID")
-            services, identity = await connection.exchange(questions, 2, ANSWER_TIME)
+            services, identity = await connection.exchange(questions, 2, self._answer_time)
             if isinstance(services, LockError):
                 raise services
             opinion = self._read_opinion(sentinel, services)
@@ -147,7 +149,7 @@ class SentinelTopology(Topology):
     async def _learn_peers(self, connection: Connection, sentinel: Address) -> None:
         """A majority of a partial list may be a minority of all, so ask the others too."""
         question = pack(b"SENTINEL", b"SENTINELS", self._settings.service.encode())
-        (peers,) = await connection.exchange(question, 1, ANSWER_TIME)
+        (peers,) = await connection.exchange(question, 1, self._answer_time)
         if isinstance(peers, list):
             listed = {each.place for each in self._settings.sentinels}
             places = {self.remapped((p["ip"], int(p["port"]))) for p in map(_fields, peers)}

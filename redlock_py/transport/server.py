@@ -1,6 +1,7 @@
 """A whole deployment, whatever its shape: the stores send every request through it."""
 
 import contextlib
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -44,10 +45,11 @@ class Server:
         self._discovered_at = 0.0
         self._closed = False
 
-    async def start(self) -> None:
+    async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
         """Find and check the primaries, and register the scripts. Does nothing a second time."""
         if not self.started:
-            await self._start.run()
+            left = max(deadline - self.runtime.clock(), timeout)
+            await self._start.run(timeout, deadline, follow_for=left)
 
     async def call(
         self, requests: Sequence[Request], timeout: float, background: bool = False
@@ -67,12 +69,13 @@ class Server:
 
     async def send(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """`call` for one request that may be sent twice, and whose reply is never null."""
-        reply = None
-        if timeout == REQUEST_TIMEOUT:
-            reply = await self.topology.node_for(request.key).shortcut(request)
-        if reply is None:
-            (reply,) = await self.call((request,), timeout)
-        return reply
+        node = self.topology.node_for(request.key)
+        if timeout == REQUEST_TIMEOUT and (reply := await node.shortcut(request)) is not None:
+            return reply
+        replies = await node.call((request,), timeout)
+        if isinstance(replies[0], Outage):
+            replies = await self._follow(node, (request,), replies, timeout, False)
+        return replies[0]
 
     async def request(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """One request's reply. Raises its error."""
@@ -127,12 +130,13 @@ class Server:
         for node in list(self.topology.nodes.values()):
             await node.close()
 
-    async def _first_contact(self) -> None:
+    async def _first_contact(self, timeout: float, deadline: float) -> None:
         await self.topology.discover()
         primaries = self.topology.primaries()
         errors = []
         for node in primaries:
-            (reply,) = await node.call([Request(b"", pack(b"PING"))], REQUEST_TIMEOUT)
+            (ping := Request(b"", pack(b"PING"))).deadline = deadline
+            (reply,) = await node.call([ping], timeout)
             if isinstance(reply, LockError):
                 errors.append(reply)
         for error in errors:
@@ -142,7 +146,7 @@ class Server:
         if node.info and node.info.cluster and not self.topology.sharded:
             await node.close()
             self.topology = ClusterTopology(self.runtime, self.settings, self._policy)
-            await self._first_contact()
+            await self._first_contact(timeout, deadline)
         self.started = True
         if self._closed:
             await self.close()
@@ -156,10 +160,20 @@ class Server:
     async def _call(
         self, node: Node, requests: Sequence[Request], timeout: float, background: bool
     ) -> list[Any]:
-        """Call a node, and send the requests that fail on to wherever their keys have gone."""
         replies = await node.call(requests, timeout, background)
-        if not any(isinstance(reply, Outage) for reply in replies):
-            return replies
+        if any(isinstance(reply, Outage) for reply in replies):
+            return await self._follow(node, requests, replies, timeout, background)
+        return replies
+
+    async def _follow(
+        self,
+        node: Node,
+        requests: Sequence[Request],
+        replies: list[Any],
+        timeout: float,
+        background: bool,
+    ) -> list[Any]:
+        """Send the requests that have failed at a node on to wherever their keys have gone."""
         results = dict(zip(requests, replies, strict=True))
         tried = dict.fromkeys(requests, node)
         for _ in range(HOPS):

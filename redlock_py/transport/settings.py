@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -29,6 +30,9 @@ class Address:
 
     connection_class: Callable[..., Any]
     options: Mapping[str, Any]
+    # The timeouts that its URL gave. Those of a user's client are often just redis-py's defaults.
+    reply_timeout: float = 0.0
+    connect_timeout: float = 0.0
 
     @classmethod
     def copied(cls, connection_class: Callable[..., Any], options: Mapping[str, Any]) -> Address:
@@ -40,6 +44,10 @@ class Address:
 
     def at(self, place: HostPort) -> Address:
         return replace(self, options={**self.options, "host": place[0], "port": place[1]})
+
+    def allowing(self, timeout: float) -> float:
+        """A timeout of ours, or the URL's if that is longer."""
+        return max(timeout, self.reply_timeout)
 
     def connection(self, timeout: float) -> Any:
         timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
@@ -135,7 +143,10 @@ def _address(url: str, library: ModuleType) -> Address:
     options = library.connection.parse_url(url)
     address = Address.copied(options.get("connection_class", library.Connection), options)
     address.connection(1)  # Rejects unknown options now.
-    return address
+    timeouts = [options.get(name) or 0.0 for name in ("socket_timeout", "socket_connect_timeout")]
+    if not all(0 <= each < math.inf for each in timeouts):
+        raise TypeError
+    return replace(address, reply_timeout=timeouts[0], connect_timeout=timeouts[1])
 
 
 def _from_sentinel_url(url: str, library: ModuleType) -> Settings:

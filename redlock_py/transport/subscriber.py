@@ -133,7 +133,7 @@ class Subscriber:
             self._listener.on_subscription(channel.name, False)
 
     async def _read(self) -> None:
-        await self._connection.connect(REQUEST_TIMEOUT)
+        await self._connection.connect(self._address.allowing(REQUEST_TIMEOUT))
         wire = self._wire = self._connection.wire
         answered = True
         while wire is not None and answered and not self._closed:

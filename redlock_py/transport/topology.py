@@ -77,9 +77,10 @@ class Standalone(Topology):
         return 0
 
     async def confirm_primary(self, address: Address, run_id: str) -> None:
+        timeout = address.allowing(REQUEST_TIMEOUT)
         try:
-            async with OneOff(self._runtime, address, REQUEST_TIMEOUT) as connection:
-                info = await preflight(connection, address, self._policy, REQUEST_TIMEOUT)
+            async with OneOff(self._runtime, address, timeout) as connection:
+                info = await preflight(connection, address, self._policy, timeout)
         except Outage as error:
             raise Outage(f"a replica is missing, and a new connection failed: {error}") from None
         if info.replica or info.run_id != run_id:

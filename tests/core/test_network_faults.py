@@ -105,7 +105,7 @@ def test_a_waiter_is_served_whichever_of_its_requests_is_lost(real, proxy, clien
     holder = real.other(real.client().lock("x"))
     holder.acquire()
     trap = proxy.trap(fault, marker("ACQUIRE"), skip=step)
-    lock = client.lock("x")
+    lock = client.lock("x", renew=False)  # So it gets an offer, which takes a third request.
     waiting = lock.soon.acquire()
     eventually(lambda: proxy.count(marker("ACQUIRE")) >= 2)
     holder.release()
@@ -208,13 +208,13 @@ def test_a_release_that_cannot_get_through_returns_and_is_retried(real, proxy, c
     assert not hold.lost and stored_claims(real.redis)
     proxy.heal()
     eventually(lambda: not stored_claims(real.redis))
-    eventually(lambda: not session_of(client).pending_releases)
+    eventually(lambda: not session_of(client).releases.pending)
 
 
 def test_a_release_is_retried_only_until_the_lease_ends(proxy, client):
     with client.lock("x", ttl=0.6):
         proxy.go_down()
-    eventually(lambda: not session_of(client).pending_releases)
+    eventually(lambda: not session_of(client).releases.pending)
 
 
 def test_reentry_needs_only_the_lease(proxy, client):

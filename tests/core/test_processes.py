@@ -94,7 +94,9 @@ def test_only_a_dead_readers_share_expires(client, program):
 @pytest.mark.parametrize("script", ["ACQUIRE", "RELEASE"])
 @pytest.mark.parametrize("lock", ["lock('x')", "multi_lock('x', 'y', 'z')"])
 def test_an_interrupt_in_mid_request_leaves_nothing(server, proxy, program, script, lock):
-    trap = proxy.trap("hold_reply" if script == "ACQUIRE" else "swallow", marker(script))
+    action = "hold_reply" if script == "ACQUIRE" else "swallow"
+    many = script == "ACQUIRE" and lock.startswith("multi")
+    trap = proxy.trap(action, marker("ACQUIRE_MANY" if many else script))
     victim = program(
         f"""
         import signal

@@ -18,7 +18,7 @@ from redlock_py import Client, Redlock, Unavailable
 from redlock_py.runtime.loop import LoopSignal
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport.connection import Connection
-from redlock_py.transport.pool import Pool
+from redlock_py.transport.pool import SHARED_CONNECTIONS
 from redlock_py.transport.settings import settings_for
 from redlock_py.transport.subscriber import Channel, Subscriber
 from redlock_py.transport.wires.thread import ThreadWire
@@ -205,11 +205,12 @@ def test_an_interrupt_just_after_a_thread_started_does_not_lead_to_a_second(serv
 def test_connections_that_interrupts_left_in_tracebacks_are_replaced(server, cleanup):
     cleanup.callback(gc.enable)
     gc.disable()
-    pool = Pool(ThreadRuntime(ThreadWire), settings_for(server.url, redis).address, 1)
-    cycle = [drive(pool.wait(1))]
-    cycle.append(cycle)
-    del cycle
-    assert drive(pool.wait(0.1))
+    with Client(server.url) as client:
+        pool = client._session().stores["native"].server.topology.node_for(b"")._pool
+        cycle = [pool.take(), *(pool.add() for _ in range(SHARED_CONNECTIONS - 1))]
+        cycle.append(cycle)
+        del cycle
+        assert client.lock("x").acquire(blocking=False)
 
 
 def test_a_gevent_timeout_of_any_class_ends_a_request_or_a_wait(server, proxy, program):

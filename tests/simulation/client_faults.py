@@ -4,7 +4,7 @@ from tests.simulation.calls import FOREIGN
 from tests.simulation.workload import USES
 
 MISHAP_RATE = 0.25  # Of the packets of a process whose network is bad.
-RARE_REQUESTS = {"force": 0.5, "fence": 0.02}  # Their rates on any network.
+RARE_REQUESTS = {"force": 0.5, "fence": 0.02, "extend": 0.05}  # Their rates on any network.
 CANCEL_RATE = 0.05
 
 

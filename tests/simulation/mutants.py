@@ -11,6 +11,7 @@ from redlock_py.core.strays import Strays
 from redlock_py.stores import scripts
 from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Release
+from redlock_py.transport.connection import Posted
 from redlock_py.transport.replicas import AllReplicas
 from tests.torture import mutants as torture
 from tests.torture.mutants import in_lua
@@ -19,6 +20,7 @@ RUN_COMMANDS = "run_commands(ARGV, 1 + #KEYS * WORDS_PER_HOLD)"
 
 PATCHED = (
     (Claim, "loss_at"),
+    (Posted, "has_succeeded"),
     (Lock, "release"),
     (Pipeline, "execute"),
     (PrimaryStore, "read_release"),
@@ -78,6 +80,10 @@ def deposed_primary_is_believed():
     AllReplicas._wait_for_late = go_on
 
 
+def full_lease_is_taken_for_granted():
+    Posted.has_succeeded = lambda posted: True
+
+
 ASYNCIO_COUNTERPARTS = {
     torture.release_says_nothing: release_says_nothing,
     torture.holds_are_given_up: holds_are_given_up,
@@ -104,6 +110,7 @@ MUTANTS = {
         in_lua("if record.status == HOLDER then void_up_to", "if false then void_up_to"),
     ),
     "deposed primary is believed": ("exclusion", deposed_primary_is_believed),
+    "full lease is taken for granted": ("exclusion", full_lease_is_taken_for_granted),
     # The rest are for the checks that no mutant above would show to work.
     "live waiters are dropped": ("lost place", in_lua("channel)[2] ~= 0", "channel)[2] == 0")),
     "killed waiters get offers": ("progress", in_lua("channel)[2] ~= 0", "channel)[2] ~= -1")),

@@ -1,6 +1,5 @@
 """Connections between processes and servers, and what can go wrong on them."""
 
-import asyncio
 import enum
 import math
 
@@ -27,13 +26,12 @@ class Mishap(enum.StrEnum):
 class Packet:
     """The commands of one write to a connection."""
 
-    __slots__ = ("answered", "commands", "mishap", "process", "sent", "task")
+    __slots__ = ("answered", "commands", "mishap", "process", "sent")
 
     def __init__(self, process, commands, sent):
         self.process = process
         self.commands = commands
         self.sent = sent
-        self.task = asyncio.current_task(process).get_name()
         self.mishap = None
         self.answered = False  # The library was given the replies.
 
@@ -59,6 +57,7 @@ class Connection:
         self._network, self._scheduler = process.world.network, process.world.scheduler
         self.server = self._network.hosts[host]
         self.subscribes = False
+        self.unread = []  # Replies that have arrived, perhaps while the process is paused.
         self._on_replies, self._on_reset = on_replies, on_reset
         self._open = True
         self._link = None  # The server's end.
@@ -113,11 +112,11 @@ class Connection:
                 self._fall_silent()
             case Mishap.CUT_REPLY | Mishap.DUPLICATE:
                 self.cut()
-        self._down(self._on_replies, replies)
+        self._down(self._land, replies)
 
     def reset(self):
         """The server has closed it."""
-        self._down(self._on_reset)
+        self._down(self.process.wake, self._on_reset)
         self._down_at = math.inf
 
     # In between.
@@ -158,7 +157,11 @@ class Connection:
     def _down(self, function, *arguments):
         if self._open and self._down_at < math.inf:
             self._down_at = max(self._down_at, self._arrival())
-            self._scheduler.at(self._down_at, self.process.wake, function, *arguments)
+            self._scheduler.at(self._down_at, function, *arguments)
+
+    def _land(self, replies):
+        self.unread += replies
+        self.process.wake(self._on_replies)
 
     def _accept(self):
         self._link = self.server.accept(self)

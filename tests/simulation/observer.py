@@ -37,9 +37,14 @@ class Observer:
         truth.met(server, packet.process)
         if type(reply) is redis.ResponseError:  # Nobody else would hear of it from a late copy.
             self._history.violation("error", names[0], f"the {script} script failed: {reply}")
-        if script == "acquire":
-            self._attribute(packet, names[0], arguments)
-        for name in names:
+        steps = [(script, arguments, name) for name in names]
+        if script == "acquire_many" and isinstance(reply, list):
+            terms, ttl, *ids = arguments
+            tried = zip(ids, names[: len(reply)], strict=False)
+            steps = [("acquire", [id, terms, ttl, b"1", b"0", b"-"], name) for id, name in tried]
+        for script, arguments, name in steps:
+            if script == "acquire":
+                self._attribute(packet, name, arguments)
             changes = _changes(server.keyspace, name)
             self._history.note(
                 name,
@@ -55,10 +60,9 @@ class Observer:
             self._checks.write_applied(server, id)
 
     def _attribute(self, packet, name, arguments):
-        """Find the call behind a claim. A native claim's owner is named after its task."""
-        label = packet.task
-        if name not in FOREIGN:
-            label = arguments[1].rpartition(b" ")[2].partition(b"#")[0].decode()
+        """Find the call behind a claim. Its owner is named after its task."""
+        who = self._truth.owners[arguments[0]] if name in FOREIGN else arguments[1]
+        label = who.rpartition(b" ")[2].partition(b"#")[0].decode()
         call = self._truth.call_of[arguments[0]] = self._truth.calls[label]
         if packet.sent >= call.asked_at:
             call.asked_at = packet.sent

@@ -32,6 +32,7 @@ class Plan:
     seconds: float  # For which new calls and faults begin.
     processes: int
     callers: int  # In each process.
+    connections: int  # That they share. With fewer than callers, requests are sent together.
     uses: tuple[str, ...]
     ttls: tuple[float, ...]
     max_ttl: float
@@ -71,5 +72,6 @@ class Plan:
                 *[Mishap.REPLAY] * replays,
             ),
             server_calm=draw.choice((3, 8, 8)),
+            connections=draw.choice((1, 7)),
         )
         return replace(plan, **choices)

@@ -18,6 +18,7 @@ class Record(NamedTuple):
     number: int = 0  # A hold's token, or else the ticket.
     kind: str = "l"
     need: Need = Need()
+    provisional: bool = False  # A hold that its client has yet to take up.
 
 
 @functools.lru_cache(256)
@@ -25,9 +26,11 @@ def decode(text):
     """`None` for a field that is absent, or is not a claim's."""
     if text is None or text[:2] not in (b"h ", b"o ", b"w "):
         return None
-    status, ends, seq, number, _, _, kind, permits, limit, _ = text.decode().split(" ", 9)
+    status, ends, seq, number, _, depth, kind, permits, limit, _ = text.decode().split(" ", 9)
     need = Need(_MODES.get(kind, "exclusive"), int(permits), int(limit))
-    return Record(status, int(ends), int(seq), int(number), kind, need)
+    return Record(
+        status, int(ends), int(seq), int(number), kind, need, status == HOLDER and depth == "0"
+    )
 
 
 def in_value(name, value, expiry):

@@ -5,7 +5,9 @@ import gc
 import logging
 from collections import Counter
 from typing import NamedTuple
+from unittest import mock
 
+from redlock_py.transport import pool
 from tests.simulation.checks import Checks
 from tests.simulation.client_faults import ClientFaults
 from tests.simulation.history import History, describe
@@ -37,7 +39,7 @@ def run(seed, steps=60, trace=False, stop_at=None, **choices):
     """`choices` are for `Plan.of`. A violation of the kind `stop_at` ends the run early."""
     plan = Plan.of(seed, **choices)
     skew = QUORUM_SKEW if plan.quorum else 0.0
-    with _no_collections():
+    with _no_collections(), mock.patch.object(pool, "SHARED_CONNECTIONS", plan.connections):
         world = World(
             seed,
             replicas=plan.replicas,

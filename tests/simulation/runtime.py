@@ -1,12 +1,13 @@
 """The third `Runtime`, and asyncio clients that run on it."""
 
+import functools
 import random
 
 import redis
 
 from redlock_py import asyncio as face
-from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.runtime.loop import LoopRuntime
+from redlock_py.transport.request import pack
 from tests.simulation.network import Connection
 
 
@@ -26,6 +27,25 @@ class Client(face.Client):
         return SimulatedRuntime(loop)
 
 
+class ObservedClient(Client):
+    """Notes whose each claim is, as a request in a foreign format does not say."""
+
+    def __init__(self, url, owners):
+        super().__init__(url)
+        self._owners = owners
+
+    def _session(self, name=None):
+        session = super()._session(name)
+        if "_new_claim" not in vars(session):
+            session._new_claim = functools.partial(self._note_owner, session._new_claim)
+        return session
+
+    def _note_owner(self, new_claim, *arguments):
+        claim = new_claim(*arguments)
+        self._owners[claim.entry.id] = claim.owner.who
+        return claim
+
+
 class Redlock(face.Redlock):
     """The same for a quorum."""
 
@@ -37,6 +57,7 @@ class SimulatedWire:
     """The client's end of a simulated connection. It opens no socket."""
 
     blocking = False
+    can_peek = True
 
     def __init__(self, process, host):
         self._process = process
@@ -45,23 +66,36 @@ class SimulatedWire:
         self._replies = []
         self._broken = False
         self._reader = None
+        self._unanswered = []
+
+    async def fetch_credentials(self, timeout):
+        pass
 
     async def connect(self, timeout):
         self._connection = Connection(self._process, self._host, self._on_replies, self._on_reset)
         await self._read(1, timeout)
 
-    async def round_trip(self, data):
-        (reply,) = await self.exchange(data, 1, REQUEST_TIMEOUT)
+    async def round_trip(self, data, timeout):
+        (reply,) = await self.exchange(data, 1, timeout)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     async def exchange(self, data, count, timeout):
-        self._check()
-        packet = self._connection.send(data)
+        if data:
+            self._check()
+            self._unanswered.append(self._connection.send(data))
         replies = await self._read(count, timeout)
-        packet.answered = True
+        if count:
+            self._unanswered.pop(0).answered = True
         return replies
+
+    def is_quiet(self):
+        return not (self._broken or self._replies or self._connection.unread)
+
+    def peek(self):
+        reply = next(iter(self._replies + self._connection.unread), None)
+        return pack(*reply) if isinstance(reply, list) and reply[0] == b"extended" else b""
 
     async def send(self, data):
         self._check()
@@ -114,9 +148,11 @@ class SimulatedWire:
         if self._reader is not None and not self._reader.done():
             self._reader.set_result(None)
 
-    def _on_replies(self, replies):
-        self._replies += replies
-        self._wake()
+    def _on_replies(self):
+        if self._connection.unread:
+            self._replies += self._connection.unread
+            self._connection.unread.clear()
+            self._wake()
 
     def _on_reset(self):
         self._broken = True

@@ -92,6 +92,7 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(model.Server, "execute", record)
         run(1, deployment="single", seconds=10, processes=3, callers=3, uses=tuple(USES))
+        run(3, deployment="single", seconds=10, uses=("fair",), ttls=(4,), long_holds=0.2)
         run(2, deployment="quorum", seconds=2)
 
     shas = {}
@@ -105,6 +106,9 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
         seconds, rest = (b"%d" % each for each in divmod(micros, 10**6))
         both.send(b"HSET", b"clock", b"s", seconds, b"us", rest)
         ours, theirs = both.send(b"EVALSHA", shas[sha], count, *words)
+        if isinstance(ours[0], list):  # It has tried for several names.
+            assert ours[:-1] == theirs[:-1]
+            ours, theirs = ours[-1], theirs[-1]
         if ours[0] == b"taken":  # The rest is a PTTL.
             ours, theirs = ours[:1], theirs[:1]
         if ours[0] == b"busy":  # Which holder it describes depends on the order of HSCAN.
@@ -116,3 +120,4 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
     for key in both.model.keys():  # noqa: SIM118
         assert_same_key(both, key)
     assert tags >= {b"granted", b"queued", b"busy", b"late", b"released", b"renewed", b"applied"}
+    assert b"heard" in tags

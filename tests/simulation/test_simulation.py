@@ -48,6 +48,7 @@ HABITATS = {
         "ttls": (0.3,),
         "mishaps": LATE,
     },
+    "full lease is taken for granted": {"ttls": (20,), "long_holds": 0.6, "mishaps": CUT},
     "deposed primary is believed": {"deployment": "endpoint", "long_holds": 0.3, "mishaps": CUT},
 }
 

@@ -15,6 +15,7 @@ class Truth:
         self.majority = len(self.servers) // 2 + 1
         self.calls = {}  # By label.
         self.call_of = {}  # By the id of a claim.
+        self.owners = {}  # The same, as "pid host owner".
         self.closed = set()  # The processes whose client is closed.
         self.forgotten = {}  # By the id of a hold or a write: when, and why.
         self.rollbacks = []  # When data went back in time.

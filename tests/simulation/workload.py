@@ -7,6 +7,7 @@ import itertools
 
 from redlock_py import LockError, LockLost, LockTimeout, Unavailable
 from tests.simulation.calls import Call, Force, Need, Tenure, Write
+from tests.simulation.runtime import ObservedClient
 from tests.simulation.truth import DATA
 
 READ = Need("read")
@@ -59,8 +60,10 @@ class Workload:
         world, plan, random = self._world, self._plan, self._random
         rate = 1 + random.choice((-0.0099, 0.0099, random.uniform(-0.0099, 0.0099)))
         process = world.process(f"p{len(world.processes)}", random.uniform(1, 1e6), rate)
-        client = world.redlock(max_ttl=plan.max_ttl) if plan.quorum else world.client()
-        self.clients[process] = client
+        if plan.quorum:
+            self.clients[process] = world.redlock(max_ttl=plan.max_ttl)
+        else:
+            self.clients[process] = ObservedClient(world.url, self._truth.owners)
         self.callers[process] = [
             process.create_task(self._keep_calling(process)) for _ in range(plan.callers)
         ]

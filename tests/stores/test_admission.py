@@ -11,14 +11,18 @@ from redlock_py.stores.native.store import NativeStore
 
 def test_only_the_admission_rule_looks_at_a_claims_kind():
     scripts = Path(files("redlock_py.stores") / "lua").rglob("*.lua")
-    readers = [each.name for each in scripts if re.search(r"\.kind\b", each.read_text())]
+    readers = [
+        each.name
+        for each in scripts
+        if re.search(r"kind *[=~]=|\[[\w.]*kind\]|match\([\w.]*kind", each.read_text())
+    ]
     assert readers == ["admission.lua"]
 
 
 @pytest.mark.parametrize("kind", "lfwrs")
 @pytest.mark.parametrize(("rule", "tag"), [("true", b"granted"), ("false", b"busy")])
 def test_another_rule_decides_every_grant(server, kind, rule, tag):
-    header = "local function admissible(state, claim)\n"
+    header = "local function fits(kind, permits, limit, writers, readers, taken)\n"
     source = NativeStore.ACQUIRE.source.replace(header, f"{header}do return {rule} end\n")
     words = (f"{kind} 1 1 1 host owner", 10**7, 1, 0, "-", "")
     assert [server.redis.eval(source, 1, "x", f"a:{n}", *words)[0] for n in (1, 2)] == [tag, tag]

@@ -28,7 +28,7 @@ def assert_fields(stage, *patterns):
 
 
 def test_what_is_written(stage):
-    client = stage.client()
+    client, takes_grant = stage.client(), stage.server is not None
     with client.lock("x") as hold:
         holder = [
             rf"state=1 {N} {hold.token} {N} 1 0 0 {N} {ID}",
@@ -42,13 +42,21 @@ def test_what_is_written(stage):
             stage,
             *holder,
             rf"queue=1 ({ID}) \1",
-            rf"{ID}=w 0 {N} {N} - - s 2 5 {WHO}",
+            rf"{ID}=w {takes_grant:d} {N} {N} - - s 2 5 {WHO}",
             rf"@[0-9a-f]{{16}}=c {N} p[yn]redlock:inbox:[0-9a-f]{{16}}",
             rf"tidy={N}",
         )
     waiting.result(15)
     waiter.release()
     assert re.fullmatch(rb"1 \d+ \d+ \d+", stage.redis.hget(KEY, "state"))
+
+
+def test_a_name_that_was_used_once_lingers_in_the_compact_encoding(real):
+    with real.client().lock("x") as hold:
+        pass
+    assert real.redis.object("encoding", KEY) in (b"listpack", b"ziplist")
+    assert real.redis.hget(KEY, "state").split()[2] == b"%d" % hold.token
+    assert 50 < real.redis.ttl(KEY) <= 61
 
 
 def test_a_name_is_escaped_into_its_key(stage):

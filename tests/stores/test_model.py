@@ -4,6 +4,7 @@ Each runs twice, with the fast paths and without, and both must agree.
 """
 
 import itertools
+import re
 from dataclasses import dataclass
 
 import fakeredis
@@ -24,14 +25,14 @@ SECOND = 10**6
 ALIVE = 3 * SECOND
 picks = st.integers(0, 100)
 pauses = st.sampled_from([100, 100, 1000])  # Before a request: within a barging window, or not.
-ACQUIRE, RELEASE = NativeStore.ACQUIRE, NativeStore.RELEASE
+ACQUIRE, RELEASE, HEARTBEAT = NativeStore.ACQUIRE, NativeStore.RELEASE, NativeStore.HEARTBEAT
 
 
 def run_at(server, now, script, *arguments, fast=True):
     source = script.source.replace("call('TIME')", f"{{{now // SECOND}, {now % SECOND}}}")
-    if not fast and script in (ACQUIRE, RELEASE):
-        assert source.count(" and fast_") == 1
-        source = source.replace(" and fast_", " and false and fast_")
+    if not fast and script in (ACQUIRE, RELEASE, HEARTBEAT):
+        source, count = re.subn(r"(and|=) (fast_\w+\()", r"\1 false and \2", source)
+        assert count == 1
     return server.eval(source, 1, f"redlock:{{model{fast}}}", *arguments)
 
 
@@ -42,9 +43,13 @@ class Claim:
     permits: int
     limit: int
     ttl: int
+    takes_grant: bool = False  # What its requests say.
     ticket: int = 0
     seq: int = 0
     token: int = 0  # With 0, a claim that is inside has only an offer.
+    marked: bool = False  # The server has it down as taking a provisional hold.
+    provisional: bool = False  # It has one, and does not know its token yet.
+    since: int = 0
     ends: int = 0
     run_began: int = 0
 
@@ -63,7 +68,8 @@ class Window:
 class Model:
     """Who may hold: the rules of docs/guide.md, and no mechanism."""
 
-    def __init__(self):
+    def __init__(self, grants_provisionally):
+        self.grants_provisionally = grants_provisionally
         self.now = 10**15
         self.inside, self.queue, self.alive, self.window = [], [], {}, None
 
@@ -82,7 +88,7 @@ class Model:
             return kinds <= {"s"} and taken + claim.permits <= claim.limit
         return kinds <= {"r"} if claim.kind == "r" else not kinds
 
-    def advance(self):
+    def advance(self, caller, provisionally=True):
         while (
             self.queue and not any(each.kind in "lfw" for each in self.inside) and not self.barging
         ):
@@ -91,14 +97,20 @@ class Model:
                 if not self.fits(head):
                     return
                 head.ends = self.alive[head.client]
+                provisionally = provisionally and self.grants_provisionally
+                head.provisional = provisionally and head.marked and head is not caller
+                head.since = self.now
                 self.inside.append(head)
             self.queue.pop(0)
 
     def requeue(self, *claims):
+        for claim in claims:
+            claim.marked = claim.provisional = False
         self.queue = sorted([*self.queue, *claims], key=lambda each: (each.ticket, each.id))
 
     def sole_offer(self):
-        return len(self.inside) == 1 and not self.inside[0].token and self.inside[0]
+        only = len(self.inside) == 1 and self.inside[0]
+        return only and not only.token and not only.provisional and only
 
     def barges(self, claim, waits):
         window, offer = self.window, self.sole_offer()
@@ -121,7 +133,11 @@ class Model:
                 if (offer := self.sole_offer()) and offer.ticket > claim.ticket:
                     self.requeue(self.inside.pop())
                 self.requeue(claim)
-        self.advance()
+        self.advance(claim)
+        if claim in self.inside and claim.provisional:
+            claim.ends = max(claim.ends, self.now + claim.ttl)
+            self.close_window_if_nobody_waits()
+            return True
         if claim in self.inside:  # It has waited.
             self.window = Window(claim.client, self.now + 900) if claim.kind == "l" else None
         elif not claim.ticket and (
@@ -129,12 +145,22 @@ class Model:
         ):
             self.inside.append(claim)
         if claim in self.inside:
-            claim.ends = self.now + claim.ttl
+            claim.since, claim.ends = self.now, self.now + claim.ttl
         elif waits and not claim.ticket:
             self.alive[claim.client] = self.now + ALIVE
             self.queue.append(claim)
+        claim.marked = claim.takes_grant
         self.close_window_if_nobody_waits()
         return claim in self.inside
+
+    def heartbeat(self, claim):
+        """Whether it is in the queue afterwards."""
+        self.expire()
+        if claim in self.queue:
+            self.alive[claim.client] = self.now + ALIVE
+            self.advance(claim)
+            self.close_window_if_nobody_waits()
+        return claim in self.queue
 
     def release(self, claim, successor):
         """Whether it hands the lock off to the successor."""
@@ -151,7 +177,9 @@ class Model:
             self.queue.remove(successor)
             self.inside.append(successor)
             successor.ends, successor.run_began, self.window = self.now + successor.ttl, began, None
-        self.advance()
+            successor.since = self.now
+        brief = held and claim.kind == "l" and self.now < claim.since + 900
+        self.advance(claim, provisionally=not brief)
         self.close_window_if_nobody_waits()
         return handed
 
@@ -160,10 +188,10 @@ class Model:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, server):
+    def __init__(self, server, real):
         super().__init__()
         server.flushall()
-        self.server, self.model = server, Model()
+        self.server, self.model = server, Model(grants_provisionally=real)
         self.numbers, self.claims, self.last_token = itertools.count(), [], 0
 
     def run(self, script, *arguments, pause=1000, same=True):
@@ -181,7 +209,14 @@ class Machine(RuleBasedStateMachine):
         terms = f"{claim.kind} {claim.permits} {claim.limit} 1 host {claim.id}"
         numbers = (claim.ttl, claim.seq, claim.ticket)
         tag, number, *_ = self.run(
-            ACQUIRE, claim.id, terms, *numbers, "-", "pymodel" * waits, pause=pause
+            ACQUIRE,
+            claim.id,
+            terms,
+            *numbers,
+            "-",
+            "pymodel" * waits,
+            int(claim.takes_grant),
+            pause=pause,
         )
         assert (tag == b"granted") == self.model.acquire(claim, waits)
         if tag == b"granted":
@@ -190,8 +225,8 @@ class Machine(RuleBasedStateMachine):
             claim.ticket = number
 
     def note_token(self, claim, token):
-        assert token > self.last_token
-        claim.token = self.last_token = token
+        assert claim.provisional or token > self.last_token  # Else it was granted earlier.
+        claim.token, claim.provisional, self.last_token = token, False, max(token, self.last_token)
 
     def pick(self, number, held):
         claims = [each for each in self.claims if bool(each.token) == held]
@@ -200,21 +235,29 @@ class Machine(RuleBasedStateMachine):
     @rule(
         client=st.sampled_from("abc"),
         terms=st.sampled_from(["l11"] * 6 + ["f11", "w11", "r11", "r11", "s12", "s13", "s23"]),
-        ttl=st.sampled_from([0.7, 2.3, 90.1]),
+        ttl=st.sampled_from([0.7, 2.3, 4.1, 90.1]),
         waits=st.sampled_from([True, True, True, False]),
         pause=pauses,
     )
     def arrive(self, client, terms, ttl, waits, pause):
         name = f"{client}:{next(self.numbers):03}"
         claim = Claim(name, terms[0], int(terms[1]), int(terms[2]), int(ttl * SECOND) + 500)
+        claim.takes_grant = ttl > 3
         self.ask(claim, waits, pause)
         if waits or claim.token:
             self.claims.append(claim)
 
     @precondition(lambda self: any(not each.token for each in self.claims))
     @rule(number=picks)
-    def heartbeat(self, number):
+    def ask_again(self, number):
         self.ask(self.pick(number, held=False), True, 1000)
+
+    @precondition(lambda self: any(not each.token for each in self.claims))
+    @rule(number=picks)
+    def heartbeat(self, number):
+        claim = self.pick(number, held=False)
+        _, _, *asks = self.run(HEARTBEAT, "pymodel", claim.id)
+        assert self.model.heartbeat(claim) or asks == [1, 0]
 
     @precondition(lambda self: self.claims)
     @rule(number=picks, doubt=st.sampled_from([0, 0, 1]), hands=st.booleans(), pause=pauses)
@@ -268,7 +311,7 @@ class Machine(RuleBasedStateMachine):
         stands = reply == b"renewed"
         assert stands == self.model.holds(claim)
         if stands:
-            claim.ends = self.model.now + claim.ttl
+            claim.ends = max(claim.ends, self.model.now + claim.ttl)
 
     @rule(seconds=st.sampled_from([0.3, 1.1, 3.2, 60]))
     def time_passes(self, seconds):
@@ -281,8 +324,11 @@ class Machine(RuleBasedStateMachine):
         model = self.model
         inside = [each for each in model.inside if each.ends > model.now]
         waiting = [each for each in model.queue if model.alive[each.client] > model.now]
-        waiting += [each for each in inside if not each.token]
-        assert {each[1] for each in holders} == {each.token for each in inside if each.token}
+        waiting += [each for each in inside if not each.token and not each.provisional]
+        assert {each[0].split()[-1].decode() for each in holders} == {
+            each.id for each in inside if each.token or each.provisional
+        }
+        assert {each[1] for each in holders} >= {each.token for each in inside if each.token}
         assert sorted(each[1] for each in waiters) == sorted(each.ticket for each in waiting)
 
 
@@ -301,4 +347,4 @@ def test_the_lua_admits_exactly_whom_the_model_does(request, backend, examples):
     with server.pubsub() as inbox:  # So that the waiters count as listening.
         inbox.subscribe("model")
         assert inbox.get_message(timeout=15)
-        run_state_machine_as_test(lambda: Machine(server), settings=seeded)
+        run_state_machine_as_test(lambda: Machine(server, real), settings=seeded)

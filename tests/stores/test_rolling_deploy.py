@@ -10,7 +10,7 @@ import pytest
 from redlock_py import LockLost
 from tests.support import eventually
 from tests.support.processes import PRELUDE, Program
-from tests.support.stage import MUTEXES, await_queue, stored_claims
+from tests.support.stage import MUTEXES, await_listening, await_queue, stored_claims
 
 RELEASE = "11e287c"
 CHECKOUT = Path(__file__).parents[2]
@@ -120,6 +120,19 @@ def test_waiters_of_both_keep_one_order(real, server, start_old):
     second.release()
     assert first.result() < token < third.result()
     assert stored_claims(server.redis) == []
+
+
+def test_the_release_respects_a_provisional_hold_and_ends_it_in_time(server, program, start_old):
+    holder, old = program("with client.lock('x'): say('held'); idle()"), start_old()
+    holder.hear()
+    frozen = program("client.lock('x').acquire()")
+    await_listening(server.redis, "x")
+    frozen.pause()
+    holder.proceed()
+    holder.finish()
+    assert old("[each.pid for each in client.inspect('x').holders]") == [frozen.pid]
+    assert not old("client.lock('x').acquire(False)")
+    assert old("client.lock('x').acquire(timeout=15)")
 
 
 def test_readers_and_permits_are_counted_together(real, start_old):

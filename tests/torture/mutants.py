@@ -58,9 +58,9 @@ def writes_are_not_sent():
 MUTANTS = {
     "writers ignore readers": (
         "exclusion",
-        in_lua("return occupancy(state) == 0\n", "return state.writers == 0\n"),
+        in_lua("writers + readers + taken == 0", "writers == 0"),
     ),
-    "one permit too many": ("permit count", in_lua("<= claim.limit", "<= claim.limit + 1")),
+    "one permit too many": ("permit count", in_lua("<= limit + 0", "<= limit + 1")),
     "tokens wrap around": (
         "token order",
         in_lua("claim.token}", "claim.token % 100000 + 1}"),
@@ -69,7 +69,7 @@ MUTANTS = {
     "readers go first": ("read/write order", newcomers_go_first("r")),
     "new permits go first": ("permit order", newcomers_go_first("s")),
     "keys never expire": ("leftover", in_lua("call('PEXPIRE',", "select('#',")),
-    "permits are never given": ("progress", in_lua("<= claim.limit", "< 0")),
+    "permits are never given": ("progress", in_lua("<= limit + 0", "< 0")),
     "leases never run out": ("exclusion", leases_never_run_out),
     "release says nothing": ("hidden loss", release_says_nothing),
     "holds are given up": ("false loss", holds_are_given_up),

@@ -1,6 +1,7 @@
 """One server, set up in the ways that people set them up."""
 
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -75,13 +76,23 @@ def tls(start_server, tmp_path):
     """The port and certificate of a server that speaks TLS."""
     require(shutil.which("openssl"), "no openssl: apt install openssl")
     key, cert, port = tmp_path / "key", tmp_path / "cert", free_port()
-    command = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{HOST}"
+    names = f"subjectAltName=IP:{HOST},DNS:redis.test"
+    command = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext {names}"
     files = ["-keyout", key, "-out", cert]
     subprocess.run(["openssl", *command.split(), *files], check=True, capture_output=True)
     start_server(
         f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}", "tls-auth-clients no"
     )
     return port, cert
+
+
+def test_tls_checks_the_name_in_the_url_and_not_its_address(real, tls, monkeypatch):
+    lookup = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: lookup(HOST, *rest, **more))
+    url = "rediss://{}:{}?ssl_ca_certs={}&ssl_check_hostname=true"
+    assert real.client(url.format("redis.test", *tls)).lock("x").acquire()
+    with pytest.raises(Unavailable, match="mismatch"):
+        real.client(url.format("other.test", *tls)).lock("y").acquire()
 
 
 def test_many_threads_subscribe_over_tls_and_only_the_reader_touches_the_socket(tls, monkeypatch):

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes
 from redlock_py.errors import Outage
 from redlock_py.info import HolderInfo, Kind, LockInfo, Mode, WaiterInfo
 from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE, ClaimView, Entry, Listener
-from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Release
+from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Provisional, Release
 from redlock_py.transport.subscriber import Channel
 
 _KINDS: dict[bytes, tuple[Kind, Mode]] = {
@@ -29,22 +29,24 @@ def name_of(prefix: bytes, key: bytes) -> str:
     return unquote_to_bytes(key[len(prefix) + 2 : -1]).decode(errors="replace")
 
 
-def acquire_arguments(entry: Entry, channel: Channel | None) -> tuple[bytes, ...]:
-    """`channel` is where to wake the claim, or `None` for a single try."""
-    heartbeat = b""
-    if channel is not None:
-        flags = (b"s" if channel.sharded else b"p") + (b"y" if entry.subscribed else b"n")
-        heartbeat = flags + channel.name
+def heartbeat(channel: Channel, subscribed: bool) -> bytes:
+    """Tells the server where to wake a client."""
+    return (b"s" if channel.sharded else b"p") + (b"y" if subscribed else b"n") + channel.name
+
+
+def acquire_arguments(entry: Entry, heartbeat: bytes, takes_grant: bool) -> tuple[bytes, ...]:
+    """`heartbeat` is empty for a single try."""
     ttl, seq, ticket = b"%d" % (entry.ttl * 1e6), b"%d" % entry.seq, b"%d" % entry.ticket
-    return entry.id, entry.terms, ttl, seq, ticket, entry.parent, heartbeat
+    flag = b"1" if takes_grant else b"0"
+    return entry.id, entry.terms, ttl, seq, ticket, entry.parent, heartbeat, flag
 
 
 def decode_acquire(reply: Any) -> AcquireResult:
     match reply:
         case [b"granted", token]:
             return Granted(token)
-        case [b"queued", ticket, delay, requeued, ahead]:
-            return Busy(delay / 1e6, requeued=bool(requeued), ahead=ahead, arrived=ticket)
+        case [b"queued", ticket, delay, requeued, ahead, now]:
+            return Busy(delay / 1e6, requeued=bool(requeued), ahead=ahead, arrived=ticket, now=now)
         case [b"busy", *_]:
             return _decode_busy(reply)
     return Outage("the server took the request for a late copy")
@@ -77,6 +79,11 @@ def _decode_busy(reply: Any) -> Busy:
         text = f"held by {host} pid {pid} for {round(max(held_for, 0) / 1e6, 1):g} s"
     obstacle = f"{text}, {waiting} more waiting" if waiting else text
     return Busy(obstacle=obstacle, arrived=now, holder_kind=terms[:1])
+
+
+def is_lingering(state: bytes | None, queue: bytes | None) -> bool:
+    """Whether these two fields show a name that nobody holds or waits for."""
+    return not queue and (not state or (state.startswith(b"1 ") and state.count(b" ") == 3))
 
 
 class Inside(NamedTuple):
@@ -127,13 +134,14 @@ class Messages:
         self._listener = listener
 
     def on_message(self, channel: bytes, message: bytes) -> None:
-        claim_id, _, delay = message.partition(b" ")
+        claim_id, *words = message.split(b" ")
+        numbers = [int(word) for word in words if word.isdigit()]
         if b":" not in claim_id:  # Redisson's, which is for nobody in particular.
             self._listener.on_release(channel)
-        elif delay.isdigit():
-            self._listener.on_chance(claim_id, int(delay) / 1e6)
+        elif len(numbers) == 1:
+            self._listener.on_chance(claim_id, numbers[0] / 1e6)
         else:
-            self._listener.on_offer(claim_id)
+            self._listener.on_offer(claim_id, Provisional(*numbers) if len(numbers) == 3 else None)
 
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         self._listener.on_subscription(channel, in_place)

@@ -1,30 +1,36 @@
 """One hash for each name, with its holders and its queue of waiters."""
 
 import fnmatch
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from redlock_py.errors import LockError
+from redlock_py.errors import ClientClosed, LockError
 from redlock_py.info import LockInfo
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.primary import PrimaryStore, is_grant
-from redlock_py.stores.results import AcquireResult, Busy
+from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.request import Request, always
+from redlock_py.transport.request import Request, always, pack
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
 INSPECTIONS_PER_TRIP = 200
+SUMMARIES_PER_TRIP = 1000
+HEARTBEATS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
 
 
 class NativeStore(PrimaryStore):
     """The format of every lock but `simple_lock` and `redisson_lock`."""
 
     ACQUIRE = script("native/acquire")
+    ACQUIRE_MANY = script("native/acquire_many")
+    EXTEND = script("native/extend")
+    HEARTBEAT = script("native/heartbeat")
     RELEASE = script("native/release")
     RENEW = script("native/renew")
     FENCE = script("native/fence")
@@ -47,12 +53,14 @@ class NativeStore(PrimaryStore):
         return (self._channel,)
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
-        key, channel = entry.key, None
+        key, heartbeat, takes_grant = entry.key, b"", False
         if waits:
             (channel,) = self.subscriptions(key)
             entry.subscribed = self.server.is_subscribed(key, channel)
+            heartbeat = codec.heartbeat(channel, entry.subscribed)
+            takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
-        data = self.ACQUIRE.pack((key,), codec.acquire_arguments(entry, channel))
+        data = self.ACQUIRE.pack((key,), codec.acquire_arguments(entry, heartbeat, takes_grant))
         return Request(key, data, is_grant)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
@@ -61,7 +69,64 @@ class NativeStore(PrimaryStore):
             entry.ticket = result.arrived
         return result
 
+    async def acquire_many(self, claims: Sequence[ClaimView]) -> Sequence[AcquireResult]:
+        try:
+            await self.server.start(deadline=claims[0].entry.deadline)
+        except LockError as error:
+            return [error]
+        if self.server.topology.sharded:  # The names are in different slots.
+            return ()
+        entries = [claim.entry for claim in claims]
+        first, ids = entries[0], [entry.id for entry in entries]
+        arguments = (first.terms, b"%d" % (first.ttl * 1e6), *ids)
+        data = self.ACQUIRE_MANY.pack([entry.key for entry in entries], arguments)
+        for entry in entries:  # First, as in `acquire`.
+            entry.seq, entry.sent, entry.in_doubt = 1, True, True
+        if any(entry.withdrawn for entry in entries):
+            return [ClientClosed("the client is closed")]
+        (request := Request(first.key, data, always)).deadline = first.deadline
+        replies = await self.server.send(request)
+        for entry in entries:
+            entry.sent, entry.sent_at = request.sent, request.sent_at
+            entry.in_doubt = request.unanswered > 0
+        if isinstance(replies, LockError):
+            return [replies]
+        return [codec.decode_acquire(reply) for reply in replies if reply != [b"failed"]]
+
+    async def extend_provisional(self, entry: Entry, token: int) -> Callable[[], bool] | None:
+        arguments = (entry.id, b"%d" % token, b"%d" % (entry.ttl * 1e6))
+        data, node = (
+            self.EXTEND.pack((entry.key,), arguments),
+            self.server.topology.node_for(entry.key),
+        )
+        posted = entry.posted = await node.post(data, success=(b"extended", entry.id))
+        return None if posted is None else posted.has_succeeded
+
+    async def send_heartbeats(self, waiters: Sequence[tuple[bytes, bytes]]) -> Sequence[Heartbeat]:
+        size = 1 if self.server.topology.sharded else HEARTBEATS_PER_SCRIPT
+        requests: dict[int, Request] = {}  # By the index of the first waiter.
+        for start in range(0, len(waiters), size):
+            keys, ids = zip(*waiters[start : start + size], strict=True)
+            (channel,) = self.subscriptions(keys[0])
+            if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
+                data = self.HEARTBEAT.pack(keys, (codec.heartbeat(channel, True), *ids))
+                requests[start] = Request.reading(keys[0], data)
+        results = [ASK_NOW] * len(waiters)
+        if not requests:
+            return results
+        replies = await self.server.call([*requests.values()], REQUEST_TIMEOUT, background=True)
+        for (start, request), reply in zip(requests.items(), replies, strict=True):
+            if not isinstance(reply, LockError):
+                heard = ServerTime(request.sent_at, reply[1])
+                count = min(size, len(waiters) - start)
+                results[start : start + count] = [Heartbeat(heard, math.inf)] * count
+                for number, delay in zip(reply[2::2], reply[3::2], strict=True):
+                    results[start + number - 1] = Heartbeat(heard if delay else None, delay / 1e6)
+        return results
+
     def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
+        if claim.entry.posted is not None:
+            claim.entry.posted.wanted = False
         arguments = codec.release_arguments(claim, receipt, successor)
         return self.RELEASE.pack((claim.entry.key,), arguments)
 
@@ -123,8 +188,18 @@ class NativeStore(PrimaryStore):
         return found
 
     async def names(self, pattern: str) -> list[str]:
-        """The names that have a hash and match a shell-style pattern, sorted."""
+        """The names in use that match a shell-style pattern, sorted."""
         literal = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix)
         keys = await self.server.scan(literal + b":{*}")
-        names = {codec.name_of(self._prefix, key) for key in keys}
-        return sorted(name for name in names if fnmatch.fnmatchcase(name, pattern))
+        names = {key: codec.name_of(self._prefix, key) for key in sorted(keys)}
+        matching = [key for key, name in names.items() if fnmatch.fnmatchcase(name, pattern)]
+        # Most keys are those of released names, which linger. They are not worth a script each.
+        in_use = set()
+        for start in range(0, len(matching), SUMMARIES_PER_TRIP):
+            batch = matching[start : start + SUMMARIES_PER_TRIP]
+            requests = [Request(key, pack(b"HMGET", key, b"state", b"queue")) for key in batch]
+            replies = await self.server.call(requests, REQUEST_TIMEOUT)
+            for key, reply in zip(batch, replies, strict=True):
+                if isinstance(reply, LockError) or not codec.is_lingering(*reply):
+                    in_use.add(names[key])
+        return sorted(in_use)

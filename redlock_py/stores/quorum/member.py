@@ -10,12 +10,13 @@ from typing import Any
 from redlock_py.errors import LockError, Outage, UnsafeServer
 from redlock_py.runtime import Runtime
 from redlock_py.runtime.threads import drive
+from redlock_py.runtime.together import wait_awake
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.transport.request import Request
 
 NODE_TIME = 0.5
 REST = 0.1  # How long a member that failed waits before it tries again.
-ROUND_TIME = 4 * NODE_TIME  # A member may be in mid-request, and each request has a second try.
+TIMEOUTS_PER_ROUND = 4  # A member may be in mid-request, and each request has a second try.
 
 Answers = dict["Member", Any]
 Builder = Callable[["Member"], Request | None]  # Called just before sending. None skips it.
@@ -34,6 +35,7 @@ class Member:
         self.store = store
         self.node = store.server.topology.node_for(b"")
         self.down = False
+        self.timeout = self.node.address.allowing(NODE_TIME)
         self._send_queue: deque[tuple[Builder, Reader]] = deque()
         self._ticker = runtime.ticker("redlock-quorum", self._work)
         self._rest_until = 0.0
@@ -72,7 +74,7 @@ class Member:
             if sending:
                 await self.store.start()
                 self._check_node()
-                replies = await self.store.server.call(sending, NODE_TIME)
+                replies = await self.store.server.call(sending, self.timeout)
         except LockError as error:
             replies = [error] * len(sending)
         finally:
@@ -104,19 +106,16 @@ class Round:
         return self
 
     async def until(
-        self, decided: Callable[[Answers], bool], timeout: float = ROUND_TIME
+        self, decided: Callable[[Answers], bool], timeout: float | None = None
     ) -> Answers:
         """The answers, once they decide the matter or no more will come."""
-        deadline = self._runtime.clock() + timeout
+        if timeout is None:
+            timeout = TIMEOUTS_PER_ROUND * max(member.timeout for member in self._members)
         try:
             while True:
                 answers = dict(self.answers)
-                if (
-                    len(answers) == len(self._members)
-                    or decided(answers)
-                    or self._runtime.clock() >= deadline
-                ):
+                if len(answers) == len(self._members) or decided(answers) or timeout <= 0:
                     return answers
-                await self._signal.wait(deadline - self._runtime.clock())
+                timeout = await wait_awake(self._runtime, self._signal, timeout)
         finally:
             self.over = True

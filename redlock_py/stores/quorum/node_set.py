@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.errors import LockError, Outage, Stalled, UnsafeServer
 from redlock_py.runtime import Runtime
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.quorum.member import Answers, Member, Round
@@ -104,5 +104,7 @@ class NodeSet:
                 causes.append(f"{address} did not answer in time")
             elif self.in_quarantine(member) and not isinstance(answers[member], LockError):
                 causes.append(f"{address} started within max_ttl, so it counts {counts}")
-        kind = type(lasting[0]) if len(lasting) >= self.veto else Outage
+        refusals = sum(not isinstance(error, Stalled) for error in errors)
+        kind: type[LockError] = Outage if refusals >= self.veto else Stalled
+        kind = type(lasting[0]) if len(lasting) >= self.veto else kind
         return kind(f"no majority of the {len(self.members)} servers: {'; '.join(causes)}")

@@ -4,6 +4,7 @@ Waiters queue on every node under one ticket, and hand back the votes that won t
 split vote drains towards the oldest of them.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 from redlock_py.errors import ClientClosed, LockError, UnsafeServer
@@ -59,7 +60,7 @@ class QuorumStore(Store):
                     remaining.setdefault(key, []).extend(waiters)
         return remaining
 
-    async def start(self) -> None:
+    async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
         if self.reached:
             return
         nodes = self._nodes
@@ -84,6 +85,7 @@ class QuorumStore(Store):
     async def acquire(
         self, claim: ClaimView, waits: bool, likely: bool, timeout: float
     ) -> AcquireResult:
+        claim.entry.sent_at = self._nodes.runtime.clock()
         try:
             return await (self._queue(claim.entry) if waits else self._try(claim))
         except LockError as error:

@@ -1,10 +1,10 @@
 """A blocking redis-py connection, as a `Wire`."""
 
 import contextlib
-import ipaddress
 import math
 import select
 import socket
+import ssl
 import sys
 from collections import deque
 from types import BuiltinFunctionType
@@ -16,6 +16,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT, system_clock
 from redlock_py.runtime.blocking import Doorbell, in_slices, readable, start_thread
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
+from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.spin import Spin
 
 ABORT_CHECK = 0.02  # How often a reader that has no doorbell looks for an `abort`.
@@ -25,6 +26,7 @@ class ThreadWire:
     """Only one thread at a time touches the socket, as TLS requires."""
 
     blocking = True
+    can_peek = False
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -37,6 +39,11 @@ class ThreadWire:
         self._outbox: deque[bytes] = deque()
         self._aborted = False
 
+    async def fetch_credentials(self, timeout: float) -> None:
+        """It takes as long as it takes: the user's code cannot be stopped on a thread."""
+        if provider := self._connection.credential_provider:
+            compat.use_credentials(self._connection, provider.get_credentials())
+
     async def connect(self, timeout: float) -> None:
         native = issubclass(socket.socket, socket.SocketType)  # Not gevent's.
         if native and self._connect_hides_interrupts(timeout):
@@ -48,6 +55,7 @@ class ThreadWire:
             self._descriptor = Descriptor(sock.fileno())
             if native or not isinstance(select.select, BuiltinFunctionType):
                 self._socket = sock
+                self.can_peek = not isinstance(sock, ssl.SSLSocket)
         if isinstance(sock, socket.SocketType) and hasattr(select, "poll"):
             self._poller = select.poll()
             self._poller.register(sock, select.POLLIN)
@@ -58,11 +66,8 @@ class ThreadWire:
         connection = self._connection
         if compat.runs_user_code(connection) or sys.is_finalizing():
             return False  # The user's code stays on the user's thread.
-        try:
-            ipaddress.ip_address(getattr(connection, "host", "::1"))
-        except ValueError:
-            return True
-        return timeout > REQUEST_TIMEOUT
+        host = getattr(connection, "host", "::1")
+        return timeout > REQUEST_TIMEOUT or not sockets.is_ip_address(host)
 
     def _connect_in_thread(self) -> None:
         connection, failures = self._connection, []
@@ -87,29 +92,36 @@ class ThreadWire:
         if failures:
             raise failures.pop()
 
-    async def round_trip(self, data: bytes) -> Any:
+    async def round_trip(self, data: bytes, timeout: float) -> Any:
         connection = self._connection
         connection.send_packed_command((data,), False)
         if self._poller is not None and (until := self._spin.begin()):
             while not (answered := self._poller.poll(0)) and system_clock() < until:
                 pass
             self._spin.end(bool(answered))
-        if self._timeout != REQUEST_TIMEOUT:
-            self._await_reply(REQUEST_TIMEOUT, first=True)
+        if timeout != self._timeout or timeout > REQUEST_TIMEOUT:
+            self._await_reply(timeout, first=True)
         return connection.read_response()
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         connection = self._connection
-        connection.send_packed_command((data,), False)
+        if data:
+            connection.send_packed_command((data,), False)
         replies: list[Any] = []
         for _ in range(count):
             if timeout != self._timeout or timeout > REQUEST_TIMEOUT:
-                self._await_reply(timeout, first=not replies)
+                self._await_reply(timeout, first=bool(data) and not replies)
             try:
                 replies.append(connection.read_response())
             except redis.ResponseError as error:
                 replies.append(error.with_traceback(None))
         return replies
+
+    def is_quiet(self) -> bool:
+        return self._socket is not None and not readable([self._socket], 0)
+
+    def peek(self) -> bytes:
+        return sockets.peek(self._socket.fileno())
 
     def _await_reply(self, timeout: float, first: bool) -> None:
         # Not in can_read, which takes a signal handler's TimeoutError for its own and drops it.

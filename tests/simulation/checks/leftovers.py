@@ -17,7 +17,8 @@ class Leftovers(Check):
         now = step.server.keyspace.micros
         for id, (_, new) in step.changes.items():
             if new and new.status in (HOLDER, OFFER):
-                most = LONGEST_OFFER if new.status == OFFER else self.truth.call_of[id].longest_ttl
+                short = new.status == OFFER or new.provisional
+                most = LONGEST_OFFER if short else self.truth.call_of[id].longest_ttl
                 if (left := (new.ends - now) / 1e6) > most + ROUNDING:
                     text = f"{id.decode()} was given {left:g} s, and not {most:g} s"
                     self.history.violation("leftover", step.name, text)

@@ -23,7 +23,8 @@ class Progress(Check):
         self._calls = {}
         self._busy_at = dict.fromkeys(self.truth.names, 0.0)
         self._offered_alive = set()
-        self._last_heard = {}  # By id: when its latest acquire arrived.
+        self._entered = set()
+        self._last_heard = {}  # By id: when its latest acquire or heartbeat arrived.
         self._released = set()
         self._outlived_data = {}  # By id: whether a late acquire found its tombstone forgotten.
         self._looking = False
@@ -39,18 +40,24 @@ class Progress(Check):
     def entered(self, tenure):
         for part in tenure.parts:
             self._busy_at[part.name] = self.world.now
+            self._entered.add(part.id)
 
     def script_ran(self, step):
         if step.script == "acquire":
             self._last_heard[step.arguments[0]] = self.world.now
+        elif step.script == "heartbeat":
+            self._last_heard |= dict.fromkeys(step.arguments[1:], self.world.now)
         elif step.script == "release":
             self._released.add(step.arguments[0])
         for id, (old, new) in step.changes.items():
-            if not self.truth.quorum and any(each and each.status == HOLDER for each in (old, new)):
+            held = any(
+                each and each.status == HOLDER and not _is_offer(each) for each in (old, new)
+            )
+            if held and not self.truth.quorum:
                 self._busy_at[step.name] = self.world.now
             if new and not old and (call := self.truth.call_of[id]) not in self._calls:
                 self._outlived_data[id] = self.truth.went_back(call.began)
-            if new and new.status == OFFER and _looks_alive(step.server, step.name, id):
+            if new and _is_offer(new) and _looks_alive(step.server, step.name, id):
                 self._offered_alive.add((step.server, id))
 
     def _look(self):
@@ -127,13 +134,18 @@ class Progress(Check):
 
     def _may_block(self, server, id, record):
         call = self.truth.call_of[id]
-        if record.status == OFFER:
+        if _is_offer(record) and id not in self._entered:
             if call.process.killed_at is not None:
                 return (server, id) in self._offered_alive
             late = self._outlived_data.get(id, False) or self._left_in_outage(call, id)
             return late or self._troubled(call.process)
         # A vote that has won nothing has to be given back.
         return record.kind != "q" or call.process.outages.any(call.began, self.world.now)
+
+
+def _is_offer(record):
+    """A provisional hold is as idle as an offer, until its waiter enters."""
+    return record.status == OFFER or record.provisional
 
 
 def _looks_alive(server, name, id):

@@ -18,17 +18,19 @@ class Tokens(Check):
     def script_ran(self, step):
         if self.truth.quorum or step.server not in self.truth.servers:
             return
-        for id, (old, new) in step.changes.items():
-            if (
-                new
-                and new.status == HOLDER
-                and new.number
-                and (not old or old.number != new.number)
-            ):
-                if new.number <= (last := self._granted[step.name]):
-                    text = f"{id.decode()} was granted {new.number} after {last}"
-                    self.history.violation("token order", step.name, text)
-                self._granted[step.name] = new.number
+        grants = [
+            (new.number, id)
+            for id, (old, new) in step.changes.items()
+            if new
+            and new.status == HOLDER
+            and new.number
+            and not (old and old.number == new.number)
+        ]
+        for token, id in sorted(grants):  # One release can grant several readers.
+            if token <= (last := self._granted[step.name]):
+                text = f"{id.decode()} was granted {token} after {last}"
+                self.history.violation("token order", step.name, text)
+            self._granted[step.name] = token
 
     def entered(self, tenure):
         for name, _, token in tenure.parts:

@@ -28,6 +28,7 @@ class Server:
         self.primary = None  # Whose replica it is.
         self.feeds = []
         self.offset = 1
+        self._has_backlog = False
         self._silent_from = 0.0
         self._skew = skew
         self._scripts = {}
@@ -35,6 +36,7 @@ class Server:
         names = filter(str.isupper, dir(Keyspace))
         self._commands = {name.encode(): getattr(self.keyspace, name) for name in names}
         self._commands |= {b"PUBLISH": self._publish, b"PUBSUB": self._count_subscribers}
+        self._commands[b"INFO"] = self._info
 
     def __repr__(self):
         return self.name
@@ -73,6 +75,7 @@ class Server:
     def start(self, snapshot=()):
         self.keyspace.data = dict(snapshot)
         self.up, self._started, self._syncs = True, self.scheduler.now, 0
+        self._has_backlog = False
         self._runs += 1
         self.flush_scripts()
 
@@ -86,6 +89,7 @@ class Server:
         for link in list(self.blocked):
             link.reset()
         primary._syncs += 1
+        self._has_backlog = primary._has_backlog = True
         primary.feeds.append(Feed(primary, self, lag))
 
     def promote(self):
@@ -118,8 +122,6 @@ class Server:
                 self.on_script(self, packet, words, reply)
             case b"SCRIPT":
                 return self._script(*words[1:])
-            case b"INFO":
-                return self._info(*words[1:])
             case name:
                 reply = self._commands[name](*words[1:])
         if self.keyspace.before:
@@ -164,5 +166,6 @@ class Server:
                 f"offset={feed.acknowledged},lag={feed.seconds_silent}"
                 for n, feed in enumerate(self.feeds)
             ]
+            lines.append(f"repl_backlog_active:{int(self._has_backlog)}")
             lines.append(f"master_repl_offset:{self.offset}")
         return "\r\n".join([*lines, ""]).encode()

@@ -1,24 +1,21 @@
--- All that tells the primitives apart. No other file looks at a claim's kind.
---#include codec/holds
-local LOCK, READ, PERMIT = 'l', 'r', 's'  -- every other kind is exclusive and strictly fair
+-- All that tells the primitives apart. No other file looks at a claim's kind, which is 'l' for a
+-- plain lock, 'r' for a reader and 's' for permits. Every other kind is exclusive and strictly fair.
 
--- The admission rule: whether a claim fits beside those that are inside.
-local function admissible(state, claim)
-  if claim.kind == READ then
-    return state.writers + state.permits == 0
-  elseif claim.kind == PERMIT then
-    return state.writers + state.readers == 0 and state.permits + claim.permits <= claim.limit
-  end
-  return occupancy(state) == 0
+-- The room that a claim takes up, be it with a hold or an offer: writers, readers and permits.
+local function room_for(kind, permits)
+  if kind == 'r' then return 0, permits, 0 end
+  if kind == 's' then return 0, 0, permits end
+  return permits, 0, 0
 end
 
--- Counts a claim in (1) or out (-1). An offer takes up room just as a hold does.
-local function count(state, claim, sign)
-  local field = claim.kind == READ and 'readers' or claim.kind == PERMIT and 'permits' or 'writers'
-  state[field] = state[field] + sign * claim.permits
+-- The admission rule: whether a claim fits beside the writers, readers and permits that are inside.
+local function fits(kind, permits, limit, writers, readers, taken)
+  if kind == 'r' then return writers + taken == 0 end
+  if kind == 's' then return writers + readers == 0 and taken + permits <= limit + 0 end
+  return writers + readers + taken == 0
 end
 
--- Whether a claim may pass others that allow it too, and be passed by them.
-local function allows_barging(claim)
-  return claim.kind == LOCK
+-- Whether a claim of this kind may pass others that allow it too, and be passed by them.
+local function allows_barging(kind)
+  return kind == 'l'
 end

@@ -4,22 +4,21 @@
 -- does not want back is not left idle. Once it has come back, the window is `used`, and no offers
 -- are made until the window ends.
 --#include lib/offers
-local RETURN_WITHIN = 900   -- how soon after its grant the client must come back
 local LONGEST_WINDOW = 5000
 local ALL_WINDOWS = 32000   -- those of all who wait add up to no more than this
 
 local function open_window(hash, claim)
-  hash.window = allows_barging(claim)
+  hash.window = allows_barging(claim.kind)
     and {ends = hash.now + RETURN_WITHIN, used = false, client = client_of(claim.id)}
 end
 
 -- Whether a newcomer may enter ahead of the queue. May take back an offer to make room for it.
 local function barge(hash, claim, waits)
   local window = hash.window
-  if not window or not allows_barging(claim) then return false end
+  if not window or not allows_barging(claim.kind) then return false end
   local own_window = window.client == client_of(claim.id)
   local offer = own_window and not window.used and sole_offer(hash)
-  if offer and allows_barging(offer) then
+  if offer and allows_barging(offer.kind) then
     requeue(hash, offer)
     window.used, window.just_used = true, true
     window.ends = hash.now + math.min(LONGEST_WINDOW, math.floor(ALL_WINDOWS / hash.queue.length))

@@ -1,22 +1,35 @@
--- The usual acquire, without the queue's code: a new claim that fits, when the queue is empty or its
--- client may barge. Returns the token, or nothing for the general path.
---#include lib/grants
+-- The usual acquire, without the queue's code: a new claim on an empty lock, when nobody waits or
+-- its client may barge. Returns the token, or nothing for the general path.
+--#include codec/layout
+--#include lib/admission
 
-local function fast_acquire(key, now, fields, claim, ttl)
-  if fields.own or fields.void then return end
-  if fields.queue then
-    local window = decode_window(fields.window, now)
-    local barges = window and window.used and window.client == client_of(claim.id)
-    if not (barges and allows_barging(claim)) then return end
+local function fast_acquire(key, now, fields, id, terms, ttl, seq)
+  local state, queue, window, next_sweep, own, void = unpack(fields)
+  local kind, permits, limit = match(terms, TERMS_PATTERN)
+  if own or void or not fits(kind, permits, limit, 0, 0, 0) then return end
+  if queue then
+    local ends, used, client = match(window or '', WINDOW_PATTERN)
+    local barges = used == '1' and now < ends + 0 and client == '@' .. match(id, '^[^:]*')
+    if not (barges and allows_barging(kind)) then return end
   end
-  local state = fields.state and decode_state(fields.state) or new_state(now)
-  if not admissible(state, claim) or (occupancy(state) > 0 and now >= state.due) then return end
-  enter(state, claim)
-  grant(state, claim, now, ttl)
-  local expiry_moved = move_expiry(state, now, claim.ends)
-  -- A key that lives on has to be swept now and then, or its receipts would pile up.
-  if expiry_moved and fields.state and now >= (fields.next_sweep or 0) then return end
-  call('HSET', key, 'state', encode_state(state), claim.id, encode_hold(claim))
-  if expiry_moved then write_expiry(key, state, now) end
-  return claim.token
+  local floor, token, expires, inside = match(state or '', IDLE_PATTERN)
+  if not state then
+    floor, expires = format('%d', now - 1), 0
+  elseif inside ~= '' or now <= token + 0 then
+    return
+  end
+  local needed = now + math.max(ttl, LINGER)
+  local expiry_moved = needed > expires + 0
+  if expiry_moved then
+    -- A key that lives on has to be swept now and then, or its receipts would pile up.
+    if state and now >= (next_sweep or 0) + 0 then return end
+    expires = format('%d', needed + SLACK)
+  end
+  local since, ends = format('%d', now), format('%d', now + ttl)
+  local writers, readers, taken = room_for(kind, permits)
+  call('HSET', key,
+       'state', format(IDLE, floor, since, expires) .. format(INSIDE, writers, readers, taken, ends, id),
+       id, format(HOLD, ends, seq, since, since, '1') .. terms)
+  if expiry_moved then call('PEXPIRE', key, format('%d', (expires - now) / 1000 + 1)) end
+  return now
 end

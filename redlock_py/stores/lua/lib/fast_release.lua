@@ -1,19 +1,25 @@
 -- The usual release, without the queue's code: the only holder leaves, and no offer is due. Says
 -- whether it was that case.
---#include codec/state
+--#include codec/layout
 
 local function fast_release(key, fields, id, token, receipt)
-  if not (fields.own and is_hold(fields.own)) then return false end  -- it may be a tombstone
-  if fields.queue then
-    local window = decode_window(fields.window, server_time())
-    if not (window and window.used) then return false end
+  local state, queue, window, _, own = unpack(fields)
+  if not (own and match(own, HOLD_PATTERN)) then return false end  -- it may be a tombstone
+  if queue then
+    local ends, used = match(window or '', WINDOW_PATTERN)
+    if not (used == '1' and server_time() < ends + 0) then return false end
   end
-  local state = decode_state(fields.state)
-  if occupancy(state) ~= 1 or state.newest ~= id or state.token ~= token then return false end
+  local floor, last_token, expires, inside = match(state, IDLE_PATTERN)
+  local writers, readers, permits, _, newest = match(inside or '', INSIDE_PATTERN)
+  if newest ~= id or last_token ~= token or writers + readers + permits ~= 1 then return false end
   -- After a long lease the key's expiry has to be brought forward.
-  if state.expires - token > LINGER + 2 * SLACK then return false end
-  state.writers, state.readers, state.permits = 0, 0, 0
-  call('HDEL', key, id, VOID .. id)
-  call('HSET', key, 'state', encode_state(state), receipt, encode_note(TOMBSTONE, state.expires, id))
+  if expires - token > LINGER + 2 * SLACK then return false end
+  -- A hold's record is too long for Redis's compact encoding, to which a hash never goes back. Many
+  -- names are used only once, so after a first use the key is deleted, and made anew.
+  local first_use = token - floor == 1
+  call('HDEL', key, id, VOID .. id, first_use and 'state' or id)
+  call('HSET', key, 'state', format(IDLE, floor, token, expires),
+       receipt, format(TOMBSTONE_AT, expires) .. id)
+  if first_use then call('PEXPIRE', key, format('%d', (expires - server_time()) / 1000 + 1)) end
   return true
 end

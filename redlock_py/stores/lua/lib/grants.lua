@@ -1,5 +1,17 @@
 -- Entering and being granted, on a decoded state.
+--#include codec/records
 --#include lib/admission
+
+local function admissible(state, claim)
+  return fits(claim.kind, claim.permits, claim.limit, state.writers, state.readers, state.permits)
+end
+
+-- Counts a claim in (1) or out (-1).
+local function count(state, claim, sign)
+  local writers, readers, permits = room_for(claim.kind, sign * claim.permits)
+  state.writers, state.readers = state.writers + writers, state.readers + readers
+  state.permits = state.permits + permits
+end
 
 local function enter(state, claim)
   count(state, claim, 1)
@@ -28,8 +40,4 @@ local function move_expiry(state, now, last_lease)
     return true
   end
   return false
-end
-
-local function write_expiry(key, state, now)
-  call('PEXPIRE', key, format('%d', (state.expires - now) / 1000 + 1))
 end

@@ -8,7 +8,7 @@ local function may_overtake(hash, successor, run_began)
   -- run_began is a token, and those lie in the future for a while if the clock has gone back.
   return run_began <= hash.now and hash.now < run_began + LONGEST_RUN
     and successor.ticket < run_began
-    and allows_barging(successor) and allows_barging(get(hash, hash.queue.head))
+    and allows_barging(successor.kind) and allows_barging(get(hash, hash.queue.head).kind)
 end
 
 -- Returns the successor's token, if this gave it the lock.

@@ -1,21 +1,23 @@
 -- One name's hash, in memory. Records change there, and save() writes them together, so a script
 -- that fails halfway has changed nothing.
 --#include lib/grants
---#include codec/records
 local LATEST = 50000000  -- how late a copy of a request may arrive
 
 -- `fields` are from read_fields(key, id).
 local function open(key, now, id, fields)
+  local state, queue, window, next_sweep, own, void = unpack(fields)
   return {
-    key = key, now = now, fields = fields,
-    state = fields.state and decode_state(fields.state) or new_state(now),
-    queue = decode_queue(fields.queue),
-    window = decode_window(fields.window, now),
-    next_sweep = fields.next_sweep or now + LINGER,
-    records = {[id] = fields.own and decode_record(id, fields.own),
-               [VOID .. id] = fields.void and decode_record(VOID .. id, fields.void)},
+    key = key, now = now,
+    stored = {queue = queue, window = window, next_sweep = tonumber(next_sweep)},
+    state = decode_state(state, now),
+    queue = decode_queue(queue),
+    window = decode_window(window, now),
+    next_sweep = tonumber(next_sweep) or now + LINGER,
+    records = {[id] = own and decode_record(id, own),
+               [VOID .. id] = void and decode_record(VOID .. id, void)},
     changed = {},
     must_write = false,  -- even if no record has changed
+    provisional = nil,  -- whether provisional holds may be given, once that is known
   }
 end
 
@@ -83,9 +85,9 @@ local function save(hash, even_if_full)
       unset[#unset + 1] = field
     end
   end
-  write('queue', encode_queue(hash.queue), hash.fields.queue)
-  write('turn', encode_window(hash.window), hash.fields.window)
-  if hash.next_sweep ~= hash.fields.next_sweep then write('tidy', format('%d', hash.next_sweep)) end
+  write('queue', encode_queue(hash.queue), hash.stored.queue)
+  write('turn', encode_window(hash.window), hash.stored.window)
+  if hash.next_sweep ~= hash.stored.next_sweep then write('tidy', format('%d', hash.next_sweep)) end
   for id in pairs(hash.changed) do
     local record = hash.records[id]
     write(id, record and encode_record(record))
@@ -97,7 +99,9 @@ local function save(hash, even_if_full)
   if even_if_full and #unset == 0 then unset[1] = NOBODY end
   call_in_pieces('HDEL', hash.key, unset)
   call_in_pieces('HSET', hash.key, set)
-  if expiry_moved then write_expiry(hash.key, hash.state, hash.now) end
+  if expiry_moved then
+    call('PEXPIRE', hash.key, format('%d', (hash.state.expires - hash.now) / 1000 + 1))
+  end
 end
 
 -- From Redis 7.2, WAIT covers only a script that has written. This writes, and changes nothing.

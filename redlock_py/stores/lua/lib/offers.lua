@@ -1,8 +1,10 @@
 -- Offering the lock to the head of the queue, and skipping waiters whose client has died.
 --#include lib/expiry
 --#include lib/queue
+--#include lib/provisional
 local HEARTBEAT = 1000000  -- how often a waiting client shows that it is alive
 local ALIVE = 3000000      -- how long that is believed
+local RETURN_WITHIN = 900  -- how soon after its grant a client must come back, to barge
 
 local function record_heartbeat(hash, id, note)
   put(hash, {id = client_of(id), status = CLIENT, ends = hash.now + ALIVE, note = note, alive = true})
@@ -38,11 +40,15 @@ local function make_offers(hash, caller)
       remove_claim(hash, waiter)
     elseif admissible(state, waiter) then
       unlink(hash, waiter)
-      waiter.status = OFFER
       enter(state, waiter)
-      set_lease(state, waiter, client.ends)
+      if waiter.id ~= caller and takes_grant(waiter) and may_grant_provisionally(hash) then
+        notify(client, grant_provisionally(hash, waiter, client.ends))
+      else
+        waiter.status = OFFER
+        set_lease(state, waiter, client.ends)
+        if waiter.id ~= caller then notify(client, waiter.id) end
+      end
       put(hash, waiter)
-      if waiter.id ~= caller then notify(client, waiter.id) end
     else
       break
     end
@@ -58,6 +64,15 @@ end
 local function sole_offer(hash)
   local newest = newest_inside(hash)
   return newest and newest.status == OFFER and occupancy(hash.state) == newest.permits and newest
+end
+
+-- Another claim of the same client that is next in line, or ''. The client can tell whether it is
+-- a stray: see strays.lua.
+local function sibling_ahead(hash, id)
+  local own, head = client_of(id), hash.queue.head
+  local newest = client_of(hash.state.newest) == own and newest_inside(hash)
+  if newest and (newest.status == OFFER or is_provisional(newest)) then return newest.id end
+  return head ~= id and client_of(head) == own and head or ''
 end
 
 -- Sends a claim that is inside back to its place in the queue.
@@ -82,7 +97,7 @@ local function warn_head(hash)
   if not next(hash.changed) or next_chance(hash) >= HEARTBEAT then return end
   -- Skip the message in a barging window, unless the head is new. It is about to ask, as its offer
   -- was just taken back, or it has asked, and the reply gave it this delay.
-  if window and window.used and (window.just_used or decode_queue(hash.fields.queue).head == head) then
+  if window and window.used and (window.just_used or decode_queue(hash.stored.queue).head == head) then
     return
   end
   local client = get(hash, client_of(head))

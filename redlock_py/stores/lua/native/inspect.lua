@@ -10,7 +10,8 @@ local hash, found = open(KEYS[1], now, NOBODY, read_fields(KEYS[1], NOBODY)), {}
 each_stored(hash, function(id, status, ends)
   if status == HOLDER and ends > now then
     local r = get(hash, id)
-    found[#found + 1] = {'holder', r.terms, r.token, tonumber(r.depth), now - r.since, ends - now}
+    local depth = is_provisional(r) and 1 or tonumber(r.depth)
+    found[#found + 1] = {'holder', r.terms, r.token, depth, now - r.since, ends - now}
   elseif (status == OFFER and ends > now) or (status == WAITER and live_client(hash, id)) then
     local r = get(hash, id)
     found[#found + 1] = {'waiter', r.terms, r.ticket, now - r.ticket}

@@ -14,7 +14,7 @@
 --#include lib/fast_release
 local first_read = read_fields(KEYS[1], ARGV[1])
 if ARGV[3] ~= '' and ARGV[4] == '0'
-    and fast_release(KEYS[1], first_read, ARGV[1], ARGV[2] + 0, ARGV[3]) then
+    and fast_release(KEYS[1], first_read, ARGV[1], ARGV[2], ARGV[3]) then
   return {'released'}
 end
 
@@ -29,6 +29,10 @@ if get(hash, VOID .. id) then remove(hash, get(hash, VOID .. id)) end
 if in_doubt then put_tombstone(hash, id, '') end
 if released and receipt ~= '' then put_tombstone(hash, receipt, id) end
 local successor_token = ARGV[5] and hand_off(hash, released, ARGV[5], ARGV[6] + 0, ARGV[7] + 0)
+-- Holds this short are best served by barging, which begins with an offer that is taken back.
+if released and allows_barging(claim.kind) and hash.now < claim.since + RETURN_WITHIN then
+  hash.provisional = false
+end
 make_offers(hash, id)
 commit(hash, id, true)
 if not next(hash.changed) then touch(hash.key) end

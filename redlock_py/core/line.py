@@ -1,0 +1,71 @@
+"""This client's waiters for one name."""
+
+import math
+
+from redlock_py.core.state import WAITING, Claim, Resource, lease_end
+from redlock_py.runtime import Runtime
+from redlock_py.stores.results import Provisional, ServerTime
+
+HEARTBEAT_LASTS = 3.0  # How long the server believes one, and so the longest that an offer lasts.
+
+
+class Waiter:
+    """A call of acquire that was not granted at once."""
+
+    def __init__(self, runtime: Runtime, claim: Claim, since: float, timeout: float) -> None:
+        self.claim = claim
+        self.since = since
+        self.deadline = since + timeout
+        self.signal = runtime.signal()
+        self.request_at = math.inf  # When it has a reason of its own to send a request.
+        self.offered = False
+        self.provisional: Provisional | None = None  # What came in place of an offer.
+        self.handed: tuple[int, float] | None = None  # A hand-off's token, and when it was sent.
+        self.failures = 0  # In a row.
+        self.outage_since = math.inf
+        self.line: Line | None = None  # Set once the server has queued it.
+
+    @property
+    def is_head(self) -> bool:
+        return self.line is not None and self.line.waiters[0] is self
+
+    def request_by(self, when: float) -> None:
+        if when < self.request_at:
+            self.request_at = when
+            self.signal.set()
+
+    def trusts_until(self, grant: Provisional) -> float:
+        """When a provisional lease ends on our clock, however long its message took to arrive."""
+        # After a later request, the message may be about a hold that has ended.
+        if (
+            self.line is None
+            or self.claim.state is not WAITING
+            or grant.seq != self.claim.entry.seq
+        ):
+            return -math.inf
+        heard = self.line.heard
+        return lease_end(heard.sent, min((grant.ends - heard.micros) / 1e6, HEARTBEAT_LASTS))
+
+    def hand_off(self, token: int, sent: float) -> None:
+        self.handed = (token, sent)
+        self.request_by(0)
+
+
+class Line:
+    """The waiters for one name, in ticket order. Its head asks the server for all of them."""
+
+    def __init__(self, resource: Resource, vacated: bool) -> None:
+        self.resource = resource
+        self.channel = resource[0].channel(resource[1])
+        self.waiters: list[Waiter] = []
+        self.request_at = math.inf  # When its head is to ask.
+        self.heard = ServerTime(0.0, 0)  # Its last heartbeat or request that was answered.
+        self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
+        self.checked_at = 0.0  # When it last looked for a holder in this very client.
+
+    def request_by(self, when: float, awake: Waiter | None = None) -> None:
+        """Needs the mutex."""
+        if when < self.request_at and self.waiters:
+            self.request_at = when
+            if self.waiters[0] is not awake:
+                self.waiters[0].signal.set()
