@@ -27,7 +27,7 @@ simulate: .venv/.dev
 	@$(BIN)/python -m tests.simulation $(SEEDS) $(ARGS)
 
 torture: .venv/.dev
-	$(BIN)/python -m tests.torture --seconds $(DURATION) --seed $(SEED) $(TOPOLOGY)
+	$(BIN)/python -m tests.torture --seconds $(DURATION) --seed $(SEED) $(TOPOLOGY) $(ARGS)
 
 versions: .venv/.dev
 	$(BIN)/python -m tests.versions $(ARGS)

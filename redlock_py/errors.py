@@ -57,6 +57,10 @@ class Stalled(Outage):
     address, so it is ridden out even at first contact."""
 
 
+class UnexpectedReply(LockError):
+    """Internal: an error reply whose cause is unknown, so it says nothing about a hold."""
+
+
 def outage_from(causes: Iterable[object], message: str) -> Outage:
     """One error for several servers that have all failed."""
     return (Stalled if any(isinstance(each, Stalled) for each in causes) else Outage)(message)
@@ -65,6 +69,7 @@ def outage_from(causes: Iterable[object], message: str) -> Outage:
 def public(error: LockError, name: str | None = None) -> LockError:
     """An error from the lower layers, which know no names, as a user should see it."""
     kind = Unavailable if isinstance(error, Outage) else type(error)
+    kind = LockError if kind is UnexpectedReply else kind
     return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)
 
 

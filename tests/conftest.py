@@ -4,10 +4,27 @@ import signal
 
 import pytest
 
-from tests.support import servers
+from tests.support import eventually, servers
+from tests.support.pressure import Pressure
 from tests.support.processes import Program
 from tests.support.proxy import Proxy
 from tests.support.stage import Stage
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--evicting",
+        action="store_true",
+        help="run all of tests/core/test_contract.py under memory pressure, and not just a slice",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Of the contract's cases under memory pressure, keep those that it wants by default."""
+    if not config.getoption("--evicting"):
+        spare = {item for item in items if not getattr(item.module, "in_slice", bool)(item)}
+        config.hook.pytest_deselected(items=list(spare))
+        items[:] = [item for item in items if item not in spare]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +83,27 @@ def nodes(shared_nodes):
     for node in shared_nodes:
         node.redis.flushall()
     return shared_nodes
+
+
+@pytest.fixture(scope="module")
+def shared_pressure(redis_installed):
+    with servers.Group() as group:
+        full = [group.add() for _ in range(3)]
+        with Pressure(full, db=1, every=0.02) as pressure:
+            eventually(lambda: all(each.redis.info("stats")["evicted_keys"] for each in full))
+            yield full, pressure
+
+
+@pytest.fixture
+def evicting_nodes(shared_pressure):
+    """Three independent servers that evict all the time. Database 0 is empty."""
+    full, pressure = shared_pressure
+    for node in full:
+        node.redis.flushdb()
+    before = pressure.evicted
+    yield full
+    eventually(lambda: pressure.evicted > before)
+    assert not pressure.refused
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import redlock_py
 from redlock_py.stores import scripts
 
 LUA = Path(redlock_py.__file__).parent / "stores/lua"
-OPTIONS = "--std lua51 --read-globals redis KEYS ARGV --formatter plain --codes"
+OPTIONS = "--std lua51 --read-globals redis KEYS ARGV table.unpack --formatter plain --codes"
 
 
 def complaints():

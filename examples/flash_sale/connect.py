@@ -27,7 +27,9 @@ async def open_shop(url: str | None) -> AsyncIterator[Shop]:
         try:
             await shop.locks.start()
             if url is not None and (await shop.redis.info("cluster")).get("cluster_enabled"):
-                raise CannotStart("--url is a Redis Cluster, where there is no hold.pipeline()")
+                raise CannotStart(
+                    "--url is a Redis Cluster, and the shop's keys are in several slots"
+                )
             await shop.sale()
         except (LockError, RedisError) as error:
             raise CannotStart(str(error)) from None

@@ -22,7 +22,9 @@ async def inspect(session: Session, name: str) -> LockInfo | None:
 async def list_locks(session: Session, pattern: str) -> list[LockInfo]:
     arguments.text(pattern, "pattern")
     names = await session.query(_native(session).names(pattern))
-    return _with_own_depths(session, await session.query(_native(session).inspect(names)))
+    return _with_own_depths(
+        session, await session.query(_native(session).inspect(names, skip_damaged=True))
+    )
 
 
 def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:

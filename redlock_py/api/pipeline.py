@@ -3,7 +3,7 @@
 from typing import Any, Self, cast
 
 from redlock_py.api.hold import BaseHold, depth_of
-from redlock_py.core.losses import FORGOTTEN
+from redlock_py.core.losses import forgotten
 from redlock_py.errors import LockError, LockLost
 from redlock_py.stores.fence import fence, obstacle_to_fencing
 from redlock_py.stores.primary import PrimaryStore
@@ -20,7 +20,7 @@ class BasePipeline(Commands):
     def __init__(self, hold: BaseHold) -> None:
         self._hold = hold
         self._store = cast(PrimaryStore, hold._claims[0].store)
-        if obstacle := obstacle_to_fencing(self._store):
+        if obstacle := obstacle_to_fencing(self._store, hold._claims):
             raise LockError(
                 f"lock {hold.name!r} has no pipeline(), as {obstacle}: fence with hold.token",
                 name=hold.name,
@@ -48,24 +48,24 @@ class BasePipeline(Commands):
 
     async def _execute(self, raise_on_error: bool) -> list[Any]:
         commands, self._commands = self._commands, []
-        flat = []
         for command, words, _ in commands:
             if len(words) > MOST_WORDS:
                 raise ValueError(
                     f"{command} has {len(words):,} arguments, and a fenced command takes at most "
                     f"{MOST_WORDS:,}: split it. Nothing was applied"
                 )
-            flat += [b"%d" % len(words), *words]
 
         hold, session = self._hold, self._hold._session
         hold.check()
         if not depth_of(hold._held):
             reason = "it has been released"
             raise LockLost(f"lock {hold.name!r}: {reason}", name=hold.name, reason=reason)
-        replies = await session.query(fence(self._store, hold._claims, flat), hold.name)
+        writes = [words for _, words, _ in commands]
+        replies = await session.query(fence(self._store, hold._claims, writes), hold.name)
         if isinstance(replies, Refused):
-            session.losses.declare(hold._claims[replies.lost], FORGOTTEN)
-            raise cast(LockLost, session.losses.error(hold._claims[replies.lost]))
+            lost = hold._claims[replies.lost]
+            session.losses.declare(lost, forgotten(lost))
+            raise cast(LockLost, session.losses.error(lost))
 
         for index, (command, _, options) in enumerate(commands):
             reply = replies[index]

@@ -12,11 +12,17 @@ import redis
 
 from redlock_py import LockError
 from redlock_py.cli import status
-from redlock_py.cli.options import parse
+from redlock_py.cli.options import as_flags, parse
 from redlock_py.cli.output import say
 
 _SIGPIPE = 13
-_FLAGS = {"allow_eviction=True": "--allow-eviction", "replicas=": "--replicas N"}
+
+
+class _Say(logging.Handler):
+    """Prints what is logged, as the command's own lines."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,10 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return status.of_signal(_SIGPIPE)
     except (status.Failure, LockError, redis.RedisError, ValueError, ImportError, OSError) as error:
-        message = str(error)
-        for keyword, flag in _FLAGS.items():
-            message = message.replace(keyword, flag)
-        say(message)
+        say(as_flags(str(error)))
         return status.of_error(error)
 
 
@@ -57,6 +60,7 @@ def _dispatch(words: Sequence[str]) -> int:
 def _prepare_process() -> None:
     # What the library logs reaches us as an error too, and would be printed twice.
     logging.getLogger("redlock_py").addHandler(logging.NullHandler())
+    logging.getLogger("redlock_py.list").addHandler(_Say())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in signal.Signals:

@@ -10,6 +10,7 @@ from redlock_py import Client
 from redlock_py.cli.status import USAGE, Failure
 
 _QUOTED = r""":? ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")"""
+CONTACT_TIME = 5.0  # How long a command that waits for no lock rides out a silent server.
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,12 +45,18 @@ def client_keywords(options: argparse.Namespace) -> dict[str, Any]:
     return {key: getattr(options, key) for key in ("prefix", "replicas", "allow_eviction")}
 
 
+def as_flags(message: str) -> str:
+    """The library's advice names keywords, and the user of the command has options."""
+    message = message.replace("allow_eviction=True", "--allow-eviction")
+    return re.sub(r"replicas=(\d*)", lambda found: f"--replicas {found[1] or 'N'}", message)
+
+
 def make_client(options: argparse.Namespace) -> Client:
     # An empty --url is usually an unset shell variable, and must not select another server.
     url = os.environ.get("REDLOCK_URL") if options.url is None else options.url
     if not url:
         raise Failure("no server: pass --url redis://HOST:PORT, or set REDLOCK_URL", USAGE)
-    return Client(url, **client_keywords(options))
+    return Client(url, ttl=CONTACT_TIME, **client_keywords(options))
 
 
 def _server_options() -> Parser:
@@ -97,5 +104,6 @@ def _parser(server: Parser) -> Parser:
     release.add_argument("name", metavar="NAME", help="the lock")
     release.add_argument("--force", action="store_true", help="required: holders may still run")
 
+    action("check", "say what the server is, what works there, and what to change")
     action("demo", "race buyers for 100 items, on an embedded server unless --url is given")
     return parser

@@ -9,7 +9,13 @@ from redlock_py.errors import LockLost
 from redlock_py.runtime import Runtime, forks, log
 
 REMEMBERED = 1000  # How many fixed leases that were left to run out an owner keeps.
-FORGOTTEN = "the server no longer has it (forced release, deleted key, restart or failover)"
+
+
+def forgotten(claim: Claim) -> str:
+    """The reason to give if the server does not have a hold."""
+    eviction = "eviction, " if claim.store.may_have_evicted(claim.entry) else ""
+    causes = f"{eviction}forced release, deleted key, restart or failover"
+    return f"the server no longer has it ({causes})"
 
 
 class Losses:

@@ -4,11 +4,18 @@ import logging
 import math
 from collections.abc import Hashable, Iterable, Sequence
 
-from redlock_py.core.losses import FORGOTTEN, Losses
+from redlock_py.core.losses import Losses, forgotten
 from redlock_py.core.references import abandoned
 from redlock_py.core.state import HELD, IN_FORCE, Claim
 from redlock_py.core.timers import Timers
-from redlock_py.errors import LockError, NotOwner, Unavailable, UnsafeServer, public
+from redlock_py.errors import (
+    LockError,
+    NotOwner,
+    Unavailable,
+    UnexpectedReply,
+    UnsafeServer,
+    public,
+)
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.stores.base import Store
 from redlock_py.stores.results import Renewal, RenewalResult
@@ -27,7 +34,7 @@ def by_store(claims: Iterable[Claim]) -> Iterable[tuple[Store, list[Claim]]]:
 
 def unanswered(result: object) -> bool:
     """Whether a result says nothing about the hold, so that its lease still counts."""
-    return isinstance(result, Unavailable | UnsafeServer)
+    return isinstance(result, Unavailable | UnsafeServer | UnexpectedReply)
 
 
 class _Shard:
@@ -91,6 +98,12 @@ class Renewer:
             shard.timers.plan_by(claim, self._runtime.clock() + DEPTH_DELAY)
             claim.note_depth(changed=True)
 
+    def renew_all(self) -> None:
+        """Send a request for each hold soon. A fixed lease gets no longer by it."""
+        with self._runtime.mutex:
+            for claim in list(self.claims):
+                self.record_depth(claim)
+
     async def _renew(
         self, holds: Sequence[tuple[Claim, float]], timeout: float, background: bool
     ) -> Sequence[RenewalResult]:
@@ -103,7 +116,7 @@ class Renewer:
                 if result is Renewal.RENEWED:
                     claim.renewed(sent, ttl, clock())
                 elif claim.state in IN_FORCE and not unanswered(result):  # Else it was released.
-                    reason = FORGOTTEN if result is Renewal.LOST else str(result)
+                    reason = forgotten(claim) if result is Renewal.LOST else str(result)
                     self._losses.declare(claim, reason)
                     self.drop(claim)
         return results

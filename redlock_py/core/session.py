@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
-from redlock_py.core.losses import FORGOTTEN, Losses
+from redlock_py.core.losses import Losses, forgotten
 from redlock_py.core.reentry import outer_claim
 from redlock_py.core.references import Opaque
 from redlock_py.core.releases import Releases
@@ -62,6 +62,7 @@ class Session(Opaque):
         self._numbers = itertools.count(1)
         self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
         self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
+        self.stores["native"].on_new_policy(self.renewer.renew_all)
 
     @property
     def idle(self) -> bool:
@@ -440,7 +441,7 @@ class Session(Opaque):
         # The work was done in time, so it is no loss if the lease ran out under the release.
         ran_out = result is Release.ABSENT and self.runtime.clock() >= claim.lease.deadline
         if not (ran_out or unanswered(result) or isinstance(result, HandOff)):
-            reason = str(result) if isinstance(result, LockError) else FORGOTTEN
+            reason = str(result) if isinstance(result, LockError) else forgotten(claim)
             self.losses.declare(claim, reason, logging.INFO)
 
     def _end(self, claim: Claim) -> None:

@@ -37,6 +37,7 @@ class Entry:
     posted: Any = None  # Its request for the full lease, if it entered on a provisional hold.
     takes_grant = False  # Its lease is such that a provisional hold will do to begin with.
     in_doubt = False  # A copy of one of its requests may still be on the way.
+    release_resent = False
     withdrawn = False  # No more acquires may be sent.
     subscribed = False  # Its last acquire was sent with the subscription in place.
     run_began = 0  # The first token in the run of hand-offs that led to it.
@@ -107,6 +108,14 @@ class Store(ABC):
     @abstractmethod
     def reached(self) -> bool:
         """Whether the deployment has ever answered. Until then, a refusal is final."""
+
+    @abstractmethod
+    def may_have_evicted(self, entry: Entry) -> bool:
+        """Whether eviction can be why the server knows nothing of a hold."""
+
+    @abstractmethod
+    def on_new_policy(self, callback: Callable[[], None]) -> None:
+        """Have it called if the eviction policy changes, as a renewal then protects a hold."""
 
     @abstractmethod
     def key(self, name: bytes) -> bytes: ...

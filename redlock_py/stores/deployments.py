@@ -15,6 +15,8 @@ from redlock_py.transport.preflight import Policy
 from redlock_py.transport.server import Server
 from redlock_py.transport.settings import Settings
 
+PROBE = scripts.script("probe")
+
 
 class Deployment(NamedTuple):
     """`make_stores` takes a client's id, and gives a store for each format that works here."""
@@ -26,7 +28,7 @@ class Deployment(NamedTuple):
 def one_deployment(
     settings: Settings, prefix: bytes, replicas: int | None, allow_eviction: bool
 ) -> Deployment:
-    policy = Policy(tuple(scripts.ALL.values()), prefix, replicas, allow_eviction)
+    policy = Policy(tuple(scripts.ALL.values()), PROBE, prefix, replicas, allow_eviction)
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
         parts = (Server(runtime, settings, policy, Messages(listener)), prefix, client_id)
@@ -50,7 +52,7 @@ def quorum_of(
     for address in addresses:
         if addresses.count(address) > 1:
             raise ValueError(f"servers lists {address} twice, so it would vote twice")
-    policy = Policy(tuple(scripts.ALL.values()), prefix, 0, allow_eviction)
+    policy = Policy(tuple(scripts.ALL.values()), PROBE, prefix, 0, allow_eviction)
     first_run_ids: dict[int, str] = {}  # Shared, so that a new event loop knows of a restart too.
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:

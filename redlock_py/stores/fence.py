@@ -1,13 +1,17 @@
 """Sends a fenced write: a user's commands, which run only if their holds still stand."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, Outage, Unavailable
 from redlock_py.stores.base import ClaimView, Store
+from redlock_py.stores.command_keys import keys_in
 from redlock_py.stores.primary import PrimaryStore, next_request
 from redlock_py.stores.results import Refused
+from redlock_py.transport.cluster import tag_for
+from redlock_py.transport.compat import key_slot
 from redlock_py.transport.request import Request, always
 
 FENCE_TIMEOUT = 5.0
@@ -22,21 +26,51 @@ class _Write(Request):
         return bool(reply[0] == b"applied")
 
 
-def obstacle_to_fencing(store: Store) -> str | None:
+def obstacle_to_fencing(store: Store, claims: Sequence[ClaimView]) -> str | None:
     if not isinstance(store, PrimaryStore):
         return "a quorum has no one server to write to"
-    return "on Cluster its keys may be on other nodes" if store.server.topology.sharded else None
+    if store.server.traits.one_slot and len({key_slot(each.entry.key) for each in claims}) > 1:
+        return "on Cluster or another sharded server its names are in different slots"
+    return None
+
+
+def _tag_of(lock: bytes) -> bytes:
+    own = re.match(rb"[^{]*(\{[^}]+\})", lock)
+    return own[1] if own else tag_for(lock)
+
+
+def _keys_to_declare(lock: bytes, commands: Sequence[Sequence[bytes]]) -> list[bytes]:
+    """On a server with slots, a script may use only the keys that it declares, in one slot."""
+    declared: dict[bytes, None] = {}
+    for words in commands:
+        command = words[0].decode(errors="replace")
+        if (keys := keys_in(words)) is None:
+            raise LockError(f"{command} names no key, and this server is sharded: leave it out")
+        for key in keys:
+            if key_slot(key) != key_slot(lock):
+                tag, name = (each.decode(errors="replace") for each in (_tag_of(lock), key))
+                raise LockError(
+                    f"this server is sharded, and the key {name!r} of {command} is not in the "
+                    f"lock's slot: start its name with {tag!r}, or fence with hold.token"
+                )
+            declared[key] = None
+    return list(declared)
 
 
 async def fence(
-    store: PrimaryStore, claims: Sequence[ClaimView], commands: Sequence[bytes]
+    store: PrimaryStore, claims: Sequence[ClaimView], commands: Sequence[Sequence[bytes]]
 ) -> Refused | list[Any]:
     """The commands' replies. An error says whether they may have been applied."""
     keys, sent = store.keys_of(claims), []
+    flat = [word for words in commands for word in (b"%d" % len(words), *words)]
     try:
+        if store.server.traits.one_slot:
+            keys += _keys_to_declare(keys[0], commands)
         while True:
             with _numbered(store, claims) as holds:
-                request = _Write(keys[0], store.FENCE.pack(keys, [*holds, *commands]), always)
+                request = _Write(
+                    keys[0], store.FENCE.pack(keys, [*holds, *flat, b"%d" % len(claims)]), always
+                )
                 sent = [request]
                 reply = await store.server.request(request, FENCE_TIMEOUT)
             match reply:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from redlock_py.errors import UnsafeServer
 from redlock_py.stores.base import ClaimView, Entry
 from redlock_py.stores.primary import PrimaryStore, is_grant
 from redlock_py.stores.results import AcquireResult, Busy, Granted, Release
@@ -35,17 +36,22 @@ class ForeignStore(PrimaryStore):
 
     def _beside(self, key: bytes, name: bytes) -> bytes:
         """A key for what the format has no room for: a claim's tombstone, or a receipt."""
-        tag = tag_for(key) if self.server.topology.sharded else b""
+        tag = tag_for(key) if self.server.traits.one_slot else b""
         return b"%b:undone:%b%b" % (self._prefix, tag, name)
 
     def _tombstone(self, entry: Entry) -> bytes:
         return self._beside(entry.key, entry.id)
 
     def keys_of(self, claims: Sequence[ClaimView]) -> list[bytes]:
-        keys = super().keys_of(claims)
-        if self.server.topology.sharded:  # A second key would stop renewal while the slot migrates.
-            return keys
-        return keys + [self._tombstone(claim.entry) for claim in claims]
+        return super().keys_of(claims) + [self._tombstone(claim.entry) for claim in claims]
+
+    def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes:
+        # A second key would stop renewal while a slot migrates.
+        sole_keys = self.server.topology.sharded
+        return self.RENEW.pack(self.keys_of(claims)[: len(claims) if sole_keys else None], words)
+
+    def may_have_evicted(self, entry: Entry) -> bool:
+        return self.server.traits.evicts_expiring
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         entry.subscribed = self.is_subscribed(entry.key)
@@ -57,6 +63,12 @@ class ForeignStore(PrimaryStore):
     async def acquire(
         self, claim: ClaimView, waits: bool, likely: bool, timeout: float
     ) -> AcquireResult:
+        if self.server.traits.evicts_expiring and not self.server.policy.allow_eviction:
+            return UnsafeServer(
+                "the server may evict keys that have an expiry, and in this format the expiry is "
+                "the lease: use lock(), set maxmemory-policy to noeviction, or accept the risk "
+                "with allow_eviction=True"
+            )
         result, entry = await super().acquire(claim, waits, likely, timeout), claim.entry
         if isinstance(result, Granted) and entry.in_doubt:
             # With no token to tell them apart, a late copy could pass a new hold off as this one.

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from redlock_py.errors import ClientClosed, LockError
@@ -85,10 +85,13 @@ class PrimaryStore(Store):
     def decode_release(self, reply: Any) -> Release | HandOff | Busy: ...
 
     @abstractmethod
+    def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes: ...
+
+    @abstractmethod
     def subscriptions(self, key: bytes) -> Sequence[Channel]: ...
 
     def keys_of(self, claims: Sequence[ClaimView]) -> list[bytes]:
-        """The keys that a renewal or fenced write of these holds uses."""
+        """The keys that a fenced write of these holds uses."""
         return [claim.entry.key for claim in claims]
 
     async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
@@ -96,6 +99,9 @@ class PrimaryStore(Store):
 
     async def close(self) -> None:
         await self.server.close()
+
+    def on_new_policy(self, callback: Callable[[], None]) -> None:
+        self.server.traits.on_new_policy = callback
 
     @property
     def reached(self) -> bool:
@@ -170,7 +176,9 @@ class PrimaryStore(Store):
         return request
 
     def read_release(self, claim: ClaimView, request: ReleaseRequest, reply: Any) -> ReleaseResult:
-        if request.receipt and not request.unanswered:  # Else a late copy could overwrite the next.
+        if request.unanswered:  # Its receipt is not used again, as a late copy could overwrite it.
+            claim.entry.release_resent = True
+        elif request.receipt:
             heapq.heappush(self._free_receipts, request.receipt)
         if isinstance(reply, LockError):
             # If the primary said that the hold was missing, report that loss, though unconfirmed.
@@ -188,8 +196,8 @@ class PrimaryStore(Store):
     async def renew(
         self, holds: Sequence[tuple[ClaimView, float]], timeout: float, background: bool = False
     ) -> Sequence[RenewalResult]:
-        # On Cluster a script with several keys fails while their slot migrates.
-        size = 1 if self.server.topology.sharded else RENEWALS_PER_SCRIPT
+        # Not even keys of one slot go together, as such a script fails while the slot migrates.
+        size = 1 if self.server.traits.one_slot else RENEWALS_PER_SCRIPT
         results: list[RenewalResult] = [Renewal.LOST] * len(holds)
         pending = list(range(len(holds)))
         while pending:
@@ -212,8 +220,10 @@ class PrimaryStore(Store):
     def renew_request(self, holds: Sequence[tuple[ClaimView, float]]) -> Request:
         with self.server.runtime.mutex:
             words = [next_request(claim, ttl, claim.entry.in_doubt) for claim, ttl in holds]
-        keys = self.keys_of([claim for claim, _ in holds])
-        request = Request(keys[0], self.RENEW.pack(keys, list(itertools.chain(*words))), always)
+        claims = [claim for claim, _ in holds]
+        request = Request(
+            claims[0].entry.key, self.pack_renewal(claims, [*itertools.chain(*words)]), always
+        )
         if not any(ttl for _, ttl in holds):  # It only records depths, which need no replica.
             request.confirm = lambda replies: b"lost" in replies
             request.expected, request.no_retry = False, True
@@ -221,7 +231,7 @@ class PrimaryStore(Store):
 
     async def has_hold(self, claim: ClaimView) -> bool:
         """Whether this server has a hold, which may be another client's. Changes nothing."""
-        data = self.RENEW.pack(self.keys_of([claim]), hold_words(claim, ttl=0, seq=0, floor=0))
+        data = self.pack_renewal([claim], hold_words(claim, ttl=0, seq=0, floor=0))
         reply = await self.server.send(Request(claim.entry.key, data))
         return not isinstance(reply, LockError) and reply != [b"lost"]
 

@@ -14,6 +14,7 @@ from redlock_py.transport.node import Node
 from redlock_py.transport.preflight import Policy
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
+from redlock_py.transport.traits import Traits
 
 NODES_ASKED = 3
 MIGRATION_LASTS = 3.0  # After the last sign of it.
@@ -35,8 +36,10 @@ class ClusterTopology(Topology):
     sharded = True
     grace = 1.0  # For the news of a forced failover to spread.
 
-    def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
-        super().__init__(runtime, settings, policy)
+    def __init__(
+        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+    ) -> None:
+        super().__init__(runtime, settings, policy, traits)
         self._seeds = settings.cluster_seeds or (settings.address.place,)
         self._members: set[HostPort] = set()
         self._slots: list[Node] = []
@@ -48,6 +51,9 @@ class ClusterTopology(Topology):
 
     def primaries(self) -> list[Node]:
         return list(dict.fromkeys(self._slots))
+
+    def tag_at(self, node: Node) -> bytes:
+        return _tag_for_slot(self._slots.index(node) if node in self._slots else 0)
 
     def reassign(self, key: bytes, node: Node) -> None:
         self._slots[key_slot(key)], self.moved_at = node, self._runtime.clock()
@@ -121,5 +127,8 @@ class ClusterTopology(Topology):
         return {self._place_of(span[2], source.place): len(span) - 3 for span in spans}
 
     def _place_of(self, server: Any, source: HostPort) -> HostPort:
-        host, port, *_ = server
+        host, port, *more = server
+        if host == b"?":  # Its endpoint is unknown. Its address may follow its id.
+            details = more[1] if len(more) > 1 else []
+            host = dict(zip(details[::2], details[1::2], strict=True)).get(b"ip")
         return self.remapped((host.decode() if host else source[0], port))

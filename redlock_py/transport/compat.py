@@ -34,6 +34,7 @@ _FIXED |= (
 # redis-py cuts the code off the replies that it has a class for, and which those are varies.
 _CODES = {
     "AskError": "ASK",
+    "ClusterCrossSlotError": "CROSSSLOT",
     "ClusterDownError": "CLUSTERDOWN",
     "MasterDownError": "MASTERDOWN",
     "MovedError": "MOVED",
@@ -69,6 +70,11 @@ def address_remap(cluster: Any) -> Any:
 def sentinel_manager(pool: Any) -> tuple[list[Any], int, str | None]:
     """A pool's Sentinel clients, `min_other_sentinels` and `force_master_ip`."""
     manager = pool.sentinel_manager
+    if not type(manager).discover_master.__module__.startswith("redis."):
+        name = type(manager).__name__
+        raise ValueError(
+            f"server is from {name}, whose discover_master cannot be used: use Sentinel"
+        )
     forced = getattr(manager, "_force_master_ip", None)
     return manager.sentinels, manager.min_other_sentinels, forced
 
@@ -99,10 +105,56 @@ def opens_tcp_socket(connection: Any) -> bool:
 
 def dial_at(connection: Any, ip: str) -> None:
     """Have an asyncio connection dial this address. TLS still checks for the name of its `host`."""
-    arguments = {**type(connection)._connection_arguments(connection), "host": ip}
+    arguments = {**connection._connection_arguments(), "host": ip}
     if arguments.get("ssl"):
         arguments.setdefault("server_hostname", connection.host)
     connection._connection_arguments = lambda: arguments
+
+
+def expect_certificate_for(connection: Any, name: str) -> None:
+    """Have a TLS connection check for this name, in place of the `host` that it dials."""
+    if isinstance(connection, redis.asyncio.Connection):
+        arguments = {**connection._connection_arguments(), "server_hostname": name}
+        connection._connection_arguments = lambda: arguments  # type: ignore[method-assign]
+        return
+    connection.__class__ = _dialling_elsewhere(connection.__class__)
+    connection.dial, connection.host = connection.host, name
+
+
+class _DialsElsewhere(redis.Connection):
+    """Comes between `SSLConnection`, which checks for `host`, and the class that dials."""
+
+    dial: str
+
+    def _connect(self) -> Any:
+        name, self.host = self.host, self.dial
+        try:
+            return super()._connect()  # type: ignore[no-untyped-call]
+        finally:
+            self.host = name
+
+
+@functools.cache
+def _dialling_elsewhere(tls_class: type) -> type:
+    return type(tls_class.__name__, (tls_class, _DialsElsewhere), {})
+
+
+def is_fake(connection_class: object) -> bool:
+    """Whether it is one of fakeredis, which has no memory limit."""
+    bases = getattr(connection_class, "__mro__", ())
+    return any(each.__module__.partition(".")[0] == "fakeredis" for each in bases)
+
+
+def cluster_connect_hook(cluster: Any) -> Callable[[Any], None] | None:
+    """A cluster client's own hook without its READONLY, if the user has added one."""
+    if (theirs := getattr(cluster, "user_on_connect_func", None)) is None:
+        return None
+
+    def on_connect(connection: Any) -> None:
+        connection.on_connect()
+        theirs(connection)
+
+    return on_connect
 
 
 def runs_user_code(connection: Any) -> bool:

@@ -11,7 +11,7 @@ import redis
 
 from redlock_py.errors import ClientClosed, LockError
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire, forks
-from redlock_py.transport.faults import from_failure, from_reply
+from redlock_py.transport.faults import WrongCertificate, from_failure, from_reply
 from redlock_py.transport.request import PROVIDER_TIME, pack
 from redlock_py.transport.settings import Address
 from redlock_py.transport.wires.interrupts import interrupt_behind
@@ -61,12 +61,24 @@ class Connection:
         _wires[id(self)] = self
 
     async def connect(self, timeout: float, provider_time: float = PROVIDER_TIME) -> None:
+        """A node of a TLS Cluster must have a certificate for its own address or the URL's host."""
+        names = self._address.certificate_names
+        try:
+            await self._connect(timeout, provider_time, first := names[0])
+        except WrongCertificate:
+            if len(names) == 1 or self._address.place[0] in names:
+                raise
+            (other,) = {*names} - {first}
+            await self._connect(timeout, provider_time, other)
+            names[:] = other, first
+
+    async def _connect(self, timeout: float, provider_time: float, name: str | None) -> None:
         await self.close()
         if self._runtime.inherited:  # Greenlets and tasks outlive a fork, with the parent's ids.
             raise ClientClosed("the call began in the process that this one was forked from")
         timeout = max(timeout, self._address.connect_timeout)
         try:
-            self.wire = self._runtime.wire(self._address.connection(timeout))
+            self.wire = self._runtime.wire(self._address.connection(timeout, name))
             self.asking_provider = True
             await self.wire.fetch_credentials(provider_time)
             self.asking_provider, self.connecting = False, True

@@ -1,22 +1,26 @@
 """One Redis primary: checks it, registers the scripts, and sends it requests."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import redis
 
-from redlock_py.errors import LockError, Outage, Unavailable, UnsafeServer
+from redlock_py.errors import LockError, Outage, Unavailable, UnexpectedReply, UnsafeServer
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.transport import compat
 from redlock_py.transport.connection import Connection, Posted
-from redlock_py.transport.faults import Deposed, MissingScript, TimedOut
+from redlock_py.transport.faults import CrossSlot, Deposed, MissingScript, TimedOut, from_reply
 from redlock_py.transport.pool import Pool
 from redlock_py.transport.preflight import Policy, ServerInfo, preflight
 from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
 from redlock_py.transport.request import PROVIDER_TIME, WAIT_OVERRUN, Request, pack, provider_time
 from redlock_py.transport.send_queue import SendQueue
 from redlock_py.transport.settings import Address
+from redlock_py.transport.traits import Traits
 
+POLICY_LASTS = 1.0
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
 
 
@@ -24,7 +28,13 @@ class Node:
     """`given` is true if the user gave this address, and false if it was discovered."""
 
     def __init__(
-        self, runtime: Runtime, address: Address, policy: Policy, authority: Authority, given: bool
+        self,
+        runtime: Runtime,
+        address: Address,
+        policy: Policy,
+        authority: Authority,
+        traits: Traits,
+        given: bool,
     ) -> None:
         self.address = address
         self.info: ServerInfo | None = None
@@ -35,10 +45,12 @@ class Node:
         self._runtime = runtime
         self._policy = policy
         self._authority = authority
+        self._traits = traits
         self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
         self._timeout = address.allowing(REQUEST_TIMEOUT)
         self._pool = Pool(runtime, address)
         self._queue = SendQueue(runtime, address, self._pool, self._send, self._connect)
+        self._policy_due = math.inf  # When to see if a server that evicted nothing still does not.
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
         self._first_epoch = 0  # Those from before this one lead to an earlier server process.
@@ -73,9 +85,9 @@ class Node:
         Returns `None` if it is not that case after all, and the request should go to `call`.
         """
         now, queue = self._runtime.clock(), self._queue
-        if now > self._replicas.no_replicas_until or queue.crowded or queue.calls:
+        if now > self._replicas.no_replicas_until or now > self._policy_due:
             return None
-        if (connection := self._pool.take()) is None:
+        if queue.crowded or queue.calls or (connection := self._pool.take()) is None:
             return None
         try:
             if connection.epoch != self._epoch or connection.wire is None or connection.posted:
@@ -89,8 +101,8 @@ class Node:
             request.unanswered -= 1
             connection.answered_at = now
             return reply
-        except redis.ResponseError:
-            request.unanswered -= 1
+        except redis.ResponseError as reply_error:
+            request.unanswered -= type(from_reply(reply_error, self.address)) is not UnexpectedReply
             return None
         except BaseException as failure:
             error = await connection.failed(failure)
@@ -232,16 +244,29 @@ class Node:
                 if self.info is None and self.given:
                     raise UnsafeServer(f"{self.address} is a read-only replica: use its primary")
                 raise Deposed(f"{self.address} is now a read-only replica")
-            if self.info is None or self.info.run_id != info.run_id:
-                await self._register(connection, timeout)
+            traits = self._traits
+            unpinned_so_far = (
+                info.eviction != "noeviction" and traits.can_persist and not traits.pins
+            )
+            if self.info is None or self.info.run_id != info.run_id or unpinned_so_far:
+                limit = max(timeout, REQUEST_TIMEOUT)
+                await traits.probe(connection, self.address, self._policy, info, limit)
             epoch = self._meet(info, epoch)
+            if traits.note_eviction(info):  # So requests have to be packed anew.
+                self._note_new_policy()
+                raise Outage(f"{self.address} has turned out to have another eviction policy")
         except BaseException:
             await connection.close()
             raise
         connection.epoch = epoch
-        self.can_post = bool(
-            connection.wire and connection.wire.can_peek and not info.report.listed
+        watched = info.eviction == "noeviction" and not compat.is_fake(
+            self.address.connection_class
         )
+        self._policy_due = self._runtime.clock() + POLICY_LASTS if watched else math.inf
+        # A proxy's shard may have a replica that it does not know of.
+        proxied = not traits.loads_scripts or (traits.one_slot and not info.cluster)
+        can_peek = connection.wire is not None and connection.wire.can_peek
+        self.can_post = can_peek and not (proxied or info.report.listed)
 
     def _meet(self, info: ServerInfo, epoch: int) -> int:
         """Start afresh if the server process is new. Returns the new connection's epoch."""
@@ -259,13 +284,32 @@ class Node:
             self._replicas, self.info = self._replicas_of(info), info
             return epoch
 
+    def _check_policy(self, memory_info: Any) -> None:
+        if isinstance(memory_info, bytes) and re.search(
+            rb"maxmemory_policy:(?!noevict)", memory_info
+        ):
+            self._spare_epoch = self._epoch = self._epoch + 1  # A new connection checks it all.
+            self._note_new_policy()
+
+    def _note_new_policy(self) -> None:
+        if self._traits.on_new_policy is not None:
+            self._traits.on_new_policy()
+
     def _replicas_of(self, info: ServerInfo) -> Replicas:
         if self._policy.replicas is None:
             return AllReplicas(self._runtime, self.address, info, self._authority)
         return SomeReplicas(self.address, self._policy.replicas)
 
-    async def _register(self, connection: Connection, timeout: float) -> None:
+    async def _load_scripts(
+        self, connection: Connection, requests: Sequence[Request], timeout: float
+    ) -> None:
+        """The server lacks the scripts of these requests."""
         scripts = self._policy.scripts
+        if not self._traits.loads_scripts:  # EVAL loads a script too.
+            for request in requests:
+                in_full = filter(None, (script.in_full(request.data) for script in scripts))
+                request.data = next(in_full, request.data)
+            return
         data = b"".join(script.load for script in scripts)
         for reply in await connection.exchange(data, len(scripts), max(timeout, REQUEST_TIMEOUT)):
             if isinstance(reply, LockError):
@@ -286,8 +330,10 @@ class Node:
         if MissingScript in map(type, replies):
             unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]
             try:
-                await self._register(connection, timeout)
-                again = await self._round_trip(connection, [requests[n] for n in unrun], timeout)
+                await self._load_scripts(
+                    connection, retries := [requests[n] for n in unrun], timeout
+                )
+                again = await self._round_trip(connection, retries, timeout)
             except LockError as error:  # The others have been answered, and must not be resent.
                 again = [error.with_traceback(None)] * len(unrun)
             for n, reply in zip(unrun, again, strict=True):
@@ -310,7 +356,12 @@ class Node:
         if (confirming or checking) and sent > replicas.no_replicas_until:
             data += replicas.piggyback(confirming, timeout)
         overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
+        if policy_due := sent > self._policy_due:
+            self._policy_due = sent + POLICY_LASTS
+            data.append(pack(b"INFO", b"memory"))
         replies = await connection.exchange(b"".join(data), len(data), timeout + overrun)
+        if policy_due:
+            self._check_policy(replies.pop())
         replies, piggyback = replies[: len(requests)], replies[len(requests) :]
 
         answered, unconfirmed = [], []
@@ -320,6 +371,10 @@ class Node:
             if isinstance(reply, LockError):
                 if isinstance(reply, Deposed):
                     self._retire(reply)
+                elif isinstance(reply, CrossSlot):  # It may have been sharded since we met it.
+                    self._traits.one_slot = True
+                elif isinstance(reply, UnexpectedReply):  # A proxy's, perhaps, which gave up on it.
+                    request.unanswered += 1
             elif request.confirm is not None:
                 answered.append(index)
                 if request.confirm(reply):

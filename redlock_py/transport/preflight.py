@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redlock_py.errors import UnsafeServer
+from redlock_py.errors import UnexpectedReply, UnsafeServer
+from redlock_py.transport import compat
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.replica_report import ReplicaReport, read_report
 from redlock_py.transport.request import Script
 from redlock_py.transport.settings import Address
 
-OLDEST_SERVER = (6, 2)
+OLDEST_SERVER = (6, 0)
 OLDEST_CLUSTER = (7, 0)  # For sharded pub/sub: plain messages go to every node.
 
 
@@ -19,7 +20,8 @@ class Policy:
     """What a client asks of every server."""
 
     scripts: Sequence[Script]
-    prefix: bytes  # Of the channels that it may use.
+    probe: Script  # One of those, which does nothing.
+    prefix: bytes  # Of the keys and channels that it may use.
     replicas: int | None
     allow_eviction: bool
 
@@ -28,11 +30,23 @@ class Policy:
 class ServerInfo:
     """What a new connection learns of its server."""
 
+    product: str
     cluster: bool
     replica: bool
     run_id: str
     uptime: float | None
     report: ReplicaReport
+    connections: int
+    eviction: str  # Its maxmemory-policy, or empty if that cannot be read.
+    unlimited: bool  # It is known to have no memory limit.
+
+    @property
+    def evicts_expiring(self) -> bool:
+        return not self.eviction or not (self.unlimited or self.eviction == "noeviction")
+
+    @property
+    def evicts_any(self) -> bool:
+        return self.evicts_expiring and not self.eviction.startswith("volatile-")
 
 
 async def preflight(
@@ -44,8 +58,10 @@ async def preflight(
         reply = await connection.command(b"INFO", timeout=timeout)
         text = reply.decode(errors="replace")
         info = dict(re.findall(r"^(\w+):(.*?)\r?$", text, re.MULTILINE))
-    except UnsafeServer:
+    except (UnsafeServer, UnexpectedReply) as error:
         if not policy.allow_eviction or policy.replicas is None:
+            if isinstance(error, UnexpectedReply):
+                raise
             raise UnsafeServer(
                 f"{address} denies INFO, so its eviction policy and replicas are unknown: "
                 "add +info to the ACL, or pass both allow_eviction=True and replicas="
@@ -64,17 +80,30 @@ async def preflight(
     if version and tuple(map(int, re.findall(r"\d+", version))) < oldest:
         needed = "{}.{} or later{}".format(*oldest, " for Cluster" if cluster else "")
         raise UnsafeServer(f"{address} runs Redis {version}: upgrade it to {needed}")
-    eviction = info.get("maxmemory_policy", "noeviction")
-    if eviction != "noeviction" and info.get("maxmemory") != "0" and not policy.allow_eviction:
-        raise UnsafeServer(
-            f"{address} may evict a lock while it is held (maxmemory-policy {eviction}): "
-            "set maxmemory-policy to noeviction, or accept the risk with allow_eviction=True"
-        )
     uptime = info.get("uptime_in_seconds")
-    return ServerInfo(
+    makers = [name for name in ("valkey", "dragonfly", "garnet") if f"{name}_version" in info]
+    maker = makers[0] if makers else "redis"
+    found = ServerInfo(
+        product=f"{maker.title()} {info.get(f'{maker}_version', 'of unknown version')}",
+        connections=int(info.get("connected_clients", 0)),
+        eviction="noeviction"
+        if compat.is_fake(address.connection_class)
+        else info.get("maxmemory_policy", ""),
+        unlimited=info.get("maxmemory") == "0",
         cluster=cluster,
         replica=info.get("role", "master") != "master",
         run_id=info.get("run_id", ""),
         uptime=None if uptime is None else float(uptime),
         report=read_report(reply),
     )
+    if found.evicts_any and not policy.allow_eviction:
+        if not found.eviction:
+            raise UnsafeServer(
+                f"{address} does not show its eviction policy: if you know that it is noeviction "
+                "or volatile-*, pass allow_eviction=True"
+            )
+        raise UnsafeServer(
+            f"{address} may evict a lock while it is held (maxmemory-policy {found.eviction}): set "
+            "it to noeviction or a volatile-* policy, or accept the risk with allow_eviction=True"
+        )
+    return found

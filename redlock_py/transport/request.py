@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,12 +30,23 @@ class Script:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        body = source.encode()
+        # Comments are a third of it, and every client sends every script when it starts.
+        body = self.body = re.sub(r"(?m)^ *(--.*\n)?", "", source).encode()
         self.load = pack(b"SCRIPT", b"LOAD", body)
         self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments)
+
+    def in_full(self, call: bytes) -> bytes | None:
+        """A packed call of this script as an EVAL, or `None` if it is of another."""
+        by_sha, by_body = (
+            pack(*each)[4:] for each in ((b"EVALSHA", self.sha), (b"EVAL", self.body))
+        )
+        count, _, words = call.partition(b"\r\n")
+        if not words.startswith(by_sha):
+            return None
+        return b"%b\r\n%b%b" % (count, by_body, words[len(by_sha) :])
 
 
 def always(reply: Any) -> bool:

@@ -222,6 +222,7 @@ class SendQueue:
             each.connecting for each in connections
         )  # That takes many of a loop's passes.
         answer = max((each.answered_at for each in connections), default=0.0)
+        del connections  # Or `reclaim` could not free them.
         answered, self._last_answer = answer > self._last_answer, max(answer, self._last_answer)
         with self._runtime.mutex:
             waiting = [*self.background_calls, *self.calls]

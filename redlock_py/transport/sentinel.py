@@ -13,6 +13,7 @@ from redlock_py.transport.preflight import Policy
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
+from redlock_py.transport.traits import Traits
 
 ANSWER_TIME = 0.5
 SKIP_FOR = 5.0  # A Sentinel that failed is not waited for again so soon, if others answer.
@@ -34,14 +35,21 @@ def _fields(words: Any) -> dict[str, str]:
     return {k.decode(): v.decode() for k, v in zip(words[::2], words[1::2], strict=True)}
 
 
+def _newest(opinions: list[Opinion]) -> Opinion:
+    """Some hosted Sentinels send no epochs. Then the primary is the one that most of them name."""
+    return max(opinions, key=lambda o: (o.epoch, sum(e.place == o.place for e in opinions), o))
+
+
 class SentinelTopology(Topology):
     """The primary is the one that the Sentinels name with the highest epoch."""
 
     grace = IN_TOUCH  # So a Sentinel in touch has heard from the primary since the silence.
     remembers_replicas = True
 
-    def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
-        super().__init__(runtime, settings, policy)
+    def __init__(
+        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+    ) -> None:
+        super().__init__(runtime, settings, policy, traits)
         self._place = settings.address.place
         self._answer_time = settings.address.allowing(ANSWER_TIME)
         self._epoch = -1
@@ -55,7 +63,7 @@ class SentinelTopology(Topology):
 
     async def discover(self) -> None:
         opinions = await self._opinions()
-        newest = max(opinions)
+        newest = _newest(opinions)
         # A Sentinel that was cut off still names an old primary. Epochs do start again if the
         # Sentinels are set up anew, but then they agree.
         agreed = sum(each.place == newest.place for each in opinions) >= self._majority
@@ -70,7 +78,7 @@ class SentinelTopology(Topology):
 
     async def confirm_primary(self, address: Address, run_id: str) -> None:
         place, opinions = address.place, await self._opinions()
-        newest = max(opinions)
+        newest = _newest(opinions)
         if newest.place != place or any(o.failing_over and o.place == place for o in opinions):
             raise Deposed(f"Sentinel is replacing the primary of {self._settings.service!r}")
 
@@ -130,17 +138,17 @@ class SentinelTopology(Topology):
         for state in map(_fields, services):
             if state["name"] != self._settings.service:
                 continue
-            others = int(state["num-other-sentinels"])
+            others = int(state.get("num-other-sentinels", 0))
             if others < self._settings.min_other_sentinels:
                 raise Outage(f"{sentinel} knows too few other Sentinels")
-            failing_over = "failover_in_progress" in state["flags"]
+            failing_over = "failover_in_progress" in state.get("flags", "")
             silent_for = int(state.get("last-ok-ping-reply", 0)) / 1000
             return Opinion(
                 # The Sentinel that leads a failover shows the new epoch before the new address.
-                epoch=int(state["config-epoch"]) - failing_over,
+                epoch=int(state.get("config-epoch", 0)) - failing_over,
                 place=self.remapped((state["ip"], int(state["port"]))),
                 failing_over=failing_over,
-                in_touch=silent_for < IN_TOUCH and "s_down" not in state["flags"],
+                in_touch=silent_for < IN_TOUCH and "s_down" not in state.get("flags", ""),
                 replicas=int(state.get("num-slaves", 0)),
                 sentinels=others + 1,
             )

@@ -18,6 +18,7 @@ from redlock_py.transport.sentinel import SentinelTopology
 from redlock_py.transport.settings import Settings
 from redlock_py.transport.subscriber import Channel, Listener, Subscriber
 from redlock_py.transport.topology import Standalone, Topology
+from redlock_py.transport.traits import Traits
 
 HOPS = 4
 REDISCOVER_EVERY = 0.05
@@ -32,12 +33,13 @@ class Server:
         self.settings = settings
         self.started = False
         self.runtime = runtime
-        self._policy = policy
+        self.policy = policy
         self._listener = listener
         kind: type[Topology] = Standalone
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
-        self.topology = kind(runtime, settings, policy)
+        self.traits = Traits()
+        self.topology = kind(runtime, settings, policy, self.traits)
         self._subscribers: dict[Node, tuple[float, Subscriber]] = {}  # With `Node.restart_seen`.
         self._open_subscribers = weakref.WeakKeyDictionary[Subscriber, None]()  # A set, in order.
         self._start = SingleFlight(runtime, self._first_contact)
@@ -94,13 +96,19 @@ class Server:
         for node in self.topology.primaries():
             cursor = None
             while cursor != b"0":
-                words = (cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000", b"TYPE", b"hash")
-                (reply,) = await node.call([Request(b"", pack(b"SCAN", *words))], REQUEST_TIMEOUT)
-                if isinstance(reply, LockError):
-                    raise reply
-                cursor = reply[0]
-                keys.update(reply[1])
+                cursor, found = await self.scan_step(node, cursor or b"0", pattern)
+                keys.update(found)
         return keys
+
+    async def scan_step(
+        self, node: Node, cursor: bytes, pattern: bytes
+    ) -> tuple[bytes, list[bytes]]:
+        """The next cursor, and the hashes that match among about a thousand keys."""
+        words = (cursor, b"MATCH", pattern, b"COUNT", b"1000", b"TYPE", b"hash")
+        (reply,) = await node.call([Request(b"", pack(b"SCAN", *words))], REQUEST_TIMEOUT)
+        if isinstance(reply, LockError):
+            raise reply
+        return reply[0], reply[1]
 
     def is_subscribed(self, key: bytes, channel: Channel) -> bool:
         """Whether the node that has the key also has our subscription."""
@@ -145,7 +153,7 @@ class Server:
                 raise error
         if node.info and node.info.cluster and not self.topology.sharded:
             await node.close()
-            self.topology = ClusterTopology(self.runtime, self.settings, self._policy)
+            self.topology = ClusterTopology(self.runtime, self.settings, self.policy, self.traits)
             await self._first_contact(timeout, deadline)
         self.started = True
         if self._closed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -33,6 +33,8 @@ class Address:
     # The timeouts that its URL gave. Those of a user's client are often just redis-py's defaults.
     reply_timeout: float = 0.0
     connect_timeout: float = 0.0
+    # What a certificate may be for, with the last that worked first. `None` is the host dialled.
+    certificate_names: list[str | None] = field(default_factory=lambda: [None])
 
     @classmethod
     def copied(cls, connection_class: Callable[..., Any], options: Mapping[str, Any]) -> Address:
@@ -49,9 +51,16 @@ class Address:
         """A timeout of ours, or the URL's if that is longer."""
         return max(timeout, self.reply_timeout)
 
-    def connection(self, timeout: float) -> Any:
+    def known_as(self, name: str) -> Address:
+        """With nodes that announce addresses which their certificates lack, as hosted ones do."""
+        return replace(self, certificate_names=[None, name])
+
+    def connection(self, timeout: float, certificate_name: str | None = None) -> Any:
         timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        return self.connection_class(**{**self.options, **timeouts})
+        connection = self.connection_class(**{**self.options, **timeouts})
+        if certificate_name is not None:
+            compat.expect_certificate_for(connection, certificate_name)
+        return connection
 
     def __str__(self) -> str:
         return str(self.options.get("path") or "{}:{}".format(*self.place))
@@ -79,12 +88,45 @@ def settings_for(server: object, library: ModuleType) -> Settings:
         pool = server.connection_pool
         if isinstance(pool, library.SentinelConnectionPool):
             return _from_sentinel(pool, library)
-        return Settings(_from_pool(pool))
+        return _standalone(_from_pool(pool))
     given = f"{type(server).__module__}.{type(server).__qualname__}"
-    other = "redlock_py.asyncio takes the asyncio ones"
-    if library is redis.asyncio:
-        other = "redlock_py takes the sync ones"
-    raise TypeError(f"server must be a URL or a {library.__name__} client ({other}), not {given}")
+    wanted = f"server must be a URL or a {library.__name__} client"
+    raise TypeError(
+        f"{wanted}, not {given.removeprefix('builtins.')}{_hint(server, given, library)}"
+    )
+
+
+def _hint(server: object, given: str, library: ModuleType) -> str:
+    other = redis.asyncio if library is redis else redis
+    if isinstance(server, other.Redis | other.RedisCluster | other.Sentinel | other.ConnectionPool):
+        ours = (
+            "redlock_py.asyncio takes the asyncio"
+            if library is redis
+            else "redlock_py takes the sync"
+        )
+        return f": {ours} ones"
+    if isinstance(server, library.Sentinel):
+        return ": pass sentinel.master_for(service)"
+    if isinstance(server, library.ConnectionPool):
+        return f": pass {library.__name__}.Redis(connection_pool=pool)"
+    if isinstance(server, tuple) and len(server) == 2 and isinstance(server[1], int):
+        return ": write it as redis://HOST:PORT"
+    if isinstance(server, list | tuple | set):
+        return (
+            ": Redlock takes a list of independent servers, and Client the URL of any Cluster node"
+        )
+    if server is None:
+        return ": is the setting or environment variable that should have the URL missing?"
+    if isinstance(server, bytes):
+        return ": decode it"
+    if given.startswith("valkey."):
+        return ": pass its URL, which may start with valkey://"
+    return ": pass str(server)" if re.match(r"\w+://", str(server)) else ""
+
+
+def _standalone(address: Address) -> Settings:
+    """It may yet turn out to be a node of a Cluster."""
+    return Settings(address.known_as(address.place[0]))
 
 
 def _from_pool(pool: Any) -> Address:
@@ -96,8 +138,8 @@ def _from_cluster(cluster: Any) -> Settings:
     blocking = isinstance(cluster, redis.RedisCluster)
     pool = cluster.get_redis_connection(nodes[0]).connection_pool if blocking else nodes[0]
     address = _from_pool(pool)
-    # The cluster client's own hook would send READONLY.
-    address = replace(address, options={**address.options, "redis_connect_func": None})
+    hook = compat.cluster_connect_hook(cluster)
+    address = replace(address, options={**address.options, "redis_connect_func": hook})
     seeds = tuple(dict.fromkeys((node.host, int(node.port)) for node in nodes))
     return Settings(address, cluster_seeds=seeds, remap=compat.address_remap(cluster))
 
@@ -106,7 +148,12 @@ def _from_sentinel(pool: Any, library: ModuleType) -> Settings:
     if not pool.is_master:
         raise ValueError("server is a read-only replica: use Sentinel.master_for, not slave_for")
     theirs, options = compat.connection_settings(pool)
-    # We ask the sentinels ourselves, with our own timeouts, so a plain connection class will do.
+    # We ask the Sentinels ourselves, with our own timeouts, so we need a plain connection class.
+    if getattr(theirs, "__module__", "") != f"{library.__name__}.sentinel":
+        raise ValueError(
+            f"server has the connection_class {getattr(theirs, '__name__', theirs)}, which cannot "
+            "be used with Sentinel: leave it out of the master_for that you pass here"
+        )
     secure = isinstance(theirs, type) and issubclass(theirs, library.SSLConnection)
     sentinels, min_other_sentinels, host = compat.sentinel_manager(pool)
     return Settings(
@@ -120,10 +167,11 @@ def _from_sentinel(pool: Any, library: ModuleType) -> Settings:
 
 def _from_url(url: str, library: ModuleType) -> Settings:
     # The parsers' own messages may quote a password, so none of them is passed on.
+    url = re.sub(r"^valkey", "redis", url)
     try:
         if re.match(r"rediss?\+sentinel://", url):
             return _from_sentinel_url(url, library)
-        return Settings(_address(url, library))
+        return _standalone(_address(url, library))
     except ValueError:
         problem = _URL_HELP
     except (TypeError, redis.RedisError):
@@ -141,6 +189,8 @@ def _address(url: str, library: ModuleType) -> Address:
     if not complete or parts.fragment or "@" in parts.query.partition("=")[0]:
         raise ValueError
     options = library.connection.parse_url(url)
+    if parts.scheme == "rediss" and options.get("ssl_cert_reqs") != "none":
+        options.setdefault("ssl_check_hostname", True)  # Before version 6, redis-py does not.
     address = Address.copied(options.get("connection_class", library.Connection), options)
     address.connection(1)  # Rejects unknown options now.
     timeouts = [options.get(name) or 0.0 for name in ("socket_timeout", "socket_connect_timeout")]

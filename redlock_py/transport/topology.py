@@ -10,6 +10,7 @@ from redlock_py.transport.faults import Deposed
 from redlock_py.transport.node import Node
 from redlock_py.transport.preflight import Policy, preflight
 from redlock_py.transport.settings import Address, HostPort, Settings
+from redlock_py.transport.traits import Traits
 
 
 class Topology(ABC):
@@ -20,16 +21,21 @@ class Topology(ABC):
     remembers_replicas = False
     moved_at = -math.inf  # When a primary was last found at another address.
 
-    def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
+    def __init__(
+        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+    ) -> None:
         self._runtime = runtime
         self._settings = settings
         self._policy = policy
+        self._traits = traits
         self.nodes: dict[HostPort, Node] = {}
 
     def node_at(self, place: HostPort) -> Node:
         if place not in self.nodes:
             address = self._settings.address.at(place)
-            self.nodes.setdefault(place, Node(self._runtime, address, self._policy, self, False))
+            self.nodes.setdefault(
+                place, Node(self._runtime, address, self._policy, self, self._traits, False)
+            )
         return self.nodes[place]
 
     @abstractmethod
@@ -37,6 +43,10 @@ class Topology(ABC):
 
     def primaries(self) -> list[Node]:
         return [self.node_for(b"")]
+
+    def tag_at(self, node: Node) -> bytes:
+        """A hash tag that puts a key on this primary."""
+        return b""
 
     def migrating(self, key: bytes) -> bool:
         """Whether the key has left for a node that does not own its slot yet."""
@@ -62,9 +72,11 @@ class Standalone(Topology):
 
     grace = 3.0  # For a hosted service to move its address to the replica that it has promoted.
 
-    def __init__(self, runtime: Runtime, settings: Settings, policy: Policy) -> None:
-        super().__init__(runtime, settings, policy)
-        self._node = Node(runtime, settings.address, policy, self, True)
+    def __init__(
+        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+    ) -> None:
+        super().__init__(runtime, settings, policy, traits)
+        self._node = Node(runtime, settings.address, policy, self, self._traits, True)
         self.nodes[settings.address.place] = self._node
 
     def node_for(self, key: bytes) -> Node:

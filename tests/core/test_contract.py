@@ -1,4 +1,8 @@
-"""What every primitive promises, on both faces, on a real server and on fakeredis."""
+"""What every primitive promises, on both faces, on a real server and on fakeredis.
+
+The native kinds and the quorum also run on servers that evict under real memory pressure. By
+default only a slice of those cases runs. For all: `pytest tests/core/test_contract.py --evicting`.
+"""
 
 import contextlib
 import queue
@@ -7,7 +11,7 @@ from datetime import timedelta
 
 import pytest
 
-from redlock_py import ClientClosed, DeadlockError, LockLost, LockTimeout, NotOwner
+from redlock_py import ClientClosed, DeadlockError, LockLost, LockTimeout, NotOwner, UnsafeServer
 from tests.support import eventually
 from tests.support.actors import bare
 from tests.support.stage import (
@@ -23,13 +27,22 @@ TTL = 0.6  # Short enough to outlive in a test, long enough for a busy machine t
 NOT_REENTRANT = ("semaphore", "simple_lock")
 CASES = [(kind, backend) for kind in MUTEXES for backend in ("redis", "fakeredis")]
 CASES.remove(("quorum", "fakeredis"))  # It has no uptime, and no identity.
+CASES += [(kind, "evicting") for kind in MUTEXES if kind not in FOREIGN]
+SLICE = {("lock", "sync"), ("quorum", "asyncio")}
+
+
+def in_slice(item):
+    """Whether a test runs without `--evicting`."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    kind, backend = params.get("it", (None, None))
+    return backend != "evicting" or (kind, params["face"]) in SLICE
 
 
 class Subject:
     """One primitive on one stage, with a client of its own and a rival's."""
 
-    def __init__(self, kind, stage, nodes):
-        self.kind, self.stage = kind, stage
+    def __init__(self, kind, stage, nodes, evicting):
+        self.kind, self.stage, self.evicting = kind, stage, evicting
         self.servers = [node.redis for node in nodes] or [stage.redis]
         urls = [node.url for node in nodes] or None
         self.client = stage.client(urls)
@@ -44,7 +57,7 @@ class Subject:
 
     def wipe(self):
         for server in self.servers:
-            server.flushall()
+            server.flushdb()
 
     def assert_nothing_left(self):
         eventually(lambda: not any(map(stored_claims, self.servers)))
@@ -62,10 +75,14 @@ reentrant = only(lambda kind: kind not in NOT_REENTRANT)
 @pytest.fixture(params=CASES, ids="-".join)
 def it(request, face):
     kind, backend = request.param
-    server = request.getfixturevalue("server") if backend == "redis" else None
-    nodes = request.getfixturevalue("nodes") if kind == "quorum" else []
+    if evicting := backend == "evicting":
+        full = request.getfixturevalue("evicting_nodes")
+        server, nodes = full[0], full if kind == "quorum" else []
+    else:
+        server = request.getfixturevalue("server") if backend == "redis" else None
+        nodes = request.getfixturevalue("nodes") if kind == "quorum" else []
     with contextlib.closing(Stage(face, server)) as stage:
-        yield Subject(kind, stage, nodes)
+        yield Subject(kind, stage, nodes, evicting)
 
 
 def test_a_holder_excludes_other_owners_and_clients_until_it_releases(it):
@@ -349,9 +366,37 @@ def test_any_text_is_a_name_of_its_own(it):
     it.assert_nothing_left()
 
 
-def test_every_key_expires(it):
+def test_every_key_expires_unless_it_is_in_use_and_could_be_evicted(it):
+    def lives():
+        keys = [(server, key) for server in it.servers for key in server.scan_iter()]
+        return [server.pttl(key) for server, key in keys if key != b"redlock:search"]
+
     with it.lock():
-        it.rival().soon.acquire(timeout=0.3)
+        rival = it.rival()
+        waiting = rival.soon.acquire(timeout=10)
         await_waiters(it.rival_client, 1)
-        lives = [server.pttl(key) for server in it.servers for key in server.scan_iter()]
-    assert lives and all(0 < life <= 61_000 for life in lives)
+        in_use = lives()
+    assert in_use and all(life == -1 if it.evicting else 0 < life <= 61_000 for life in in_use)
+    assert waiting.result()
+    rival.release()
+    if it.kind != "quorum":  # Its withdrawn votes may leave tombstones, which pin for 50 s.
+        eventually(lambda: all(life != -1 and life <= 61_000 for life in lives()))
+
+
+def test_the_pressure_evicts_a_held_lock_only_if_its_key_has_an_expiry(evicting_nodes, cleanup):
+    server = evicting_nodes[0]
+    client = cleanup.enter_context(contextlib.closing(Stage("sync", server))).client()
+    with client.lock("pinned", ttl=TTL) as pinned:
+        for _ in range(3):
+            with pytest.raises(LockLost), client.lock("exposed", ttl=TTL) as exposed:
+                assert server.redis.expire("redlock:{exposed}", 3600)
+                eventually(lambda: exposed.lost)
+        pinned.extend()
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_a_foreign_format_is_refused_on_a_server_that_evicts(kind, face, evicting_nodes, cleanup):
+    stage = cleanup.enter_context(contextlib.closing(Stage(face, evicting_nodes[0])))
+    with pytest.raises(UnsafeServer, match="allow_eviction"):
+        MUTEXES[kind](stage.client(), "x").acquire()
+    assert not stage.redis.keys()

@@ -389,4 +389,4 @@ def test_a_server_that_accepts_and_never_answers_is_unavailable(real, server):
     with Proxy(server.port) as proxy:
         proxy.silent = True
         with pytest.raises(Unavailable, match="did not answer"):
-            real.client(proxy.url).lock("x").acquire()
+            real.client(proxy.url, ttl=2).lock("x").acquire()

@@ -31,13 +31,15 @@ def parse_arguments():
     add("--trace", action="store_true", help="print every step")
     add("--counts", action="store_true", help="print the faults and excuses by kind")
     add("--replays", action="store_true", help="also run copies of requests that were answered")
+    add("--evicting", action="store_true", help="let the servers evict in every seed")
     add("--mutant", choices=mutants.MUTANTS, metavar="NAME", help="break the library first")
     return parser.parse_args()
 
 
 def run_seed(options, seed):
     with mutants.applied(options.mutant) if options.mutant else contextlib.nullcontext():
-        return run(seed, options.steps, options.trace, replays=options.replays)
+        choices = {"evicting": True} if options.evicting else {}
+        return run(seed, options.steps, options.trace, replays=options.replays, **choices)
 
 
 def outcomes(options):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from redlock_py.stores.native.codec import key_of
 
 FOREIGN = ("simple", "redisson")
+SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
 
 
 def key_for(name):

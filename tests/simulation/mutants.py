@@ -9,6 +9,7 @@ from redlock_py.asyncio import Lock, Pipeline
 from redlock_py.core.state import Claim
 from redlock_py.core.strays import Strays
 from redlock_py.stores import scripts
+from redlock_py.stores.native.janitor import Janitor
 from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Release
 from redlock_py.transport.connection import Posted
@@ -16,7 +17,7 @@ from redlock_py.transport.replicas import AllReplicas
 from tests.torture import mutants as torture
 from tests.torture.mutants import in_lua
 
-RUN_COMMANDS = "run_commands(ARGV, 1 + #KEYS * WORDS_PER_HOLD)"
+RUN_COMMANDS = "run_commands(ARGV, 1 + holds * WORDS_PER_HOLD)"
 
 PATCHED = (
     (Claim, "loss_at"),
@@ -26,6 +27,7 @@ PATCHED = (
     (PrimaryStore, "read_release"),
     (Strays, "suspect"),
     (AllReplicas, "_wait_for_late"),
+    (Janitor, "note_use"),
 )
 """What a mutant may replace, besides the scripts."""
 
@@ -84,6 +86,10 @@ def full_lease_is_taken_for_granted():
     Posted.has_succeeded = lambda posted: True
 
 
+def nobody_tidies():
+    Janitor.note_use = lambda janitor: None
+
+
 ASYNCIO_COUNTERPARTS = {
     torture.release_says_nothing: release_says_nothing,
     torture.holds_are_given_up: holds_are_given_up,
@@ -103,14 +109,16 @@ MUTANTS = {
     "late forced releases act": ("late force", in_lua("hold.token <= last", "true")),
     "late acquires act after a release": (
         "late acquire",
-        in_lua("if in_doubt then put_tombstone", "if false then put_tombstone"),
+        in_lua("if in_doubt then turn_away", "if false then turn_away"),
     ),
     "late acquires bring back a hold": (
         "late acquire",
-        in_lua("if record.status == HOLDER then void_up_to", "if false then void_up_to"),
+        in_lua("turn_away(hash, VOID .. record.id,", "select('#',"),
     ),
     "deposed primary is believed": ("exclusion", deposed_primary_is_believed),
     "full lease is taken for granted": ("exclusion", full_lease_is_taken_for_granted),
+    "tombstones do not pin": ("late acquire", in_lua("keep = is_pinned(hash)", "keep = false")),
+    "nobody tidies": ("leftover", nobody_tidies),
     # The rest are for the checks that no mutant above would show to work.
     "live waiters are dropped": ("lost place", in_lua("channel)[2] ~= 0", "channel)[2] == 0")),
     "killed waiters get offers": ("progress", in_lua("channel)[2] ~= 0", "channel)[2] ~= -1")),

@@ -16,9 +16,10 @@ class Observer:
         self._truth = truth
         self._history = history
         self._checks = checks
+        self.after_script = lambda server: None
         self._names = {key_for(name): name for name in truth.names}
         self._scripts = {
-            script.sha: path.split("/")[1].split()[0] for path, script in scripts.ALL.items()
+            script.sha: path.split("/")[-1].split()[0] for path, script in scripts.ALL.items()
         }
         for server in world.servers:
             server.on_script = self._on_script
@@ -58,6 +59,7 @@ class Observer:
         for id in server.keyspace.fields.get(DATA, ()):
             truth.wrote(server, packet.process, id)
             self._checks.write_applied(server, id)
+        self.after_script(server)
 
     def _attribute(self, packet, name, arguments):
         """Find the call behind a claim. Its owner is named after its task."""

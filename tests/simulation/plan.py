@@ -3,10 +3,12 @@
 import random
 from dataclasses import dataclass, replace
 
+from tests.simulation.calls import FOREIGN
 from tests.simulation.network import Mishap
 from tests.simulation.workload import USES
 
 DEPLOYMENTS = ("single", "endpoint", "single", "quorum", "single", "sentinel", "single", "single")
+EVICTING = 0.35  # The share of seeds.
 FAMILIES = (
     ("lock", "lock"),
     ("lock", "other lock", "multi", "lock among fair"),
@@ -40,6 +42,7 @@ class Plan:
     long_holds: float  # The share of pieces of work that span renewals.
     server_calm: float  # The longest time between two faults of the servers.
     mishaps: tuple[Mishap, ...]
+    evicting: bool  # The servers report volatile-lru, and evict keys that have an expiry.
 
     @classmethod
     def of(cls, seed, replays=False, deployment=None, **choices):
@@ -73,5 +76,10 @@ class Plan:
             ),
             server_calm=draw.choice((3, 8, 8)),
             connections=draw.choice((1, 7)),
+            evicting=draw.random() < EVICTING,
         )
-        return replace(plan, **choices)
+        plan = replace(plan, **choices)
+        if plan.evicting:  # The foreign formats are refused there.
+            native = tuple(use for use in plan.uses if use not in FOREIGN)
+            plan = replace(plan, uses=native or FAMILIES[0])
+        return plan

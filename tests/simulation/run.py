@@ -1,5 +1,6 @@
 """One seed, from its plan to its verdict."""
 
+import asyncio
 import contextlib
 import gc
 import logging
@@ -7,9 +8,12 @@ from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
+from redlock_py import LockLost, Unavailable
 from redlock_py.transport import pool
+from tests.simulation.calls import SURVIVOR
 from tests.simulation.checks import Checks
 from tests.simulation.client_faults import ClientFaults
+from tests.simulation.evictions import Evictions
 from tests.simulation.history import History, describe
 from tests.simulation.observer import Observer
 from tests.simulation.plan import Plan
@@ -21,6 +25,7 @@ from tests.simulation.world import World
 QUORUM_SKEW = 0.05
 DRAIN_TIME = 120.0  # For the last calls to be served.
 EXPIRY_TIME = 50 + 20 + 61  # The latest copy of a request, the longest lease, and a key's minute.
+TIDY_TIME = 12  # Between two searches for pinned keys.
 
 
 class Outcome(NamedTuple):
@@ -58,7 +63,10 @@ def _play(world, plan, stop_at):
     history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), NAMES)
     checks = Checks(world, truth, history)
     workload = Workload(world, plan, truth, history, checks)
-    ClientFaults(world, plan, history, workload, Observer(world, truth, history, checks))
+    observer = Observer(world, truth, history, checks)
+    if plan.evicting:
+        Evictions(world, plan, truth, history, observer)
+    ClientFaults(world, plan, history, workload, observer)
     ServerFaults(world, plan, truth, history)
 
     def unserved():
@@ -73,9 +81,24 @@ def _play(world, plan, stop_at):
     world.sleep(1)
     for process, client in workload.clients.items():
         process.create_task(_close(client))
-    world.sleep(EXPIRY_TIME)
+    if plan.evicting:
+        world.run(_stay_in_use(world, plan), world.process("survivor"))
+    else:
+        world.sleep(EXPIRY_TIME)
     checks.finished()
     return history
+
+
+async def _stay_in_use(world, plan):
+    """Pinned keys go away only while some client is in use. This one touches none of them."""
+    client = world.redlock(max_ttl=plan.max_ttl) if plan.quorum else world.client()
+    end = world.now + EXPIRY_TIME + TIDY_TIME
+    while world.now < end:
+        with contextlib.suppress(Unavailable, LockLost):  # The last fault may still be going on.
+            async with client.lock(SURVIVOR, ttl=plan.max_ttl):
+                pass
+        await asyncio.sleep(1)
+    await client.close()
 
 
 async def _close(client):

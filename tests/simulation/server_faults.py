@@ -94,7 +94,17 @@ class ServerFaults:
         self._history.fault("silent replica", feed.replica, seconds)
         feed.silence(seconds)
         self._outage(min(seconds, REPLICA_DELAY))
+        delayed = set()
+
+        def note_first_wait(process, began):
+            """A client whose first call comes later still needs one WAIT to find out."""
+            if process not in delayed:
+                delayed.add(process)
+                process.outages.add(began, self._world.now)
+
+        feed.primary.on_wait_timeout = note_first_wait
         yield seconds
+        feed.primary.on_wait_timeout = lambda process, began: None
 
     def _fail_over_to_silent(self):
         feed, seconds = self._random.choice(self._world.server.feeds), self._random.uniform(0.1, 7)

@@ -68,7 +68,7 @@ def test_commands_give_a_real_servers_replies_in_and_out_of_lua(both):
     commands = [
         *(b"GET", b"DEL", b"EXISTS", b"HLEN", b"SET v", b"SET w NX PX " + HOUR, b"SET v EX 999"),
         *(b"PEXPIRE " + HOUR, b"PEXPIRE 0", b"HGET f", b"HMGET f g", b"HEXISTS g"),
-        *(b"HSET f 1", b"HSET f 2 g 3", b"HDEL f", b"HDEL f g f"),
+        *(b"HSET f 1", b"HSET f 2 g 3", b"HDEL f", b"HDEL f g f", b"PERSIST"),
     ]
     sha, _ = both.send(b"SCRIPT", b"LOAD", b"return {redis.pcall(unpack(ARGV)), 1.5, true, false}")
     for _ in range(1000):
@@ -91,9 +91,18 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
 
     with monkeypatch.context() as patch:
         patch.setattr(model.Server, "execute", record)
-        run(1, deployment="single", seconds=10, processes=3, callers=3, uses=tuple(USES))
-        run(3, deployment="single", seconds=10, uses=("fair",), ttls=(4,), long_holds=0.2)
-        run(2, deployment="quorum", seconds=2)
+        crowd = {"deployment": "single", "seconds": 10, "processes": 3, "callers": 3}
+        run(1, uses=tuple(USES), evicting=False, **crowd)
+        run(
+            3,
+            deployment="single",
+            seconds=10,
+            uses=("fair",),
+            ttls=(4,),
+            long_holds=0.2,
+            evicting=False,
+        )
+        run(2, deployment="quorum", seconds=2, evicting=True)
 
     shas = {}
     for script in scripts.ALL.values():

@@ -15,7 +15,7 @@ from tests.simulation.run import run
 
 LATE = (Mishap.CUT_LATE_REQUEST, Mishap.DUPLICATE)
 CUT = (Mishap.CUT_REQUEST,)
-CROWD = {"processes": 3, "callers": 3, "server_calm": 2}
+CROWD = {"processes": 3, "callers": 3, "server_calm": 2, "evicting": False}
 
 # Runs of the kind in which a mutant shows soonest. No seed is named, as any change to the
 # library's requests changes every history.
@@ -50,6 +50,9 @@ HABITATS = {
     },
     "full lease is taken for granted": {"ttls": (20,), "long_holds": 0.6, "mishaps": CUT},
     "deposed primary is believed": {"deployment": "endpoint", "long_holds": 0.3, "mishaps": CUT},
+    "keys in use are not pinned": {"evicting": True},
+    "tombstones do not pin": {"evicting": True, "mishaps": LATE, "processes": 2, "callers": 1},
+    "nobody tidies": {"evicting": True, "seconds": 10},
 }
 
 
@@ -71,6 +74,13 @@ def test_a_fixed_seed_breaks_no_promise(seed):
     outcome = run(seed)
     assert not outcome.violations, "\n".join(outcome.report)
     assert outcome.acquisitions > 20 and outcome.faults.total() > 5
+
+
+@pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))
+def test_eviction_breaks_no_promise(deployment):
+    outcome = run(1, deployment=deployment, evicting=True, seconds=10)
+    assert not outcome.violations, "\n".join(outcome.report)
+    assert outcome.faults["eviction"]
 
 
 @pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))

@@ -135,6 +135,20 @@ def test_the_release_respects_a_provisional_hold_and_ends_it_in_time(server, pro
     assert old("client.lock('x').acquire(timeout=15)")
 
 
+def test_the_release_leaves_a_pinned_key_pinned_until_it_is_idle(real, server, start_old, cleanup):
+    old, key = start_old(), "redlock:{x}"
+    old("client.start()")
+    cleanup.callback(server.redis.config_set, "maxmemory-policy", "noeviction")
+    server.redis.config_set("maxmemory-policy", "volatile-lru")
+    with real.client().lock("x"):
+        old.begin("client.lock('x').acquire()")
+        await_listening(server.redis, "x")
+        assert server.redis.ttl(key) == -1
+    assert old.result() and server.redis.ttl(key) == -1
+    old("client.lock('x').release()")
+    assert 0 < server.redis.ttl(key) <= 61
+
+
 def test_readers_and_permits_are_counted_together(real, start_old):
     client, old = real.client(), start_old()
     assert old("client.rw_lock('r').read.acquire()") and client.rw_lock("r").read.acquire(False)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.torture.deployments import DEPLOYMENTS
+from tests.torture.mutants import MUTANTS
 from tests.torture.nemesis import MINOR
 from tests.torture.report import judge
 from tests.torture.run import run
@@ -16,6 +17,10 @@ parser.add_argument("topologies", nargs="*", help=f"any of {list(DEPLOYMENTS)}; 
 parser.add_argument("--seconds", type=float, default=60, help="of faults, for each topology")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", help="deal just these, such as partition,kill")
+parser.add_argument(
+    "--evicting", action="store_true", help="keep all servers full, with volatile-lru"
+)
+parser.add_argument("--mutant", choices=MUTANTS, metavar="NAME", help="break the library first")
 parser.add_argument("--keep", type=Path, help="a folder in which to pickle each run's record")
 arguments = parser.parse_args()
 topologies = arguments.topologies or list(DEPLOYMENTS)
@@ -28,13 +33,18 @@ for topology in topologies:
 
 failed = False
 for topology in topologies:
-    record = run(topology, arguments.seed, 0 if faults else arguments.seconds, faults)
+    seconds = 0 if faults else arguments.seconds
+    record = run(
+        topology, arguments.seed, seconds, faults, arguments.mutant, evicting=arguments.evicting
+    )
     if arguments.keep:
         arguments.keep.mkdir(parents=True, exist_ok=True)
         (arguments.keep / f"{topology}-{arguments.seed}.pickle").write_bytes(pickle.dumps(record))
     report = judge(record)
     print(f"{topology}: {report}")
     print("  faults:", ", ".join(f"{n} {kind}" for kind, n in sorted(report.landed.items())))
+    if record.eviction:
+        print(f"  eviction: {record.eviction}, {report.receipts_excused:,} lost receipts excused")
     by_kind = defaultdict(list)
     for violation in report.violations:
         kind, _, detail = violation.partition(": ")

@@ -12,7 +12,17 @@ from tests.support.networked import (
     NetworkedSentinels,
 )
 from tests.support.servers import closed_on_failure, ignoring_errors
-from tests.torture.history import ALL_NAMES, FAIR, LOCK, NAMES, PERMIT, READ, WRITE
+from tests.torture.history import (
+    ALL_NAMES,
+    FAIR,
+    LOCK,
+    LOG,
+    LOG_IN_SLOT,
+    NAMES,
+    PERMIT,
+    READ,
+    WRITE,
+)
 from tests.torture.worker import MAX_TTL
 
 FAILOVERS = ("planned_failover", "crash", "hang", "partition", "split")
@@ -25,6 +35,7 @@ class Target:
     kinds = (LOCK, LOCK, FAIR, FAIR, READ, READ, WRITE, PERMIT, PERMIT)
     long_ttls = (10, 10, 20)  # Enough for a silent replica, and for a failover.
     fenced = True
+    log = LOG
     proxied = (0, 1)  # The other workers connect directly, which is several times cheaper.
     longest_freeze = 1.3
     spare = 0  # How many servers may fail with no effect.
@@ -50,6 +61,9 @@ class Target:
 
     def names_on(self, primary):
         """`None` for all."""
+
+    def read_log(self):
+        return self.group.primary.redis.lrange(self.log, 0, -1)
 
     def whole(self):
         """Whether it has got over its last fault, and every replica is in step."""
@@ -160,7 +174,7 @@ class Sentinel(Replicated):
 
 
 class Cluster(Replicated):
-    fenced = False
+    log = LOG_IN_SLOT
 
     def start(self):
         return NetworkedCluster(replicas=(1, 2, 1), node_timeout_ms=2000)
@@ -180,6 +194,13 @@ class Cluster(Replicated):
         spans = self.group.command(primary, "SLOTS")
         mine = [range(first, last + 1) for first, last, at, *_ in spans if at[1] == primary.port]
         return frozenset(n for n in ALL_NAMES if any(key_slot(n.encode()) in each for each in mine))
+
+    def read_log(self):
+        """One name after another, as the order of writes counts only within a name."""
+        logs = (self.log.format(name=name) for name in sorted(ALL_NAMES))
+        return [
+            entry for log in logs for entry in self.group.owner_of(log).redis.lrange(log, 0, -1)
+        ]
 
     def whole(self):
         views = [self.group.command(each, "NODES") for each in self.servers]

@@ -80,6 +80,8 @@ class Timeline:
 class Excuses:
     def __init__(self, harm, grants):
         self._rollbacks = harm.rollbacks
+        self._evictions = Timeline(harm.evictions)
+        self._faults = Timeline(span._replace(ended=span.ended + SLACK) for _, span in harm.faults)
         outages = list(with_recovery(harm.outages, grants))
         self.outages = Timeline(each._replace(ended=each.ended + SLACK) for each in outages)
         silences = [each._replace(began=each.began + LONG_SILENCE) for each in outages]
@@ -110,6 +112,15 @@ class Excuses:
         outages = merged(each[:2] for each in self.outages.during(hold.asked, now, hold))
         needed = RENEWAL_TIME * hold.ttl
         return any(min(ended, now) - max(began, hold.asked) >= needed for began, ended in outages)
+
+    def receipt_evicted(self, hold):
+        """Whether its release may have been resent, and found the idle key evicted meanwhile."""
+        return bool(
+            0 < hold.releasing <= hold.noticed
+            and self._faults.during(hold.releasing, hold.released, hold)
+            # The news of an eviction takes a moment to arrive.
+            and self._evictions.during(hold.releasing, hold.released + SLACK, hold)
+        )
 
     def release_cut_off(self, hold):
         """Whether its release may have reached no server."""

@@ -38,3 +38,4 @@ class Harm:
     deafness: list[Span] = field(default_factory=list)  # The primary lacked their subscription.
     rollbacks: list[Rollback] = field(default_factory=list)
     resumptions: list[Span] = field(default_factory=list)  # In each, a grant is promised.
+    evictions: list[Span] = field(default_factory=list)  # A server announced that of a name's key.

@@ -19,6 +19,7 @@ CALLERS = 4  # In each worker. They share a client, and contend for a few names 
 LONG_CALLERS = 4  # Each has a client of its own, which is idle while it holds.
 UNSENT, UNKNOWN, ACCEPTED, REFUSED = range(4)
 LOG = "log"  # The list to which every fenced write appends.
+LOG_IN_SLOT = "{{{name}}}:log"  # On Cluster each name has its own, in the lock's slot.
 
 
 class Write(NamedTuple):

@@ -8,6 +8,8 @@ from redlock_py import LockLost
 from redlock_py.core.state import Claim
 from redlock_py.stores import scripts
 
+UNPINNED = "keys in use are not pinned"  # It shows only on a server that evicts.
+
 
 def in_lua(text, replacement):
     def apply():
@@ -74,6 +76,7 @@ MUTANTS = {
     "release says nothing": ("hidden loss", release_says_nothing),
     "holds are given up": ("false loss", holds_are_given_up),
     "writes are not sent": ("dropped write", writes_are_not_sent),
+    UNPINNED: ("exclusion", in_lua("ARGV[#ARGV] == 'pin'", "false")),
 }
 
 

@@ -16,6 +16,7 @@ class Report(NamedTuple):
     grants_excused: float
     overlaps_excused: int
     places_excused: int
+    receipts_excused: int
     violations: list
 
     def __str__(self):
@@ -31,7 +32,7 @@ class Report(NamedTuple):
 
 
 def judge(record):
-    attempts, harm, readings, names, began, ended, violations = record
+    attempts, harm, readings, names, began, ended, violations, _ = record
     grants = [each for each in attempts if each.entered]
     excuses = Excuses(harm, grants)
     found, excused = check(grants, excuses, harm.rollbacks, readings)
@@ -46,6 +47,7 @@ def judge(record):
         grants_excused=excuses.share_of_grants([e for e in grants if began < e.entered < ended]),
         overlaps_excused=excused["overlaps"],
         places_excused=excused["places"],
+        receipts_excused=excused["receipts"],
         violations=violations + found,
     )
 

@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from tests.torture.checks import progress
+from tests.torture.eviction import Eviction, finish
 from tests.torture.harm import Harm
 from tests.torture.history import CALLERS
 from tests.torture.nemesis import Nemesis
@@ -22,11 +23,18 @@ class Record(NamedTuple):
     began: float
     ended: float
     violations: list  # Those that only the live servers and workers could show.
+    eviction: Eviction | None
 
 
-def run(topology, seed, seconds=0, faults=(), mutant=None, patience=40):
-    """Deals each of `faults` in turn, and then random ones for `seconds`."""
-    with World(topology, seed, mutant) as world:
+def run(
+    topology, seed, seconds=0, faults=(), mutant=None, patience=40, evicting=False, brief=False
+):
+    """Deals each of `faults` in turn, and then random ones for `seconds`.
+
+    If `evicting`, the servers are under memory pressure. Unless it is `brief`, such a run then
+    waits until no key is pinned, which takes about a minute.
+    """
+    with World(topology, seed, mutant, evicting) as world:
         nemesis = Nemesis(world, random.Random(seed))
         with nemesis.noting_stalls():
             await_everybody(world, patience)
@@ -39,10 +47,16 @@ def run(topology, seed, seconds=0, faults=(), mutant=None, patience=40):
             if errors := world.stop_workers():
                 violations.append(f"a worker failed: {errors[-3000:]}")
         world.read_log()
-        for server in world.deployment.primaries():
-            violations += progress.leftovers(server.redis)
+        if evicting:
+            figures, left = finish(world, nemesis.harm, brief)
+        else:
+            servers = world.deployment.primaries()
+            figures, left = None, [e for each in servers for e in progress.leftovers(each.redis)]
+        violations += left
         attempts = world.attempts()
-    return Record(attempts, nemesis.harm, world.readings, world.names, began, ended, violations)
+    return Record(
+        attempts, nemesis.harm, world.readings, world.names, began, ended, violations, figures
+    )
 
 
 def await_everybody(world, patience):

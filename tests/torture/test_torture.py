@@ -19,7 +19,7 @@ from tests.torture.history import (
     WRITE,
     Attempt,
 )
-from tests.torture.mutants import MUTANTS
+from tests.torture.mutants import MUTANTS, UNPINNED
 from tests.torture.report import judge
 from tests.torture.run import run
 
@@ -41,10 +41,19 @@ def test_a_short_fault_run_breaks_no_promise(redis_installed, topology):
     assert report.violations == [] and report.contended and report.landed
 
 
+def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_installed):
+    faults = ["lose_reply", "pause", "cut", "restart"]
+    record = run("single", seed=1, faults=faults, evicting=True, brief=True)
+    assert judge(record).violations == [] and record.eviction.lock_keys
+
+
 @pytest.mark.parametrize("mutant", MUTANTS)
 def test_the_checker_catches_a_broken_lock(redis_installed, mutant):
     expected = MUTANTS[mutant][0]
-    runs = (run("single", seed, mutant=mutant, patience=2 + 2 * seed) for seed in range(6))
+    options = {"seconds": 3, "evicting": True, "brief": True} if mutant == UNPINNED else {}
+    runs = (
+        run("single", seed, mutant=mutant, patience=2 + 2 * seed, **options) for seed in range(6)
+    )
     assert any(each.startswith(expected) for record in runs for each in judge(record).violations)
 
 
@@ -188,12 +197,24 @@ def test_a_loss_needs_a_fixed_lease_or_a_long_outage(ttl, renewed, outages, expl
     assert violations == (set() if explained else {"false loss"})
 
 
+def test_an_eviction_excuses_only_a_release_that_may_have_been_resent():
+    resent, fault = lost(LOCK, 1, 2, 3, released=4, noticed=4), [("cut", *of_worker(0, 3, 3.1))]
+    during, before = [Span(3.5, 3.5, names=frozenset(["lock"]))], [Span(2.5, 2.5)]
+    assert found(resent, faults=fault, evictions=during) == set()
+    assert found(resent, evictions=during) == {"false loss"}
+    assert found(resent, faults=fault, evictions=before) == {"false loss"}
+    noticed_before = dataclasses.replace(resent, noticed=2.9)
+    assert found(noticed_before, faults=fault, evictions=during) == {"false loss"}
+
+
 def test_a_confirmed_write_survives_all_but_a_rollback_to_before_it():
     writer = hold(LOCK, 1, 2, 2.5, first_outcome=ACCEPTED, first_sent=2.1, first_answered=2.2)
     assert found(writer, readings=[(9, [writer.entry("first")])]) == set()
     assert found(writer, readings=[(9, [])], rollbacks=EMPTIED) == set()
     assert found(writer, readings=[(9, [])]) == {"dropped write"}
     assert found(writer, readings=[(9, [])], rollbacks=[Rollback(4, 4, 5)]) == {"dropped write"}
+    other_shard = [Rollback(0, 0, 3, frozenset(["other"]))]
+    assert found(writer, readings=[(9, [])], rollbacks=other_shard) == {"dropped write"}
 
 
 @pytest.mark.parametrize(

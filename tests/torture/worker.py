@@ -126,7 +126,8 @@ class Caller:
 
         record(history.UNKNOWN, "sent")
         try:
-            await settled(hold.pipeline().rpush(history.LOG, attempt.entry(which)).execute())
+            log = self.plan["log"].format(name=attempt.name)
+            await settled(hold.pipeline().rpush(log, attempt.entry(which)).execute())
             record(history.ACCEPTED, "answered")
         except LockLost:
             record(history.REFUSED, "answered")
@@ -180,18 +181,19 @@ async def in_tasks(callers):
     await asyncio.gather(*(caller.run() for caller in callers))
 
 
+def connect(library, server):
+    if isinstance(server, list):
+        return library.Redlock(server, ttl=1, max_ttl=MAX_TTL)
+    return library.Client(server)
+
+
 def main(plan):
     logging.getLogger("redlock_py").setLevel(logging.ERROR)
     if plan["mutant"]:
         mutants.apply(plan["mutant"])
     library = redlock_py if plan["face"] == "sync" else redlock_py.asyncio
-
-    def connect():
-        if isinstance(plan["server"], list):
-            return library.Redlock(plan["server"], ttl=1, max_ttl=MAX_TTL)
-        return library.Client(plan["server"])
-
-    clients = [connect()] * CALLERS + [connect() for _ in range(LONG_CALLERS)]
+    shared, *others = (connect(library, plan["server"]) for _ in range(1 + LONG_CALLERS))
+    clients = [shared] * CALLERS + others
     journal = history.Journal(plan["journal"])
     callers = [Caller(client, plan, journal, number) for number, client in enumerate(clients)]
     threading.Thread(target=lambda: (sys.stdin.read(), stopping.set()), daemon=True).start()

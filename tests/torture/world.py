@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tests.support import eventually
+from tests.support.pressure import Pressure
 from tests.support.servers import closed_on_failure
 from tests.torture import history
 from tests.torture.deployments import DEPLOYMENTS
@@ -17,7 +18,7 @@ FACES = ["sync", "asyncio", "sync", "asyncio"]
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, topology, seed, mutant=None):
+    def __init__(self, topology, seed, mutant=None, evicting=False):
         super().__init__()
         self.workers, self.readings, self._journals = {}, [], []
         with closed_on_failure(self):
@@ -25,6 +26,7 @@ class World(contextlib.ExitStack):
             self._errors = self.enter_context(open(self._folder / "errors", "a"))  # noqa: SIM115
             self.deployment = deployment = DEPLOYMENTS[topology]()
             self.network = self.enter_context(deployment.group).network
+            self.pressure = self.enter_context(Pressure(deployment.servers)) if evicting else None
             self.hosts = {worker: deployment.group.client_host() for worker in deployment.proxied}
             self.names = {history.NAMES[kind] for kind in deployment.kinds}  # The contended ones.
             self._plan = {
@@ -34,6 +36,7 @@ class World(contextlib.ExitStack):
                 "kinds": deployment.kinds,
                 "long_ttls": deployment.long_ttls,
                 "fenced": deployment.fenced,
+                "log": deployment.log,
             }
             eventually(deployment.whole)
             self.callback(lambda: [self.kill(worker) for worker in self.workers])
@@ -81,7 +84,6 @@ class World(contextlib.ExitStack):
             wanted -= {each.name for each in recent if each.entered}
 
     def read_log(self):
-        """Note which fenced writes the primary has now."""
+        """Note which fenced writes the primaries have now."""
         if self.deployment.fenced:
-            (primary,) = self.deployment.primaries()
-            self.readings.append((time.monotonic(), primary.redis.lrange(history.LOG, 0, -1)))
+            self.readings.append((time.monotonic(), self.deployment.read_log()))

@@ -196,7 +196,7 @@ def test_a_server_that_denies_info_needs_both_answers(real, start_server):
 
 
 def test_a_server_that_may_evict_is_refused(real, start_server):
-    server = start_server("maxmemory-policy volatile-lru")
+    server = start_server("maxmemory-policy allkeys-lru")
     real.client(server.url).start()  # With no limit, nothing is evicted.
     server.redis.config_set("maxmemory", "100mb")
     with pytest.raises(UnsafeServer, match=r"'x'.*noeviction"):

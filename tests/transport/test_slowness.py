@@ -47,6 +47,8 @@ def test_silence_at_first_contact_is_ridden_out(real, start_server, stall, first
 
 @pytest.mark.parametrize("kind", ["sentinel", "cluster", "quorum"])
 def test_the_same_for_every_deployment(real, start_server, cleanup, stall, kind):
+    if kind == "cluster" and real.server.version < (7,):
+        pytest.skip("Cluster is supported from Redis 7.0")
     if kind == "quorum":
         frozen = [start_server() for _ in range(3)]
         client = real.client([each.url for each in frozen])

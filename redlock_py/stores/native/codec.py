@@ -1,9 +1,11 @@
 """The keys and messages of the native format, and its calls that acquire, release and inspect."""
 
+import contextlib
+import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from redlock_py.errors import Outage
+from redlock_py.errors import Outage, UnexpectedReply
 from redlock_py.info import HolderInfo, Kind, LockInfo, Mode, WaiterInfo
 from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE, ClaimView, Entry, Listener
 from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Provisional, Release
@@ -23,6 +25,11 @@ def key_of(prefix: bytes, name: bytes) -> bytes:
     # Without braces of its own, the whole name is the hash tag that its channels share.
     escaped = name.replace(b"%", b"%25").replace(b"{", b"%7B").replace(b"}", b"%7D")
     return b"%b:{%b}" % (prefix, escaped)
+
+
+def pattern(prefix: bytes) -> bytes:
+    """For SCAN: the keys of all names."""
+    return re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b":{*}"
 
 
 def name_of(prefix: bytes, key: bytes) -> str:
@@ -74,7 +81,7 @@ def decode_release(reply: Any) -> Release | HandOff | Busy:
 def _decode_busy(reply: Any) -> Busy:
     _, now, terms, held_for, waiting = reply
     text = "held by others"
-    if terms:
+    with contextlib.suppress(UnexpectedReply):  # There are no terms, or they are damaged.
         host, pid, *_ = _decode_terms(terms).party
         text = f"held by {host} pid {pid} for {round(max(held_for, 0) / 1e6, 1):g} s"
     obstacle = f"{text}, {waiting} more waiting" if waiting else text
@@ -108,9 +115,17 @@ class _Terms(NamedTuple):
 
 
 def _decode_terms(terms: bytes) -> _Terms:
-    letter, permits, limit, pid, host, owner = terms.split(b" ", 5)
+    if not (found := re.fullmatch(rb"(.) (\d+) (\d+) (\d+) (\S+) (.*)", terms, re.DOTALL)):
+        raise UnexpectedReply("its key is damaged: force_release mends it")
+    letter, permits, limit, pid, host, owner = found.groups()
     kind, mode = _KINDS.get(letter, _KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
-    party = (host.decode(), int(pid), owner.decode(), mode, int(permits))
+    party = (
+        host.decode(errors="replace"),
+        int(pid),
+        owner.decode(errors="replace"),
+        mode,
+        int(permits),
+    )
     return _Terms(kind, int(limit) if letter == PERMIT else None, party)
 
 

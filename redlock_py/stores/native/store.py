@@ -2,26 +2,28 @@
 
 import fnmatch
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from redlock_py.errors import ClientClosed, LockError
+from redlock_py.errors import ClientClosed, LockError, UnexpectedReply
 from redlock_py.info import LockInfo
-from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.runtime import REQUEST_TIMEOUT, log
 from redlock_py.stores.base import ClaimView, Entry
 from redlock_py.stores.native import codec
+from redlock_py.stores.native.janitor import Janitor
 from redlock_py.stores.primary import PrimaryStore, is_grant
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.request import Request, always, pack
+from redlock_py.transport.request import Request, Script, always, pack
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
 INSPECTIONS_PER_TRIP = 200
 SUMMARIES_PER_TRIP = 1000
 HEARTBEATS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+
+listing_log = log.getChild("list")
 
 
 class NativeStore(PrimaryStore):
@@ -43,6 +45,24 @@ class NativeStore(PrimaryStore):
     def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
         super().__init__(server, prefix, client_id)
         self._channel = Channel(b"%b:inbox:%b" % (prefix, client_id))
+        self._janitor = Janitor(server, prefix)
+
+    def may_have_evicted(self, entry: Entry) -> bool:
+        traits = self.server.traits
+        # The first copy of a release leaves the key idle, and so with an expiry.
+        return traits.evicts_pinned or (traits.evicts_expiring and entry.release_resent)
+
+    def _pack(self, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
+        """For a script that can put a name to use. The others leave a pinned key pinned."""
+        if not self.server.traits.pins:
+            return script.pack(keys, arguments)
+        self._janitor.note_use()
+        return script.pack(keys, (*arguments, b"pin"))
+
+    def _heartbeat(self, channel: Channel, subscribed: bool) -> bytes:
+        # Behind a proxy, a shard need not see the subscription, and would take the client for dead.
+        proxied = self.server.traits.one_slot and not channel.sharded
+        return codec.heartbeat(channel, subscribed and not proxied)
 
     def key(self, name: bytes) -> bytes:
         return codec.key_of(self._prefix, name)
@@ -57,10 +77,12 @@ class NativeStore(PrimaryStore):
         if waits:
             (channel,) = self.subscriptions(key)
             entry.subscribed = self.server.is_subscribed(key, channel)
-            heartbeat = codec.heartbeat(channel, entry.subscribed)
+            heartbeat = self._heartbeat(channel, entry.subscribed)
             takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
-        data = self.ACQUIRE.pack((key,), codec.acquire_arguments(entry, heartbeat, takes_grant))
+        data = self._pack(
+            self.ACQUIRE, (key,), codec.acquire_arguments(entry, heartbeat, takes_grant)
+        )
         return Request(key, data, is_grant)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
@@ -74,12 +96,12 @@ class NativeStore(PrimaryStore):
             await self.server.start(deadline=claims[0].entry.deadline)
         except LockError as error:
             return [error]
-        if self.server.topology.sharded:  # The names are in different slots.
+        if self.server.traits.one_slot:  # The names are in different slots.
             return ()
         entries = [claim.entry for claim in claims]
         first, ids = entries[0], [entry.id for entry in entries]
         arguments = (first.terms, b"%d" % (first.ttl * 1e6), *ids)
-        data = self.ACQUIRE_MANY.pack([entry.key for entry in entries], arguments)
+        data = self._pack(self.ACQUIRE_MANY, [entry.key for entry in entries], arguments)
         for entry in entries:  # First, as in `acquire`.
             entry.seq, entry.sent, entry.in_doubt = 1, True, True
         if any(entry.withdrawn for entry in entries):
@@ -103,13 +125,13 @@ class NativeStore(PrimaryStore):
         return None if posted is None else posted.has_succeeded
 
     async def send_heartbeats(self, waiters: Sequence[tuple[bytes, bytes]]) -> Sequence[Heartbeat]:
-        size = 1 if self.server.topology.sharded else HEARTBEATS_PER_SCRIPT
+        size = 1 if self.server.traits.one_slot else HEARTBEATS_PER_SCRIPT
         requests: dict[int, Request] = {}  # By the index of the first waiter.
         for start in range(0, len(waiters), size):
             keys, ids = zip(*waiters[start : start + size], strict=True)
             (channel,) = self.subscriptions(keys[0])
             if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
-                data = self.HEARTBEAT.pack(keys, (codec.heartbeat(channel, True), *ids))
+                data = self._pack(self.HEARTBEAT, keys, (self._heartbeat(channel, True), *ids))
                 requests[start] = Request.reading(keys[0], data)
         results = [ASK_NOW] * len(waiters)
         if not requests:
@@ -128,7 +150,10 @@ class NativeStore(PrimaryStore):
         if claim.entry.posted is not None:
             claim.entry.posted.wanted = False
         arguments = codec.release_arguments(claim, receipt, successor)
-        return self.RELEASE.pack((claim.entry.key,), arguments)
+        return self._pack(self.RELEASE, (claim.entry.key,), arguments)
+
+    def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes:
+        return self._pack(self.RENEW, self.keys_of(claims), words)
 
     async def remove_waiters(
         self, ids: Mapping[bytes, Sequence[bytes]]
@@ -156,12 +181,16 @@ class NativeStore(PrimaryStore):
         """A copy that arrives after this call has ended spares the holds that began since."""
         await self.server.start()
         runtime = self.server.runtime
-        began = runtime.clock()
-        seen = codec.Inside(*await self.server.request(self.locked_request(key)))
+        began, failure = runtime.clock(), None
+        try:
+            seen = codec.Inside(*await self.server.request(self.locked_request(key)))
+            last_token, now = seen.last_token, seen.now
+        except UnexpectedReply as error:  # If its key is damaged, the next script mends it.
+            last_token, now, failure = 0, 0, error
         valid_for = min(3 * (runtime.clock() - began), 1.0) + 0.05  # To end whatever it finds.
         valid_until = runtime.clock() + valid_for
-        arguments = (b"%d" % seen.last_token, b"%d" % (seen.now + valid_for * 1e6))
-        request = Request(key, self.FORCE.pack((key,), arguments), always)
+        arguments = (b"%d" % last_token, b"%d" % (now + valid_for * 1e6))
+        request = Request(key, self._pack(self.FORCE, (key,), arguments), always)
         request.once = True  # A second copy could not tell what the first had ended.
         try:
             _, ended = await self.server.request(request)
@@ -169,9 +198,11 @@ class NativeStore(PrimaryStore):
             while (left := valid_until - runtime.clock()) > 0:
                 await runtime.signal().wait(left)
             raise
+        if failure is not None and not ended:
+            raise failure
         return bool(ended)
 
-    async def inspect(self, names: Sequence[str]) -> list[LockInfo]:
+    async def inspect(self, names: Sequence[str], skip_damaged: bool = False) -> list[LockInfo]:
         """Those of the names that anyone holds or waits for."""
         await self.server.start()
         found = []
@@ -181,16 +212,20 @@ class NativeStore(PrimaryStore):
             requests = [Request.reading(key, self.INSPECT.pack((key,), ())) for key in keys]
             replies = await self.server.call(requests, REQUEST_TIMEOUT)
             for name, reply in zip(batch, replies, strict=True):
-                if isinstance(reply, LockError):
-                    raise reply
-                if reply:
-                    found.append(codec.decode_inspection(name, reply))
+                try:
+                    if isinstance(reply, LockError):
+                        raise reply
+                    if reply:
+                        found.append(codec.decode_inspection(name, reply))
+                except UnexpectedReply as error:
+                    if not skip_damaged:
+                        raise
+                    listing_log.warning("lock %r is left out: %s", name, error)
         return found
 
     async def names(self, pattern: str) -> list[str]:
         """The names in use that match a shell-style pattern, sorted."""
-        literal = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix)
-        keys = await self.server.scan(literal + b":{*}")
+        keys = await self.server.scan(codec.pattern(self._prefix))
         names = {key: codec.name_of(self._prefix, key) for key in sorted(keys)}
         matching = [key for key, name in names.items() if fnmatch.fnmatchcase(name, pattern)]
         # Most keys are those of released names, which linger. They are not worth a script each.

@@ -55,6 +55,8 @@ class Member:
         info, address = self.node.info, self.node.address
         if info and info.cluster:
             raise UnsafeServer(f"{address} is part of a cluster: a quorum needs standalone servers")
+        if self.store.server.traits.one_slot:
+            raise UnsafeServer(f"{address} is sharded: a quorum needs servers that are not")
         if info and info.uptime is None:
             raise UnsafeServer(f"{address} hides its uptime, which a quorum needs: allow INFO")
 

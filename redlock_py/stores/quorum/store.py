@@ -5,7 +5,7 @@ split vote drains towards the oldest of them.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from redlock_py.errors import ClientClosed, LockError, UnsafeServer
 from redlock_py.runtime import REQUEST_TIMEOUT
@@ -37,6 +37,14 @@ class QuorumStore(Store):
     def __init__(self, nodes: NodeSet) -> None:
         self._nodes = nodes
         self._stores = [member.store for member in nodes.members]
+
+    def may_have_evicted(self, entry: Entry) -> bool:
+        votes = entry.votes.entries.items()
+        return any(member.store.may_have_evicted(vote) for member, vote in votes)
+
+    def on_new_policy(self, callback: Callable[[], None]) -> None:
+        for store in self._stores:
+            store.on_new_policy(callback)
 
     def key(self, name: bytes) -> bytes:
         return self._stores[0].key(name)

@@ -1,6 +1,7 @@
 """A call leaves nothing behind, no lease is longer than was asked for, and every key expires."""
 
 from tests.simulation import records
+from tests.simulation.calls import SURVIVOR, key_for
 from tests.simulation.checks.base import Check
 from tests.simulation.records import HOLDER, OFFER
 from tests.simulation.truth import DATA
@@ -8,6 +9,7 @@ from tests.simulation.truth import DATA
 SETTLE_TIME = 0.1  # A quorum's release returns before the slower nodes have had theirs.
 LONGEST_OFFER = 3.0
 ROUNDING = 0.0021  # The foreign formats count in whole milliseconds.
+IN_USE = (DATA, key_for(SURVIVOR), b"redlock:search")  # To the very end.
 
 
 class Leftovers(Check):
@@ -28,7 +30,7 @@ class Leftovers(Check):
 
     def finished(self):
         for server in self.world.servers:
-            if keys := [key for key in server.keys() if key != DATA]:  # noqa: SIM118
+            if keys := [key for key in server.keys() if key not in IN_USE]:  # noqa: SIM118
                 self.history.violation("leftover", None, f"{server} still has {keys[:5]}")
 
     def _check_gone(self, call):

@@ -24,6 +24,8 @@ class Losses(Check):
         self._released = []
         self._last_written = {}  # By id. A hold of which only a renewal was forgotten goes on.
         self._never_dropped = set()  # Holds that had run out, and that their release still found.
+        self._receipts = defaultdict(dict)  # By id and server: when a release ended it in time.
+        self._receipt_evicted = set()  # Those whose release came again after that.
 
     def script_ran(self, step):
         for id, (_, new) in step.changes.items():
@@ -34,6 +36,19 @@ class Losses(Check):
             old, _ = step.changes.get(step.arguments[0], (None, None))
             if old and old.status == HOLDER and old.ends <= step.server.keyspace.micros:
                 self._never_dropped.add(step.arguments[0])
+            elif old and old.status == HOLDER:
+                self._receipts[step.arguments[0]][step.server] = self.world.now
+            elif self._lost_receipt(step):
+                self._receipt_evicted.add(step.arguments[0])
+
+    def _lost_receipt(self, step):
+        """Whether an earlier copy of this release was in time, and the key was evicted since."""
+        for server, written in self._receipts.get(step.arguments[0], {}).items():
+            if server is step.server or not self.truth.quorum:  # Else it has been replicated.
+                evicted = (self.truth.evictions.get((s, step.name)) for s in (server, step.server))
+                if any(at is not None and at >= written for at in evicted):
+                    return True
+        return False
 
     def leaving(self, tenure):
         tenure.left, tenure.lost_before = self.world.now, tenure.hold.lost
@@ -95,6 +110,8 @@ class Losses(Check):
             "client closed": process in self.truth.closed,
             "outage": ran_out and not call.fixed and outage >= _survivable(call.ttl),
             "server went back under the release": self.truth.went_back(tenure.left),
+            "receipt evicted before the release was resent": not tenure.lost_before
+            and any(part.id in self._receipt_evicted for part in tenure.parts),
         }
         text = f"{tenure}, with {outage:.3f} s of outage: {tenure.hold._loss()}"
         self.history.judge("false loss", name, text, excuses)

@@ -1,6 +1,7 @@
 """Strings and hashes that expire. A method in capitals is the command of that name."""
 
 import fnmatch
+import zlib
 
 from tests.simulation.model.protocol import OK, Refusal
 
@@ -97,8 +98,17 @@ class Keyspace:
             self._store(key, value if life > 0 else None, self._now + life)
         return int(value is not None)
 
+    def PERSIST(self, key):
+        self._check_writable()
+        value, expiry = self.entry(key, self._now)
+        if expiry is not None:
+            self._store(key, value, None)
+        return int(expiry is not None)
+
     def SCAN(self, cursor, _match, pattern, _count, count, _type, kind):
-        hashes = (key for key in self.keys(self._now) if type(self.data[key][0]) is dict)
+        """One step reaches the end, but misses the keys that come before its cursor."""
+        ahead = (key for key in self.keys(self._now) if zlib.crc32(key) >> 1 >= int(cursor))
+        hashes = (key for key in ahead if type(self.data[key][0]) is dict)
         return [b"0", [key for key in hashes if fnmatch.fnmatchcase(key, pattern)]]
 
     def HGET(self, key, field):

@@ -84,11 +84,13 @@ class Link:
         if (count := server.acknowledged(self._offset)) < wanted:
             self._wanted, server.blocked[self] = wanted, (turn := object())
             ends = math.ceil((server.scheduler.now + seconds) / TICK) * TICK
-            server.scheduler.at(ends, self._time_out, turn)
+            server.scheduler.at(ends, self._time_out, turn, server.scheduler.now)
         return count
 
-    def _time_out(self, turn):
+    def _time_out(self, turn, began):
         if self._server.blocked.get(self) is turn:
+            if self.peer is not None:
+                self._server.on_wait_timeout(self.peer.process, began)
             self._unblock()
 
     def _unblock(self):

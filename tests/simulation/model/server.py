@@ -20,7 +20,9 @@ class Server:
         self.name = name
         self.host = f"{name}.invalid"
         self.version = version
+        self.policy = "noeviction"
         self.on_script = lambda server, packet, words, reply: None
+        self.on_wait_timeout = lambda process, began: None
         self.keyspace = Keyspace()
         self.up = True
         self.frozen_until = 0.0
@@ -66,6 +68,16 @@ class Server:
 
     def flush_scripts(self):
         self._scripts.clear()
+
+    def evictable(self):
+        """Under a volatile-* policy, any key with an expiry. A replica leaves it to its primary."""
+        if self.primary is not None or self.seconds_silent:
+            return []
+        return [key for key in self.keys() if self.entry(key)[1] is not None]
+
+    def evict(self, key):
+        del self.keyspace.data[key]
+        self._replicate()
 
     def crash(self):
         self.up, self.feeds, self._silent_from = False, [], self.scheduler.now
@@ -125,10 +137,13 @@ class Server:
             case name:
                 reply = self._commands[name](*words[1:])
         if self.keyspace.before:
-            self.offset += 1
-            for feed in self.feeds:
-                feed.ship()
+            self._replicate()
         return reply
+
+    def _replicate(self):
+        self.offset += 1
+        for feed in self.feeds:
+            feed.ship()
 
     def _script(self, verb, source=None):
         if verb == b"FLUSH":
@@ -148,6 +163,8 @@ class Server:
         return [channel, len(self.channels.get(channel, ()))]
 
     def _info(self, section=None):
+        if section == b"crdt":
+            return b""
         lines = []
         if section is None:
             lines += [
@@ -155,7 +172,9 @@ class Server:
                 "redis_mode:standalone",
                 f"run_id:{self.name}-{self._runs}",
                 f"uptime_in_seconds:{int(self.scheduler.now) - int(self._started)}",
-                "maxmemory_policy:noeviction",
+                f"connected_clients:{len(self.links)}",
+                "maxmemory:1000000",
+                f"maxmemory_policy:{self.policy}",
             ]
         if section != b"replication":
             lines += [f"sync_full:{self._syncs}", "sync_partial_ok:0"]

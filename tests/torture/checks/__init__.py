@@ -7,7 +7,7 @@ from tests.torture.excuses import ORDERED
 
 
 def check(grants, excuses, rollbacks, readings):
-    """The violations, and how many "overlaps" and "places" were excused."""
+    """The violations, and how many "overlaps", "places" and "receipts" were excused."""
     excused = Counter()
     by_name = defaultdict(list)
     for grant in grants:
@@ -21,7 +21,7 @@ def check(grants, excuses, rollbacks, readings):
             violations += order.arrival_order(same_name, excuses, excused)
     violations += losses.forgotten_unawares(grants, rollbacks, excuses)
     violations += losses.signs_agree(grants)
-    violations += losses.without_cause(grants, excuses)
+    violations += losses.without_cause(grants, excuses, excused)
     violations += writes.survival(grants, readings, rollbacks)
     violations += writes.log_order(grants, readings)
     return violations, excused

@@ -53,9 +53,13 @@ def signs_agree(grants):
             yield f"mixed signs of loss: {hold}"
 
 
-def without_cause(grants, excuses):
+def without_cause(grants, excuses, excused):
     for hold in grants:
         if now := hold.noticed:
             fixed = not hold.renewed and lease_ran_out(hold, now)
-            if not (fixed or excuses.forgotten(hold, now) or excuses.not_renewed(hold, now)):
+            if fixed or excuses.forgotten(hold, now) or excuses.not_renewed(hold, now):
+                continue
+            if excuses.receipt_evicted(hold):
+                excused["receipts"] += 1
+            else:
                 yield f"false loss: nothing explains that of {hold}"

@@ -1,6 +1,7 @@
 """Locking goes on, and leaves nothing behind."""
 
 import itertools
+import time
 
 from tests.torture.excuses import longest_calm
 
@@ -32,8 +33,15 @@ def everybody_served(attempts, callers, names):
             yield f"progress: caller {caller} of worker {worker} never got {name}"
 
 
-def leftovers(server):
-    """When everybody has gone, what remains must be about to expire."""
+def leftovers(server, may_be_pinned=False):
+    """When everybody has gone, what remains must be about to expire.
+
+    If `may_be_pinned`, a key needs no expiry yet while it has a tombstone that is about to end.
+    """
     for key in server.scan_iter("redlock:*"):
-        if (life := server.pttl(key)) == -1 or life > 61_000:
+        life = server.pttl(key)
+        if life == -1 and may_be_pinned and (keep := server.hget(key, "keep")):
+            left = int(keep.split()[1]) / 1000 - time.time() * 1000
+            life = left if left > 0 else life
+        if life == -1 or life > 61_000:
             yield f"leftover: {key} has a PTTL of {life}"

@@ -12,7 +12,9 @@ def survival(grants, readings, rollbacks):
             if write.answered > read_at or write.entry in present:
                 still_owed.append((hold, write))
             elif not any(
-                each.kept < write.answered and write.sent < each.crashed < read_at
+                each.kept < write.answered
+                and write.sent < each.crashed < read_at
+                and each.touches(hold)
                 for each in rollbacks
             ):
                 yield f"dropped write: {write.entry.decode()} of {hold}"

@@ -5,9 +5,14 @@
 -- Every time and duration is in microseconds. Such numbers are exact in a double, but tostring
 -- and .. round them, so they are formatted with %d.
 local call, format, match = redis.call, string.format, string.match
+local unpack = table.unpack or unpack  -- some servers have Lua 5.4
 local VOID = '~'  -- with a claim's id: the field that says which of its requests are void
 local LINGER = 55000000  -- the last token is kept at least this long
 local SLACK = 5000000    -- and at most this much longer, so that most scripts need no PEXPIRE
+-- A volatile-* policy evicts only keys that have an expiry. On such a server a client adds the
+-- argument 'pin', and a key then has no expiry while it is in use.
+local PINNED = 9000000000000000  -- the state's `expires` meanwhile
+local KEEP = 'keep'  -- the field that keeps an idle key pinned until its last tombstone has ended
 
 -- The state is its IDLE part (floor, token, expires), and while anyone is inside, its INSIDE part
 -- too (writers, readers, permits, due, newest).
@@ -26,4 +31,9 @@ end
 -- The one read that most scripts need: {state, queue, window, next sweep, own record, void mark}.
 local function read_fields(key, id)
   return call('HMGET', key, 'state', 'queue', 'turn', 'tidy', id, VOID .. id)
+end
+
+local function expire_at(key, expires, now)
+  if expires == PINNED then return call('PERSIST', key) end
+  call('PEXPIRE', key, format('%d', math.max(math.floor((expires - now) / 1000), 0) + 1))
 end

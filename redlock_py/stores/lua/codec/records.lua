@@ -19,7 +19,9 @@ local function decode_state(text, now)
   local floor, token, expires, inside =
     match(text or format(IDLE, format('%d', now - 1), format('%d', now - 1), 0), IDLE_PATTERN)
   if not floor then
-    error('LOCKFORMAT it is stored in format ' .. string.sub(match(text, '%w*'), 1, 9)
+    local version = match(text, '^%d%d?%d?%f[%D]')
+    if not version or version == '1' then error('its state cannot be read') end
+    error('LOCKFORMAT it is stored in format ' .. version
       .. ', and this release reads only format 1: upgrade redlock-toolkit')
   end
   local writers, readers, permits, due, newest = match(inside, INSIDE_PATTERN)

@@ -1,7 +1,7 @@
 -- Run a user's commands, only if a hold in a foreign format still stands. Never sent twice.
 --
--- KEYS   the lock's key; the claim's tombstone. The commands' keys are undeclared.
--- ARGV   the hold (see lib/holds), then the commands (see lib/commands)
+-- KEYS   the lock's key; the claim's tombstone. Then, on a server with slots, the commands' keys.
+-- ARGV   the hold (see lib/holds), the commands (see lib/commands), and 1
 -- Reply  as that of native/fence.lua
 --#include lib/foreign
 --#include lib/holds

@@ -18,6 +18,6 @@ local function renew(key, tombstone, hold)
   return 'renewed'
 end
 
-local holds, replies = #ARGV / WORDS_PER_HOLD, {}
+local holds, replies = math.floor(#ARGV / WORDS_PER_HOLD), {}
 for n = 1, holds do replies[n] = renew(KEYS[n], KEYS[holds + n], read_hold(ARGV, 1, n)) end
 return replies

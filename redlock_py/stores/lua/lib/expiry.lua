@@ -5,7 +5,10 @@
 -- hold back, but a new request may, as its client may never have heard of the grant.
 local function revoke(hash, record)
   remove(hash, record)
-  if record.status == HOLDER then void_up_to(hash, record.id, record.seq) end
+  if record.status == HOLDER then
+    local seq = format('%d', math.max(record.seq, last_void(hash, record.id)))
+    turn_away(hash, VOID .. record.id, seq, math.min(hash.now, record.ends) + LATEST)
+  end
 end
 
 -- Calls visit(id, status, ends) for every record, as it is stored.

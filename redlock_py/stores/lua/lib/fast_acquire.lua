@@ -18,7 +18,7 @@ local function fast_acquire(key, now, fields, id, terms, ttl, seq)
   elseif inside ~= '' or now <= token + 0 then
     return
   end
-  local needed = now + math.max(ttl, LINGER)
+  local needed = ARGV[#ARGV] == 'pin' and PINNED - SLACK or now + math.max(ttl, LINGER)
   local expiry_moved = needed > expires + 0
   if expiry_moved then
     -- A key that lives on has to be swept now and then, or its receipts would pile up.
@@ -30,6 +30,6 @@ local function fast_acquire(key, now, fields, id, terms, ttl, seq)
   call('HSET', key,
        'state', format(IDLE, floor, since, expires) .. format(INSIDE, writers, readers, taken, ends, id),
        id, format(HOLD, ends, seq, since, since, '1') .. terms)
-  if expiry_moved then call('PEXPIRE', key, format('%d', (expires - now) / 1000 + 1)) end
+  if expiry_moved then expire_at(key, needed + SLACK, now) end
   return now
 end

@@ -12,14 +12,21 @@ local function fast_release(key, fields, id, token, receipt)
   local floor, last_token, expires, inside = match(state, IDLE_PATTERN)
   local writers, readers, permits, _, newest = match(inside or '', INSIDE_PATTERN)
   if newest ~= id or last_token ~= token or writers + readers + permits ~= 1 then return false end
-  -- After a long lease the key's expiry has to be brought forward.
-  if expires - token > LINGER + 2 * SLACK then return false end
   -- A hold's record is too long for Redis's compact encoding, to which a hash never goes back. Many
   -- names are used only once, so after a first use the key is deleted, and made anew.
   local first_use = token - floor == 1
+  local receipt_ends, now = expires, nil
+  if expires + 0 == PINNED then
+    now = server_time()
+    if now < token + 0 or (not queue and call('HGET', key, KEEP)) then return false end
+    receipt_ends = format('%d', now + LINGER)
+    expires = queue and expires or receipt_ends
+  elseif expires - token > LINGER + 2 * SLACK then
+    return false  -- after a long lease, the key's expiry has to be brought forward
+  end
   call('HDEL', key, id, VOID .. id, first_use and 'state' or id)
   call('HSET', key, 'state', format(IDLE, floor, token, expires),
-       receipt, format(TOMBSTONE_AT, expires) .. id)
-  if first_use then call('PEXPIRE', key, format('%d', (expires - server_time()) / 1000 + 1)) end
+       receipt, format(TOMBSTONE_AT, receipt_ends) .. id)
+  if (now or first_use) and not queue then expire_at(key, expires + 0, now or server_time()) end
   return true
 end

@@ -30,14 +30,3 @@ local function grant(state, claim, now, ttl)
   claim.status, claim.token, claim.since = HOLDER, state.token, now
   set_lease(state, claim, now + ttl)
 end
-
--- Moves the key's expiry to a little after `last_lease` ends, if it has to. Says whether it did.
-local function move_expiry(state, now, last_lease)
-  -- A token from a faster clock is kept until this one has passed it.
-  local needed = math.max(last_lease, now + LINGER, state.token)
-  if needed > state.expires or (occupancy(state) == 0 and state.expires > needed + SLACK) then
-    state.expires = needed + SLACK
-    return true
-  end
-  return false
-end

@@ -15,6 +15,8 @@ local function open(key, now, id, fields)
     next_sweep = tonumber(next_sweep) or now + LINGER,
     records = {[id] = own and decode_record(id, own),
                [VOID .. id] = void and decode_record(VOID .. id, void)},
+    pins = ARGV[#ARGV] == 'pin',
+    last_use = now,
     changed = {},
     must_write = false,  -- even if no record has changed
     provisional = nil,  -- whether provisional holds may be given, once that is known
@@ -34,8 +36,19 @@ local function put(hash, record)
   hash.records[record.id], hash.changed[record.id] = record, true
 end
 
-local function put_tombstone(hash, id, note)
-  put(hash, {id = id, status = TOMBSTONE, ends = hash.now + LATEST, note = note})
+local function put_tombstone(hash, id, note, ends)
+  put(hash, {id = id, status = TOMBSTONE, ends = ends or hash.now + LATEST, note = note})
+end
+
+local function is_pinned(hash)
+  return hash.pins or hash.state.expires == PINNED
+end
+
+-- A tombstone that has to outlast its claim, and so must not be evicted with an idle key.
+local function turn_away(hash, id, note, ends)
+  put_tombstone(hash, id, note, ends)
+  local keep = is_pinned(hash) and (get(hash, KEEP) or {ends = 0})
+  if keep and keep.ends < get(hash, id).ends then put_tombstone(hash, KEEP, '', ends) end
 end
 
 -- Requests of a claim with a number up to this are late copies.
@@ -72,6 +85,21 @@ local function call_in_pieces(command, key, words)
   end
 end
 
+-- When the key should expire: a little after `last_lease` ends, or never while it must be kept.
+local function next_expiry(hash, last_lease)
+  local state = hash.state
+  if is_pinned(hash) then
+    if occupancy(state) > 0 or hash.queue.length > 0 then return PINNED end
+    -- Tokens come from the clock, so one from a faster clock must not be evicted.
+    if state.token > hash.now then return PINNED end
+    if get(hash, KEEP) and get(hash, KEEP).ends > hash.now then return PINNED end
+  end
+  -- A token from a faster clock is kept until this one has passed it.
+  local needed = math.max(last_lease, hash.last_use + LINGER, state.token)
+  local too_late = occupancy(state) == 0 and state.expires > needed + SLACK
+  return (needed > state.expires or too_late) and needed + SLACK or state.expires
+end
+
 -- A full server checks only a script's first write, and lets an HDEL through. So a save that
 -- must work `even_if_full`, to keep or end a hold, begins with one.
 local function save(hash, even_if_full)
@@ -93,15 +121,14 @@ local function save(hash, even_if_full)
     write(id, record and encode_record(record))
     if record and record.ends > last_lease then last_lease = record.ends end
   end
-  local expiry_moved = move_expiry(hash.state, hash.now, last_lease)
+  local old_expiry = hash.state.expires
+  hash.state.expires = next_expiry(hash, last_lease)
   set[2] = encode_state(hash.state)
 
   if even_if_full and #unset == 0 then unset[1] = NOBODY end
   call_in_pieces('HDEL', hash.key, unset)
   call_in_pieces('HSET', hash.key, set)
-  if expiry_moved then
-    call('PEXPIRE', hash.key, format('%d', (hash.state.expires - hash.now) / 1000 + 1))
-  end
+  if hash.state.expires ~= old_expiry then expire_at(hash.key, hash.state.expires, hash.now) end
 end
 
 -- From Redis 7.2, WAIT covers only a script that has written. This writes, and changes nothing.

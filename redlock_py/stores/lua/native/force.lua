@@ -1,12 +1,22 @@
--- End a name's holds, and offer the lock on.
+-- End a name's holds, and offer the lock on. Mends a hash that is damaged.
 --
 -- KEYS   the name's hash
 -- ARGV   the last token that the operator saw; the time after which this is a late copy, and
 --        spares the holds with later tokens
--- Reply  {'forced', how many holds were ended}
+-- Reply  {'forced', how many holds were ended, or 1 if it was damaged}
 --#include lib/offers
+--#include lib/damage
 
-local hash, ended = open_current(KEYS[1], server_time(), NOBODY), 0
+local key, now = KEYS[1], server_time()
+local fields = read_fields(key, NOBODY)
+local readable, sound = pcall(function() return is_sound(open(key, now, NOBODY, fields)) end)
+if not readable and match(tostring(sound), 'LOCKFORMAT') then error(sound) end
+if not (readable and sound) then
+  mend(key, now)
+  return {'forced', 1}
+end
+
+local hash, ended = open_current(key, now, NOBODY, fields), 0
 local last = hash.now <= tonumber(ARGV[2]) and hash.state.token or tonumber(ARGV[1])
 each_stored(hash, function(id, status)
   local hold = status == HOLDER and get(hash, id)

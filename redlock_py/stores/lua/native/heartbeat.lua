@@ -7,6 +7,7 @@
 --#include lib/offers
 
 local now, channel, client = server_time(), ARGV[1], client_of(ARGV[2])
+local pins = ARGV[#ARGV] == 'pin'
 local record = encode_record({status = CLIENT, ends = now + ALIVE, note = channel})
 
 -- The usual case, without the queue's code: another client's exclusive hold is in the way.
@@ -16,8 +17,9 @@ local function fast_heartbeat(key, id, fields)
   local _, _, expires, inside = match(state, IDLE_PATTERN)
   local writers, _, _, due, holder = match(inside, INSIDE_PATTERN)
   local head = decode_queue(queue).head
-  if writers ~= '1' or now >= due + 0 or expires + 0 < now + ALIVE or decode_window(window, now)
-      or client_of(holder) == client or (head ~= id and client_of(head) == client) then
+  if writers ~= '1' or now >= due + 0 or expires + 0 < (pins and PINNED or now + ALIVE)
+      or decode_window(window, now) or client_of(holder) == client
+      or (head ~= id and client_of(head) == client) then
     return
   end
   call('HSET', key, client, record)

@@ -26,9 +26,9 @@ local held = claim and claim.status == HOLDER
 local released = held and claim.token == token
 if claim and claim.status ~= TOMBSTONE then remove_claim(hash, claim) end
 if get(hash, VOID .. id) then remove(hash, get(hash, VOID .. id)) end
-if in_doubt then put_tombstone(hash, id, '') end
+if in_doubt then turn_away(hash, id, '') end
 if released and receipt ~= '' then put_tombstone(hash, receipt, id) end
-local successor_token = ARGV[5] and hand_off(hash, released, ARGV[5], ARGV[6] + 0, ARGV[7] + 0)
+local successor_token = ARGV[7] and hand_off(hash, released, ARGV[5], ARGV[6] + 0, ARGV[7] + 0)
 -- Holds this short are best served by barging, which begins with an offer that is taken back.
 if released and allows_barging(claim.kind) and hash.now < claim.since + RETURN_WITHIN then
   hash.provisional = false

@@ -16,7 +16,7 @@ end
 for i = 2, #ARGV do
   if is_waiting(get(hash, ARGV[i])) then
     remove_claim(hash, get(hash, ARGV[i]))
-    put_tombstone(hash, ARGV[i], '')  -- it may have come from a late copy, and more may follow
+    turn_away(hash, ARGV[i], '')  -- it may have come from a late copy, and more may follow
   end
 end
 make_offers(hash, NOBODY)

@@ -1,0 +1,166 @@
+"""Under a volatile-* policy, a key that is in use has no expiry, and so cannot be evicted."""
+
+import re
+import time
+
+import pytest
+
+from redlock_py import Client, LockLost, UnsafeServer
+from redlock_py.stores.native import janitor
+from tests.support import eventually
+from tests.support.disguise import Disguise, editing_info
+from tests.support.docs import acl_rule
+from tests.support.servers import HOST
+from tests.support.stage import FOREIGN, MUTEXES, await_queue, marker
+from tests.support.workout import workout
+
+KEY = "redlock:{x}"
+PINNED = -1
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server("maxmemory 6mb", "maxmemory-policy volatile-lru")
+
+
+def evict_all_that_expires(server):
+    server.redis.config_set("maxmemory", 1)
+    eventually(lambda: not server.redis.info("keyspace").get("db0", {}).get("expires"))
+    server.redis.config_set("maxmemory", "6mb")
+
+
+@pytest.mark.parametrize("policy", ["lru", "lfu", "random", "ttl"])
+def test_holders_and_waiters_outlast_eviction_and_an_idle_name_does_not(real, server, policy):
+    server.redis.config_set("maxmemory-policy", f"volatile-{policy}")
+    client = real.client()
+    with client.lock("idle"):
+        pass
+    with client.lock("x") as hold, client.multi_lock("a", "b", renew=False):
+        waiting = (waiter := real.other(client.fair_lock("x"))).soon.acquire()
+        await_queue(client, "x", 1)
+        evict_all_that_expires(server)
+        assert sorted(server.redis.keys("redlock:{*")) == [
+            b"redlock:{a}",
+            b"redlock:{b}",
+            KEY.encode(),
+        ]
+        assert hold.pipeline().incr("n").execute() == [1] and client.inspect("x").waiters
+    assert waiting.result(15) and server.redis.ttl(KEY) == PINNED
+    waiter.release()
+    assert all(50 < server.redis.ttl(key) <= 61 for key in server.redis.keys("redlock:*"))
+
+
+def test_a_tombstone_outlasts_it_too(real, server, proxy):
+    client = real.client(proxy.url)
+    trap = proxy.trap("stall", marker("ACQUIRE"))
+    for _ in range(2):  # The second release must not take the key for idle.
+        with client.lock("x"):
+            pass
+    evict_all_that_expires(server)
+    trap.deliver()
+    assert client.inspect("x") is None
+
+
+def test_a_client_in_use_tidies_away_a_dead_holders_key(real, server, program, monkeypatch):
+    monkeypatch.setattr(janitor, "PAUSE", 0.1)
+    server.redis.mset({f"other:{n}": 1 for n in range(3000)})
+    dead = program("client.lock('x', ttl=1).acquire(); say('held'); idle()")
+    dead.hear()
+    dead.kill()
+    client = real.client()
+
+    def in_use_until(condition):
+        def use():
+            with client.lock("y"):
+                return condition()
+
+        eventually(use)
+
+    in_use_until(lambda: server.redis.hexists(KEY, "keep"))
+    assert server.redis.ttl(KEY) == PINNED
+    for field, text in server.redis.hgetall(KEY).items():  # As if its tombstones' 50 s had passed.
+        if text.startswith(b"x "):
+            server.redis.hset(KEY, field, re.sub(rb"^x \d+", b"x 1", text))
+    in_use_until(lambda: server.redis.ttl(KEY) > 0)
+    assert server.redis.ttl(KEY) <= 60 and server.redis.hlen(KEY) == 2
+
+
+def test_the_search_of_a_large_database_costs_the_same_for_any_number_of_clients(server):
+    server.redis.config_set("maxmemory", "100mb")
+    server.redis.eval("for n = 1, 200000 do redis.call('SET', n, 1) end", 0)
+    began = time.monotonic()
+    for _ in range(10):
+        with Client(server.url) as client, client.lock("x"):
+            time.sleep(0.1)
+    allowed = 20 + 4 * (time.monotonic() - began)
+    assert 0 < server.redis.info("commandstats")["cmdstat_scan"]["calls"] <= allowed
+    assert 0 < server.redis.ttl("redlock:search") <= 60
+
+
+def test_nothing_is_pinned_or_searched_under_noeviction(real, server, proxy):
+    server.redis.config_set("maxmemory-policy", "noeviction")
+    with real.client(proxy.url).lock("x"):
+        assert server.redis.ttl(KEY) > 0
+    assert not proxy.count(b"\r\nSCAN\r\n")
+
+
+@pytest.mark.parametrize("reconnects", [True, False])
+def test_a_client_in_use_notices_a_new_policy_and_pins_its_holds(real, server, proxy, reconnects):
+    server.redis.config_set("maxmemory-policy", "noeviction")
+    client = real.client(proxy.url, ttl=600)
+    with client.lock("x"), client.lock("fixed", renew=False):
+        server.redis.config_set("maxmemory-policy", "volatile-lru")
+        if reconnects:
+            proxy.cut()
+
+        def use():
+            with client.lock("other"):
+                return server.redis.ttl(KEY) == server.redis.ttl("redlock:{fixed}") == PINNED
+
+        eventually(use)
+
+
+def test_a_resent_release_whose_receipt_was_evicted_names_eviction(real, server, proxy):
+    (lock := real.client(f"{proxy.url}?socket_timeout=30").lock("x")).acquire()
+    trap = proxy.trap("hold_reply", marker("RELEASE"))
+    releasing = lock.soon.release()
+    trap.wait()
+    evict_all_that_expires(server)
+    proxy.cut()
+    assert "eviction" in releasing.exception(15).reason
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_the_foreign_formats_still_need_consent_and_then_name_eviction(real, server, kind):
+    with pytest.raises(UnsafeServer, match=r"'x'.*allow_eviction"):
+        MUTEXES[kind](real.client(), "x").acquire()
+    with pytest.raises(LockLost, match="eviction"):
+        with MUTEXES[kind](real.client(allow_eviction=True), "x"):
+            evict_all_that_expires(server)
+
+
+@pytest.mark.parametrize(("policy", "named"), [("volatile-lru", False), ("allkeys-lru", True)])
+def test_a_loss_names_eviction_only_where_it_is_possible(real, server, policy, named):
+    server.redis.config_set("maxmemory-policy", policy)
+    with pytest.raises(LockLost) as caught, real.client(allow_eviction=True).lock("x"):
+        server.redis.delete(KEY)
+    assert ("eviction" in caught.value.reason) == named
+
+
+def test_a_policy_that_cannot_be_read_needs_consent_and_is_pinned_against(real, server, cleanup):
+    hide = editing_info(lambda text: re.sub(rb"maxmemory\w*:\S+\r\n", b"", text))
+    url = cleanup.enter_context(Disguise(server.port, hide)).url
+    with pytest.raises(UnsafeServer, match="does not show its eviction policy"):
+        real.client(url).start()
+    with real.client(url, allow_eviction=True).lock("x"):
+        assert server.redis.ttl(KEY) == PINNED
+
+
+def test_the_acl_needs_persist_unless_eviction_is_allowed(real, server):
+    url = f"redis://app:secret@{HOST}:{server.port}"
+    server.redis.execute_command("ACL", "SETUSER", "app", "on", ">secret", *acl_rule().split())
+    with pytest.raises(UnsafeServer, match=r"\+persist"):
+        real.client(url).start()
+    workout(real, real.client(url, allow_eviction=True), native_only=True)
+    server.redis.execute_command("ACL", "SETUSER", "app", *acl_rule("A policy").split())
+    workout(real, real.client(url), native_only=True)
