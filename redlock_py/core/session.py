@@ -133,11 +133,8 @@ class Session(Opaque):
             elif outer is not None and self._reenter(outer):
                 return outer
 
-        claim, began = (
-            self._new_claim(target, owner, resource, parent, ticket),
-            self.runtime.clock(),
-        )
-        entry = claim.entry
+        claim = self._new_claim(target, owner, resource, parent, ticket)
+        entry, began = claim.entry, self.runtime.clock()
         if timeout:
             entry.deadline = began + timeout
         try:
@@ -182,9 +179,8 @@ class Session(Opaque):
         before, stop = len(taken), None
         try:
             self.wait_queue.claims.update((claim.entry.id, claim) for claim in claims)
-            for claim, result in zip(
-                claims, await claims[0].store.acquire_many(claims), strict=False
-            ):
+            results = await claims[0].store.acquire_many(claims)
+            for claim, result in zip(claims, results, strict=False):
                 if not isinstance(result, Granted):
                     stop = result
                 elif self._begin(claim, result.token, claim.entry.sent_at, limited=False):
@@ -210,7 +206,7 @@ class Session(Opaque):
         entry = Entry(claim_id, resource[1], target.terms + owner.who, options.ttl, parent, ticket)
         # Only the watchdog would mend a failure to get the full lease.
         entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
-        return Claim(target, owner, resource, entry)
+        return Claim(target, owner, resource, resource[0], entry)
 
     async def _request(
         self, claim: Claim, waits: bool, likely: bool, timeout: float

@@ -10,6 +10,7 @@ import enum
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from redlock_py.core.identity import Identity
@@ -55,42 +56,40 @@ def lease_end(sent: float, ttl: float) -> float:
     return sent + ttl * 0.99 - 0.002
 
 
+@dataclass(eq=False, slots=True)
 class Lease:
     """What a grant gives. Times are on the runtime's clock."""
 
-    renew_until = math.inf
-    expiry_cause = TOO_LATE
+    token: int
+    since: float  # When the request that was granted was sent.
+    deadline: float
+    depth: int  # Its acquires that have not been released.
+    renew_until: float = math.inf
+    expiry_cause: str = TOO_LATE
     loss: str | None = None  # Why it ended before its release.
-    depth_changed = False  # Since it was last sent to the server.
+    depth_changed: bool = False  # Since it was last sent to the server.
     # While it is provisional: says whether the server has answered the request for the full lease.
     extension: Callable[[], bool] | None = None
-
-    def __init__(self, token: int, since: float, deadline: float, depth: int) -> None:
-        self.token = token
-        self.since = since  # When the request that was granted was sent.
-        self.deadline = deadline
-        self.depth = depth  # Its acquires that have not been released.
 
 
 NO_LEASE = Lease(0, 0.0, math.inf, 0)
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Claim:
     """One attempt to hold a name, from its first request to its release."""
 
-    state = REQUESTING
-    lease = NO_LEASE
+    target: Target
+    owner: Owner
+    resource: Resource
+    store: Store
+    entry: Entry  # The store's own record.
+    state: State = REQUESTING
+    lease: Lease = NO_LEASE
     callbacks: tuple[Callable[[], object], ...] = ()  # To run if it is lost.
     hold: weakref.ref[Any] | None = None  # The user's `Hold`.
     handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
-    warned = False  # That a waiter in the same client may be stuck behind it.
-
-    def __init__(self, target: Target, owner: Owner, resource: Resource, entry: Entry) -> None:
-        self.target = target
-        self.owner = owner
-        self.resource = resource
-        self.store = resource[0]
-        self.entry = entry  # The store's own record.
+    warned: bool = False  # That a waiter in the same client may be stuck behind it.
 
     # Before the grant.
 

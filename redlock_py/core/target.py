@@ -1,7 +1,7 @@
 """What a claim asks for. It is fixed when a handle is made."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Format = Literal["native", "simple", "redisson"]
@@ -21,7 +21,7 @@ class Options:
     cancel_on_loss: bool | None = None  # None on the sync face, which cannot cancel.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Target:
     """One name, taken in one way."""
 
@@ -31,6 +31,8 @@ class Target:
     format: Format = "native"
     permits: int = 1
     limit: int = 1
+    encoded: bytes = field(init=False)
+    terms: bytes = field(init=False)
 
     def __post_init__(self) -> None:
         self.encoded = self.name.encode()

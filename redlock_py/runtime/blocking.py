@@ -55,8 +55,10 @@ class ThreadSignal:
         self._gate.acquire()
 
     def set(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It was set already.
+        try:  # noqa: SIM105  A context manager would take several times as long.
             self._gate.release()
+        except RuntimeError:  # It was set already.
+            pass
 
     async def wait(self, timeout: float) -> bool:
         return in_slices(self._wait, timeout)

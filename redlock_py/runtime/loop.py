@@ -177,6 +177,8 @@ class LoopRuntime:
             except asyncio.CancelledError as error:
                 cancel = error
         if cancel is not None:
+            if not task.cancelled():
+                task.exception()  # The cancel wins, and asyncio is not to log this as unseen.
             raise cancel
         task.result()
 

@@ -6,6 +6,7 @@ A store reads the claims that it is given, writes only to their `Entry`, and ret
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from redlock_py.runtime import REQUEST_TIMEOUT
@@ -24,37 +25,34 @@ LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 NOBODY = b"-"
 
 
+@dataclass(eq=False, slots=True)
 class Entry:
     """A store's record of one claim, and of what has become of its requests.
 
     Its id is chosen before anything is sent, so that a resent request finds what the first made.
     """
 
-    seq = 0  # The number of its latest request.
-    sent = False  # The server may know of it.
-    sent_at = 0.0  # When its latest acquire left, which is when a lease that it wins begins.
-    deadline = math.inf  # The end of its wait. A single try has none.
+    id: bytes
+    key: bytes
+    terms: bytes  # "kind permits limit pid host owner"
+    ttl: float
+    parent: bytes  # The same owner's write hold, which lets a reader in.
+    ticket: int  # Its place among the waiters, or 0.
+    seq: int = 0  # The number of its latest request.
+    sent: bool = False  # The server may know of it.
+    sent_at: float = 0.0  # When its latest acquire left. A lease that it wins begins then.
+    deadline: float = math.inf  # The end of its wait. A single try has none.
     posted: Any = None  # Its request for the full lease, if it entered on a provisional hold.
-    takes_grant = False  # Its lease is such that a provisional hold will do to begin with.
-    in_doubt = False  # A copy of one of its requests may still be on the way.
-    release_resent = False
-    withdrawn = False  # No more acquires may be sent.
-    subscribed = False  # Its last acquire was sent with the subscription in place.
-    run_began = 0  # The first token in the run of hand-offs that led to it.
+    takes_grant: bool = False  # Its lease is such that a provisional hold will do to begin with.
+    in_doubt: bool = False  # A copy of one of its requests may still be on the way.
+    release_resent: bool = False
+    withdrawn: bool = False  # No more acquires may be sent.
+    subscribed: bool = False  # Its last acquire was sent with the subscription in place.
+    run_began: int = 0  # The first token in the run of hand-offs that led to it.
     writing: tuple[int, ...] = ()  # The numbers of its fenced writes that are under way.
-    abandoned = 0  # The number of the last fenced write whose outcome is unknown.
-    fenced = False  # It has made a fenced write.
+    abandoned: int = 0  # The number of the last fenced write whose outcome is unknown.
+    fenced: bool = False  # It has made a fenced write.
     votes: Any = None  # In a quorum.
-
-    def __init__(
-        self, id: bytes, key: bytes, terms: bytes, ttl: float, parent: bytes, ticket: int
-    ) -> None:
-        self.id = id
-        self.key = key
-        self.terms = terms  # "kind permits limit pid host owner"
-        self.ttl = ttl
-        self.parent = parent  # The same owner's write hold, which lets a reader in.
-        self.ticket = ticket  # Its place among the waiters, or 0.
 
 
 class LeaseView(Protocol):

@@ -181,6 +181,8 @@ class SendQueue:
             self.start_sender()  # For those that are left.
             replies = await self._send(connection, requests, batch[0].timeout, background)
         except BaseException as error:  # Not the network's: a credential provider's, or a cancel.
+            for request in requests:  # Whatever replies they had are lost.
+                request.unanswered += request.sent
             for call in batch:
                 call.fail(error if isinstance(error, Exception) else Outage("it was interrupted"))
             if not isinstance(error, Exception):

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 
 import pytest
 
@@ -184,3 +185,20 @@ async def test_cut_connections_do_not_make_the_watchdog_wait_longer_for_a_reply(
         world.network.choose_mishap = strike
         await asyncio.sleep(5)
         assert not mishaps and not hold.lost
+
+
+@pytest.mark.parametrize("kind", ["multi_lock"])
+@in_the_world
+async def test_a_cancelled_release_of_a_lost_multi_lock_leaves_no_error_unretrieved(
+    world, new_lock
+):
+    await (lock := new_lock()).acquire()
+    await world.client().force_release("x")
+    releasing = asyncio.ensure_future(lock.release())
+    await asyncio.sleep(0)
+    releasing.cancel()
+    await asyncio.wait([releasing])
+    del releasing
+    await asyncio.sleep(1)
+    gc.collect()
+    assert world.errors == []

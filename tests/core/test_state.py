@@ -18,7 +18,8 @@ PACKAGE = Path(state.__file__).parents[1]
 @pytest.fixture
 def claim():
     entry = Entry(b"client:1", b"key", b"", 10, NOBODY, 0)
-    claim = Claim(Target("x", LOCK, Options(10)), current_owner(), (object(), b"key"), entry)
+    store = object()
+    claim = Claim(Target("x", LOCK, Options(10)), current_owner(), (store, b"key"), store, entry)
     yield claim
     claim.detach()
 

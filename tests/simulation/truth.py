@@ -22,11 +22,17 @@ class Truth:
         self.evictions = {}  # By server and name: when the latest was. No hold is forgotten so.
         self.eras = dict.fromkeys(world.servers, 0)  # Advances when a server's data is replaced.
         self._world = world
+        # By server and id: the ends of votes that a minority forgot, and cannot give to anybody.
+        self._in_quarantine = {}
         self._deposed = {}  # By server: whether any client may believe it, and those that may not.
         self._met = {server: set() for server in world.servers}
 
     def stands(self, part):
-        return sum(records.holds(server, part) for server in self.servers) >= self.majority
+        def has_vote(server):
+            kept_until = self._in_quarantine.get((server, part.id), 0)
+            return records.holds(server, part) or server.micros() < kept_until
+
+        return sum(map(has_vote, self.servers)) >= self.majority
 
     def note_absence(self, tenure):
         tenure.absent |= {part: self._world.now for part in tenure.parts if not self.stands(part)}
@@ -56,6 +62,8 @@ class Truth:
         self.rollbacks.append(self._world.now)
         if excused:
             self._forget_difference(before, server, "restart")
+        else:
+            self._in_quarantine |= {(server, id): ends for id, ends in before.items()}
 
     def failed_over(self, old, new, in_step):
         self.servers = [new]

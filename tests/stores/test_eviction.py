@@ -97,6 +97,20 @@ def test_the_search_of_a_large_database_costs_the_same_for_any_number_of_clients
     assert 0 < server.redis.ttl("redlock:search") <= 60
 
 
+def test_a_long_search_does_not_leave_a_thread_behind_a_first_call(server, proxy, program):
+    server.redis.eval("for n = 1, 30000 do redis.call('SET', n, 1) end", 0)
+    proxy.delay = 0.02
+    code = """
+        from redlock_py.runtime import drain
+        drain.DRAIN_TIME = 30
+        with client.lock("x"):
+            pass
+        say(threading.active_count())
+        """
+    assert program(code, proxy.url).finish() == ["1"]
+    assert 0 < proxy.count(b"\r\nSCAN\r\n") < 20
+
+
 def test_nothing_is_pinned_or_searched_under_noeviction(real, server, proxy):
     server.redis.config_set("maxmemory-policy", "noeviction")
     with real.client(proxy.url).lock("x"):

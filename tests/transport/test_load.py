@@ -9,6 +9,7 @@ import redis
 
 import redlock_py.asyncio
 from redlock_py import Client, LockError, Unavailable
+from tests.simulation import World
 from tests.support import eventually
 from tests.support.distance import Distance
 from tests.support.stage import marker, stored_claims
@@ -171,3 +172,21 @@ def test_a_dropped_client_gives_its_sockets_back_without_a_collection(
     eventually(lambda: server.redis.info("clients")["connected_clients"] == 1, 5)
     user.finish()
     assert not user.errors
+
+
+def test_a_write_whose_sender_is_stopped_while_it_waits_for_a_replica_may_have_applied():
+    with World(replicas=1) as world:
+        client = world.client()
+
+        async def scenario():
+            await (lock := client.lock("x")).acquire()
+            world.server.feeds[0].silence(10)
+            writes = [lock.hold.pipeline().hset("data", n, 1).execute() for n in range(2)]
+            outcomes = asyncio.gather(*writes, return_exceptions=True)
+            await asyncio.sleep(0.5)
+            await client.close()
+            return await outcomes
+
+        outcomes = world.run(scenario())
+        assert len(world.server.entry(b"data")[0]) == 2
+        assert not any("nothing was applied" in str(each) for each in outcomes)

@@ -19,6 +19,7 @@ from redlock_py.transport.server import Server
 SEARCH = script("native/search")
 TIDY = script("native/tidy")
 PAUSE = 5.0  # Between two runs.
+WIND_UP_TIME = 0.1
 KEYS_PER_SCRIPT = 200
 
 
@@ -31,16 +32,26 @@ class Janitor:
         self._due = -math.inf
         self._warned = False
         self._ticker = server.runtime.ticker("redlock-janitor", self._run)
+        self._stop_at = math.inf
+        server.runtime.on_drain(self._wind_up)
 
     def note_use(self) -> None:
         now = self._server.runtime.clock()
         if now >= self._due:
-            self._due = now + PAUSE
+            self._due, self._stop_at = now + PAUSE, math.inf
             with contextlib.suppress(RuntimeError):  # No thread can start.
                 self._ticker.wake_by(now)
 
+    def _wind_up(self) -> None:
+        """A caller is waiting for this thread to end, so the rest is left to the next run."""
+        self._stop_at = min(self._stop_at, self._server.runtime.clock() + WIND_UP_TIME)
+
     async def _run(self) -> None:
-        for node in self._server.topology.primaries():
+        primaries = self._server.topology.primaries()
+        self._server.runtime.random.shuffle(primaries)  # A run may be cut short.
+        for node in primaries:
+            if self._server.runtime.clock() > self._stop_at:
+                return
             try:
                 await self._search(node)
             except LockError as error:
@@ -62,7 +73,7 @@ class Janitor:
                     node, cursor, codec.pattern(self._prefix)
                 )
                 await self._tidy(keys)
-                if from_start and cursor == b"0":
+                if (from_start and cursor == b"0") or self._server.runtime.clock() > self._stop_at:
                     break
         except Outage:
             raise

@@ -83,6 +83,8 @@ class Votes:
             return nodes.count(each == [b"committed"] for each in valid(so_far))
 
         answers = await poll.send(build).until(lambda so_far: outcome(so_far) is not None)
+        if outcome(answers) is False:
+            raise Outage("the grant took longer than its votes lasted, or servers have lost them")
         if not outcome(answers):
             raise nodes.failure(answers)
         self._token = token
