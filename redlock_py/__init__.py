@@ -12,26 +12,38 @@ from redlock_py.errors import (
     Unavailable,
     UnsafeServer,
 )
-from redlock_py.info import HolderInfo, LockInfo, WaiterInfo
+from redlock_py.info import HolderInfo, Leader, LockInfo, WaiterInfo
 from redlock_py.sync.client import Client, Redlock
+from redlock_py.sync.election import Election, Term
 from redlock_py.sync.hold import Hold, Pipeline
+from redlock_py.sync.latch import Latch
+from redlock_py.sync.limiter import RateLimiter
 from redlock_py.sync.lock import Lock
+from redlock_py.sync.once import Once
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Client",
     "ClientClosed",
     "DeadlockError",
+    "Election",
     "Hold",
     "HolderInfo",
+    "Latch",
+    "Leader",
     "Lock",
     "LockError",
     "LockInfo",
     "LockLost",
     "LockTimeout",
     "NotOwner",
+    "Once",
     "Pipeline",
+    "RateLimiter",
     "ReadWriteLock",
     "Redlock",
+    "Term",
     "Unavailable",
     "UnsafeServer",
     "WaiterInfo",

@@ -48,6 +48,10 @@ class ClientClosed(LockError, RuntimeError):
     """The client was used after `close()`."""
 
 
+class CountDiffers(LockError, ValueError):
+    """A latch was given another count than the one that it has."""
+
+
 class Outage(Unavailable):
     """Internal: a failure that may pass, so the request is worth sending again."""
 
@@ -68,9 +72,15 @@ def outage_from(causes: Iterable[object], message: str) -> Outage:
 
 def public(error: LockError, name: str | None = None) -> LockError:
     """An error from the lower layers, which know no names, as a user should see it."""
+    if isinstance(error, LockLost) and name is not None:
+        return lock_lost(name, error.reason)
     kind = Unavailable if isinstance(error, Outage) else type(error)
     kind = LockError if kind is UnexpectedReply else kind
     return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)
+
+
+def lock_lost(name: str, reason: str) -> LockLost:
+    return LockLost(f"lock {name!r} was lost: {reason}", name=name, reason=reason)
 
 
 def not_owner(name: str) -> NotOwner:

@@ -1,10 +1,12 @@
-"""What `Client.inspect` and `Client.list` report. Times are seconds on the server's clock."""
+"""What `inspect`, `list` and `leader` report. Times are seconds on the server's clock."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["lock", "fair_lock", "rw_lock", "semaphore"]
-Mode = Literal["exclusive", "read", "permit"]
+Kind = Literal[
+    "lock", "fair_lock", "rw_lock", "semaphore", "once", "election", "rate_limiter", "latch"
+]
+Mode = Literal["exclusive", "read", "permit", "watch"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,15 +18,16 @@ class HolderInfo:
     owner: str
     mode: Mode
     permits: int
-    depth: int
+    depth: int  # 0 if no owner has it: it is detached, a run that has ended, or spent permits.
     token: int
     held_for: float
     lease_left: float
+    value: str | None = None  # A leader's.
 
 
 @dataclass(frozen=True, slots=True)
 class WaiterInfo:
-    """One place in the queue."""
+    """One place in the queue. Or, with the mode `watch`, a client's waiters that take nothing."""
 
     host: str
     pid: int
@@ -39,7 +42,7 @@ class WaiterInfo:
 class LockInfo:
     """A name at one instant: its holders, oldest first, and its waiters, next first.
 
-    `kind` and `limit` are those that the first of them asked for. Only a semaphore has a `limit`.
+    `kind` and `limit` are those that the first of them asked for. A latch's `limit` is its count.
     """
 
     name: str
@@ -47,3 +50,13 @@ class LockInfo:
     limit: int | None
     holders: tuple[HolderInfo, ...]
     waiters: tuple[WaiterInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Leader:
+    """Who has won an election. Each term has a greater `token`."""
+
+    value: str
+    host: str
+    pid: int
+    token: int

@@ -6,6 +6,7 @@ from typing import cast
 from redlock_py.api import arguments, process
 from redlock_py.core.session import Session
 from redlock_py.info import HolderInfo, LockInfo
+from redlock_py.stores.native import admin
 from redlock_py.stores.native.store import NativeStore
 
 
@@ -15,16 +16,15 @@ def _native(session: Session) -> NativeStore:
 
 async def inspect(session: Session, name: str) -> LockInfo | None:
     arguments.text(name)
-    found = await session.query(_native(session).inspect([name]), name)
+    store = _native(session)
+    found = await session.query(admin.inspect(store, admin.keys_of(store, name)), name)
     return next(iter(_with_own_depths(session, found)), None)
 
 
 async def list_locks(session: Session, pattern: str) -> list[LockInfo]:
     arguments.text(pattern, "pattern")
-    names = await session.query(_native(session).names(pattern))
-    return _with_own_depths(
-        session, await session.query(_native(session).inspect(names, skip_damaged=True))
-    )
+    found = await session.query(admin.list_locks(_native(session), pattern))
+    return _with_own_depths(session, found)
 
 
 def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
@@ -47,4 +47,4 @@ def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
 
 async def force_release(session: Session, name: str) -> bool:
     arguments.text(name)
-    return await session.query(_native(session).force_release(name), name)
+    return await session.query(admin.force_release(_native(session), name), name)

@@ -57,12 +57,17 @@ def flag(value: object, what: str) -> bool:
     return value
 
 
-def count(value: object, what: str, least: int = 1) -> int:
+def count(value: object, what: str, least: int = 1, most: int = 10**9) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if not least <= value <= 10**9:
-        raise ValueError(f"{what} must be from {least} to 1,000,000,000, not {value}")
+    if not least <= value <= most:
+        raise ValueError(f"{what} must be from {least} to {most:,}, not {value}")
     return value
+
+
+def permits(value: int, limit: int) -> None:
+    if count(value, "permits") > count(limit, "limit"):
+        raise ValueError(f"permits ({value}) must not be more than limit ({limit})")
 
 
 def seconds(value: object, what: str) -> float:
@@ -103,15 +108,15 @@ def acquire_time(blocking: object, timeout: object, default: float) -> float:
     return limit if blocking else 0.0
 
 
-def text(value: object, what: str = "name") -> bytes:
+def text(value: object, what: str = "name", least: int = 1, most: int = LONGEST_NAME) -> bytes:
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a str, not {type(value).__name__}")
     try:
         encoded = value.encode()
     except UnicodeEncodeError:
         raise ValueError(f"{what} must be valid Unicode, not {value[:80]!r}") from None
-    if not 0 < len(encoded) <= LONGEST_NAME:
-        raise ValueError(f"{what} must be 1 to 1,024 bytes in UTF-8, not {len(encoded):,}")
+    if not least <= len(encoded) <= most:
+        raise ValueError(f"{what} must be {least} to {most:,} bytes in UTF-8, not {len(encoded):,}")
     return encoded
 
 

@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar, Unpack
 from redlock_py.api import arguments, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.multi import Multi
+from redlock_py.api.transfer import adoption
 from redlock_py.core.session import Session
-from redlock_py.core.target import LONGEST_LEASE, Format, Options, Target
+from redlock_py.core.target import LONGEST_LEASE, Options, Target
 from redlock_py.errors import ClientClosed, public
 from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE
 from redlock_py.stores.deployments import Deployment, one_deployment, quorum_of
@@ -52,14 +53,17 @@ class BaseClient(ABC, Generic[L]):
         """Start with nothing held and nothing open: when made, and again in a forked child."""
 
     @abstractmethod
+    def _session(self, name: str | None = None) -> Session: ...
+
+    @abstractmethod
     def _sessions(self) -> Iterable[Session]: ...
 
     def _options(self, given: LockOptions) -> Options:
         return arguments.options(self._defaults, given) if given else self._defaults
 
-    def _lock(self, name: str, kind: bytes, options: Options, format: Format = "native") -> L:
+    def _lock(self, name: str, kind: bytes, options: Options, store: str = "native") -> L:
         arguments.text(name)
-        return self._handle(self, Target(name, kind, options, format))
+        return self._handle(self, Target(name, kind, options, store))
 
     def _check_open(self, name: str | None = None) -> None:
         if self._closed:
@@ -140,8 +144,7 @@ class BaseServerClient(BaseClient[L]):
         self, name: str, limit: int, *, permits: int = 1, **options: Unpack[LockOptions]
     ) -> L:
         """At most `limit` permits out, in arrival order. Each acquire takes `permits` more."""
-        if arguments.count(permits, "permits") > arguments.count(limit, "limit"):
-            raise ValueError(f"permits ({permits}) must not be more than limit ({limit})")
+        arguments.permits(permits, limit)
         arguments.text(name)
         target = Target(name, PERMIT, self._options(options), "native", permits, limit)
         return self._handle(self, target)
@@ -149,6 +152,13 @@ class BaseServerClient(BaseClient[L]):
     def multi_lock(self, *names: str, **options: Unpack[LockOptions]) -> L:
         """All of the names or none, with no deadlock whatever order callers list them in."""
         return self._handle(self, Multi(names, self._options(options)))
+
+    def adopt(self, transfer: str, **options: Unpack[LockOptions]) -> L:
+        """A lock whose acquire takes over the hold that `hold.detach()` gave this string for.
+
+        That works once, leaves no gap and gives a greater token. Else it raises `LockLost`.
+        """
+        return self._handle(self, adoption(transfer, self._options(options)))
 
     def simple_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
         """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant."""

@@ -1,12 +1,13 @@
 """The part of `Lock` that both faces share: finding an owner's hold, and leaving `with` blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Generic, Protocol, TypeVar
 
 from redlock_py.api.hold import BaseHold, Held, claims_of, depth_of, release_once
 from redlock_py.api.multi import Multi
 from redlock_py.api.pairing import Block, pair
+from redlock_py.api.waits import wait_free
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
@@ -27,6 +28,10 @@ class Sessions(Protocol):
     def _sessions(self) -> Iterable[Session]: ...
 
     def _check_open(self, name: str | None = None) -> None: ...
+
+
+def timeout_error(name: str, wait: float, busy: Busy) -> LockTimeout:
+    return LockTimeout(f"lock {name!r} not acquired in {wait:g} s: {busy.obstacle}", name=name)
 
 
 class BaseLock(Generic[H]):
@@ -58,9 +63,16 @@ class BaseLock(Generic[H]):
             return self._target.acquire(session, owner, timeout)
         return session.acquire(self._target, owner, timeout)
 
+    @property
+    def _parts(self) -> Sequence[Target]:
+        return self._target.parts if isinstance(self._target, Multi) else (self._target,)
+
+    async def _wait_free(self, owner: Owner, timeout: float) -> bool:
+        return await wait_free(self._client._session(self.name), self._parts, owner, timeout)
+
     async def _locked(self) -> bool:
-        session, target = self._client._session(self.name), self._target
-        for part in target.parts if isinstance(target, Multi) else (target,):
+        session = self._client._session(self.name)
+        for part in self._parts:
             store, key = session.resource(part)
             if await session.query(store.locked(key, part.kind), part.name):
                 return True
@@ -69,7 +81,11 @@ class BaseLock(Generic[H]):
     def _held_in(self, session: Session, owner: Owner) -> Held | None:
         if isinstance(self._target, Multi):
             return owner.bundles.get(self._target.key_in(session))
-        return owner.newest(session.resource(self._target), self._target.kind)
+        resource = session.resource(self._target)
+        if adopts := self._target.extras.adopts:
+            adopted = (each for each in owner.held(resource) if each.target.extras.adopts == adopts)
+            return next(adopted, None)
+        return owner.newest(resource, self._target.kind)
 
     def _hold_of(self, owner: Owner) -> H | None:
         for session in self._client._sessions():
@@ -85,9 +101,7 @@ class BaseLock(Generic[H]):
         return not_owner(self.name)
 
     def _timeout_error(self, busy: Busy) -> LockTimeout:
-        wait = self._target.options.timeout
-        message = f"lock {self.name!r} not acquired in {wait:g} s: {busy.obstacle}"
-        return LockTimeout(message, name=self.name)
+        return timeout_error(self.name, self._target.options.timeout, busy)
 
     def _take_block(self, frame: FrameType | None) -> Block:
         """The block that `frame` is leaving. Another thread may have run its entry."""
@@ -122,7 +136,10 @@ class BaseLock(Generic[H]):
         block.end()
         session, held = block.session, block.held
         if not depth_of(held) or held.owner.blocks:
-            return self._release_for(session, self._left_to(session, held), leaving)
+            left = self._left_to(session, held)
+            if left is None and claims_of(held)[0].detached:
+                return session.release(())
+            return self._release_for(session, left, leaving)
         return self._release_for(session, held, leaving)
 
     def _left_to(self, session: Session, held: Held) -> Held | None:

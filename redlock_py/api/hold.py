@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, cast
 
-from redlock_py.api import arguments
+from redlock_py.api import arguments, transfer
 from redlock_py.api.multi import Bundle
+from redlock_py.core.flag import Flag
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.errors import LockLost
-from redlock_py.runtime import Coro, forks
+from redlock_py.runtime import LONGEST_SLEEP, Coro, forks
 
 Held = Claim | Bundle
 """What one acquire gives."""
@@ -90,6 +91,14 @@ class BaseHold:
         """Whether the lease ended before release. Needs no I/O, and never turns false again."""
         return self._loss() is not None
 
+    @property
+    def remaining(self) -> float:
+        """The seconds for which the lease can still be trusted, or 0. Needs no I/O."""
+        if self._over:
+            return 0.0
+        deadline = min(self._session.losses.deadline(claim) for claim in self._claims)
+        return max(deadline - self._session.runtime.clock(), 0.0)
+
     def check(self) -> None:
         """Raise `LockLost` if `lost`."""
         if (loss := self._loss()) is not None:
@@ -136,3 +145,34 @@ class BaseHold:
         longest = self._held.target.options.max_ttl
         seconds = None if ttl is None else arguments.lease(ttl, "ttl", longest)
         return self._session.renewer.extend(self._claims, seconds)
+
+    def _detach(self, ttl: object) -> Coro[str]:
+        forks.notice()
+        return transfer.detach(self._session, self._held, arguments.lease(ttl, "ttl"))
+
+    @property
+    def _over(self) -> bool:
+        return self.lost or not depth_of(self._held)
+
+    async def _wait_lost(self, timeout: object) -> bool:
+        await self._sleep(arguments.wait_time(timeout), Flag())
+        return self.lost
+
+    async def _sleep(self, timeout: float, stop: Flag) -> None:
+        """Until the hold is lost or released, the flag is set or the time is up."""
+        forks.notice()
+        runtime = self._session.runtime
+        signal, deadline = runtime.signal(), runtime.clock() + timeout
+        try:
+            stop.sleepers.append(signal)
+            with runtime.mutex:
+                for claim in self._claims:
+                    claim.sleepers += (signal,)
+            while not (stop.is_set or self._over) and (left := deadline - runtime.clock()) > 0:
+                await signal.wait(min(left, self.remaining, LONGEST_SLEEP))
+        finally:
+            with runtime.mutex:
+                for claim in self._claims:
+                    claim.sleepers = tuple(each for each in claim.sleepers if each is not signal)
+            with contextlib.suppress(ValueError):
+                stop.sleepers.remove(signal)

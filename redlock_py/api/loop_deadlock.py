@@ -11,6 +11,7 @@ from redlock_py.errors import DeadlockError, LockError
 from redlock_py.runtime import running_loop
 from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.stores.base import LOCK, PERMIT, READ
+from redlock_py.stores.native.admin import inspect
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.primary import PrimaryStore
 
@@ -67,7 +68,7 @@ def _exclude(holds: list[Claim], terms: Terms) -> bool:
 async def _waiters_ahead(claim: Claim) -> list[Terms]:
     ahead: list[Terms] = []
     with contextlib.suppress(LockError):  # The wait has its own way with an outage.
-        for info in await cast(NativeStore, claim.store).inspect([claim.target.name]):
+        for info in await inspect(cast(NativeStore, claim.store), [claim.entry.key]):
             for waiter in info.waiters:
                 if f"{waiter.pid} {waiter.host} {waiter.owner}".encode() == claim.owner.who:
                     return ahead

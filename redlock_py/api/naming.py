@@ -1,4 +1,4 @@
-"""Names a lock from a function's arguments, for `synchronized`."""
+"""Names a lock from a function's arguments, for `synchronized` and `once`."""
 
 import contextlib
 import inspect
@@ -42,17 +42,19 @@ def _fields(template: str) -> Iterator[str]:
             yield from _fields(spec or "")
 
 
-def namer(name: Name, function: Callable[..., Any]) -> Callable[..., list[str]]:
+def namer(
+    name: Name, function: Callable[..., Any], decorator: str = "synchronized"
+) -> Callable[..., list[str]]:
     """Returns what takes the function's arguments, and gives the lock's name and any alias.
 
     The alias is the name as `str.format` has it. Release 0.1 locks only that, and must be excluded.
     """
     if not callable(function) or isinstance(function, staticmethod | type):
         raise TypeError(
-            f"synchronized decorates a function, not {function!r}: write @synchronized('name'), "
+            f"{decorator} decorates a function, not {function!r}: write @{decorator}('name'), "
             "below any @classmethod or @staticmethod"
         )
-    _refuse_hidden_body(function)
+    _refuse_hidden_body(function, decorator)
     if callable(name):
         return lambda *args, **kwargs: [name(*args, **kwargs)]
     if not isinstance(name, str):
@@ -83,7 +85,7 @@ def is_async(function: Callable[..., Any]) -> bool:
     return any(test(each) for test in tests for each in (function, type(function).__call__))
 
 
-def _refuse_hidden_body(function: Callable[..., Any]) -> None:
+def _refuse_hidden_body(function: Callable[..., Any], decorator: str) -> None:
     """A plain wrapper, such as @contextmanager, returns before the body under it has run."""
 
     def is_lazy(each: Callable[..., Any]) -> bool:
@@ -91,6 +93,6 @@ def _refuse_hidden_body(function: Callable[..., Any]) -> None:
 
     if not is_lazy(function) and is_lazy(inspect.unwrap(function)):
         raise TypeError(
-            "synchronized would release the lock before this generator or async def had run: "
+            f"{decorator} would release the lock before this generator or async def had run: "
             "put it directly above the def, below the other decorators"
         )

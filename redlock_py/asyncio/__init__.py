@@ -3,10 +3,27 @@
 from redlock_py.api.client import ReadWriteLock
 from redlock_py.api.hold import innermost
 from redlock_py.asyncio.client import Client, Redlock
+from redlock_py.asyncio.election import Election, Term
 from redlock_py.asyncio.hold import Hold, Pipeline
+from redlock_py.asyncio.latch import Latch
+from redlock_py.asyncio.limiter import RateLimiter
 from redlock_py.asyncio.lock import Lock
+from redlock_py.asyncio.once import Once
 
-__all__ = ["Client", "Hold", "Lock", "Pipeline", "ReadWriteLock", "Redlock", "current_hold"]
+__all__ = [
+    "Client",
+    "Election",
+    "Hold",
+    "Latch",
+    "Lock",
+    "Once",
+    "Pipeline",
+    "RateLimiter",
+    "ReadWriteLock",
+    "Redlock",
+    "Term",
+    "current_hold",
+]
 
 
 def current_hold() -> Hold | None:

@@ -11,12 +11,17 @@ from typing import Any, Self, Unpack
 import redis.asyncio
 
 from redlock_py.api import admin, process
-from redlock_py.api.arguments import LockOptions
+from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
 from redlock_py.api.naming import Name
+from redlock_py.api.once import OnceOptions
 from redlock_py.asyncio.decorator import F, synchronize
+from redlock_py.asyncio.election import Election
 from redlock_py.asyncio.hold import at_home
+from redlock_py.asyncio.latch import Latch
+from redlock_py.asyncio.limiter import RateLimiter
 from redlock_py.asyncio.lock import Lock
+from redlock_py.asyncio.once import Once
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.info import LockInfo
@@ -134,6 +139,40 @@ class Client(AsyncClient, BaseServerClient[Lock]):
     def embedded(cls, **keywords: Any) -> Self:
         """A client of a private in-process server that runs the same Lua, for demos and tests."""
         return cls(embedded_server("FakeAsyncRedis"), **keywords)
+
+    def once(
+        self,
+        name: Name,
+        within: Duration,
+        *,
+        retry_failed: bool = False,
+        **options: Unpack[OnceOptions],
+    ) -> Once:
+        """A block or decorator that only the first caller runs, until `within` after it began.
+
+        That stays so if the run fails, unless `retry_failed` is true.
+        """
+        return Once(self, name, within, retry_failed, options)
+
+    def rate_limiter(
+        self,
+        name: str,
+        limit: int,
+        per: Duration,
+        *,
+        permits: int = 1,
+        timeout: Duration | None = None,
+    ) -> RateLimiter:
+        """At most `limit` permits in any window of `per`. Each acquire spends `permits`."""
+        return RateLimiter(self, self._defaults, name, limit, per, permits, timeout)
+
+    def election(self, name: str, value: str = "", *, ttl: Duration | None = None) -> Election:
+        """One leader at a time. Others see its `value`, such as the address to reach it at."""
+        return Election(self, name, value, ttl)
+
+    def latch(self, name: str, count: int, *, ttl: Duration = 3600) -> Latch:
+        """Opens after `count` count-downs. The server keeps it for `ttl` after its last use."""
+        return Latch(self, self._defaults, name, count, ttl)
 
     async def inspect(self, name: str) -> LockInfo | None:
         """Who holds the name and who waits, or `None` if nobody does."""

@@ -28,13 +28,13 @@ class Guard:
         self._last_cancel: dict[asyncio.Task[Any], float] = {}
         self._armed = True
         for claim in self._claims:
-            self._session.losses.watch(claim, self._on_loss)
+            self._session.losses.watch(claim, self.set)
 
     def disarm(self, leaving: BaseException | None) -> bool:
         """Stop cancelling. Returns whether `LockLost` is to take the place of `leaving`."""
         self._armed = False
         for claim in self._claims:
-            self._session.losses.unwatch(claim, self._on_loss)
+            self._session.losses.unwatch(claim, self.set)
         if not self.fired or self._task is None:
             # The children of a TaskGroup may have seen the loss first.
             return isinstance(leaving, ExceptionGroup) and leaving.split(LockLost)[1] is None
@@ -58,7 +58,8 @@ class Guard:
     def _cancelled_by_others(self) -> bool:
         return self._task is not None and self._task.cancelling() > self._old_cancels
 
-    def _on_loss(self) -> None:
+    def set(self) -> None:
+        """Begin to cancel the block. From any thread, or a signal handler."""
         # Not at once: as an eager task this may be running inside the block, and the cancel would
         # then strike whatever the task awaits next, even after the block.
         if self._task is not None and not self._task.done():

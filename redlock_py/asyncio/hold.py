@@ -52,6 +52,14 @@ class Hold(BaseHold):
         """Undo one acquire, from any task."""
         await at_home(self._session, release_once(self._session, self._held))
 
+    async def detach(self, ttl: Duration) -> str:
+        """Give the hold up, and keep the name locked for `ttl`. Returns what `adopt` takes."""
+        return await at_home(self._session, self._detach(ttl))
+
+    async def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """Sleep until the hold is lost (`True`), or is released or the time is up (`False`)."""
+        return await self._wait_lost(timeout)
+
     def pipeline(self) -> Pipeline:
         """Queue Redis writes that the server applies only while this hold stands."""
         return Pipeline(self)

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator
 
-from redlock_py.api.arguments import Default, Duration, acquire_time
+from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.pairing import Block
 from redlock_py.asyncio.guard import Guard
@@ -40,6 +40,13 @@ class Lock(BaseLock[Hold]):
     async def locked(self) -> bool:
         """Whether anyone holds it. Asks the server."""
         return await self._locked()
+
+    def wait_free(self, timeout: Duration | None = None) -> Coro[bool]:
+        """Wait until the holds that the name has now have ended, and take nothing.
+
+        `False` if the time is up first. All such waiters wake together, and delay nobody.
+        """
+        return self._wait_free(current_owner(), wait_time(timeout))
 
     def owned(self) -> Coro[bool]:
         """Whether this owner holds it, and has not lost it."""

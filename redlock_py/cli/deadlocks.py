@@ -35,7 +35,8 @@ def endless_waits(locks: Sequence[LockInfo]) -> list[Wait]:
 
     A cycle alone proves nothing, as a holder outside it may yet free a semaphore's permit.
     """
-    stuck = {_owner(waiter) for lock in locks for waiter in lock.waiters}
+    locks = [lock for lock in locks if lock.kind not in ("rate_limiter", "latch")]
+    stuck = {_owner(waiter) for lock in locks for waiter in _queue(lock)}
     while True:
         waits = [wait for lock in locks for wait in _blocked(lock, stuck)]
         if (still := {wait.waiter for wait in waits}) == stuck:
@@ -66,10 +67,16 @@ def _owner(claim: Claim) -> Owner:
     return Owner(claim.host, claim.pid, claim.owner)
 
 
+def _queue(lock: LockInfo) -> list[WaiterInfo]:
+    """Nothing shows which holds a watcher waits for, so it is taken to be able to run."""
+    return [waiter for waiter in lock.waiters if waiter.mode != "watch"]
+
+
 def _blocked(lock: LockInfo, stuck: set[Owner]) -> Iterator[Wait]:
-    staying: list[Claim] = [holder for holder in lock.holders if _owner(holder) in stuck]
+    owned = (holder for holder in lock.holders if holder.depth)  # The others end by themselves.
+    staying: list[Claim] = [holder for holder in owned if _owner(holder) in stuck]
     first_blocked: WaiterInfo | None = None
-    for waiter in lock.waiters:
+    for waiter in _queue(lock):
         blockers = _conflicts(waiter, staying)
         if not blockers and first_blocked:  # It would fit, but nobody passes in a queue.
             blockers = [first_blocked]

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import reprlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -16,6 +17,7 @@ from redlock_py.cli.status import OK
 REFRESH = 1.0
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 HEADINGS = ("NAME", "KIND", "STATE", "HOST", "PID", "OWNER", "FOR", "LEASE", "TOKEN")
+UNOWNED = {"once": "ran", "rate_limiter": "spent", "latch": "awaits"}
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,11 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
 
     for holder in lock.holders:
         times = map(duration, (holder.held_for, holder.lease_left))
-        yield row("holds", holder, *times, str(holder.token))
+        verb = "holds" if holder.depth else UNOWNED.get(lock.kind, "detached")
+        yield row(verb, holder, *times, str(holder.token))
     for waiter in lock.waiters:
-        yield row("waits", waiter, duration(waiter.waited_for), "-", "-")
+        verb = "watches" if waiter.mode == "watch" else "waits"
+        yield row(verb, waiter, duration(waiter.waited_for), "-", "-")
 
 
 def _terms(lock: LockInfo, claim: HolderInfo | WaiterInfo) -> str:
@@ -90,8 +94,10 @@ def _terms(lock: LockInfo, claim: HolderInfo | WaiterInfo) -> str:
         words.append(str(claim.permits))
     elif claim.mode == "read":
         words.append("read")
-    elif lock.kind == "rw_lock":
+    elif lock.kind == "rw_lock" and claim.mode == "exclusive":
         words.append("write")
+    if isinstance(claim, HolderInfo) and claim.value:
+        words.append(reprlib.repr(claim.value))
     if isinstance(claim, HolderInfo) and claim.depth > 1:
         words.append(f"x{claim.depth}")
     return " ".join(words)

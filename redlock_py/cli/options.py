@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from redlock_py import Client
+from redlock_py import Client, __version__
+from redlock_py.cli.durations import seconds
 from redlock_py.cli.status import USAGE, Failure
 
 _QUOTED = r""":? ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")"""
@@ -38,6 +39,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         parser.error("run takes a name, then --, then the command: redlock run NAME -- COMMAND")
     if extra:
         parser.error(f"too many arguments for {options.action}")
+    if running and options.once_within is not None and options.timeout:
+        parser.error("--once-within never waits, so it takes no --timeout")
+    if running and options.once_within is None and options.retry_failed:
+        parser.error("--retry-failed needs --once-within")
     return options
 
 
@@ -48,6 +53,7 @@ def client_keywords(options: argparse.Namespace) -> dict[str, Any]:
 def as_flags(message: str) -> str:
     """The library's advice names keywords, and the user of the command has options."""
     message = message.replace("allow_eviction=True", "--allow-eviction")
+    message = re.sub("^within must", "--once-within must", message)
     return re.sub(r"replicas=(\d*)", lambda found: f"--replicas {found[1] or 'N'}", message)
 
 
@@ -72,6 +78,7 @@ def _server_options() -> Parser:
 
 def _parser(server: Parser) -> Parser:
     parser = Parser(prog="redlock", description="Distributed locks on Redis.", parents=[server])
+    parser.add_argument("--version", action="version", version=f"redlock {__version__}")
     actions = parser.add_subparsers(dest="action", metavar="SUBCOMMAND", required=True)
 
     def action(name: str, summary: str, usage: str | None = None) -> Parser:
@@ -81,19 +88,39 @@ def _parser(server: Parser) -> Parser:
 
     run = action("run", "run a command under a lock", "%(prog)s NAME [options] -- COMMAND [ARG...]")
     run.add_argument("name", metavar="NAME", help="the lock")
-    run.add_argument(
-        "--timeout", type=float, metavar="S", help="seconds to wait; 0 tries once (default: no end)"
+    wait = run.add_mutually_exclusive_group()
+    wait.add_argument(
+        *("-w", "--timeout", "--wait"),
+        type=seconds,
+        metavar="TIME",
+        help="how long to wait, such as 30, 5s or 10m (default: no end)",
+    )
+    wait.add_argument(
+        *("-n", "--nonblock"),
+        dest="timeout",
+        action="store_const",
+        const=0.0,
+        help="try once, as --timeout 0 does",
     )
     run.add_argument(
         "--ttl",
-        type=float,
+        type=seconds,
         default=30.0,
-        metavar="S",
-        help="seconds that the lock outlives a holder that has gone silent (default: 30)",
+        metavar="TIME",
+        help="how long the lock outlives a holder that has gone silent (default: 30s)",
     )
     mode = run.add_mutually_exclusive_group()
     mode.add_argument("--shared", action="store_true", help="run beside other --shared commands")
     mode.add_argument("--limit", type=int, metavar="N", help="let up to N commands run at once")
+    mode.add_argument(
+        "--once-within",
+        type=seconds,
+        metavar="TIME",
+        help="skip, with status 0, if it is running or began this recently on any host",
+    )
+    run.add_argument(
+        "--retry-failed", action="store_true", help="with --once-within: a failure is not a run"
+    )
 
     ls = action("ls", "show holders, waiters and deadlocks")
     ls.add_argument("pattern", nargs="?", default="*", metavar="PATTERN", help="such as 'stock:*'")

@@ -13,7 +13,7 @@ from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import Guardian, await_group, end_group
 from redlock_py.cli.options import make_client
 from redlock_py.cli.output import duration, say, who
-from redlock_py.cli.status import LOST, Failure
+from redlock_py.cli.status import LOST, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
 LONGEST_GRACE = 2.0
@@ -21,22 +21,49 @@ LONGEST_SILENCE = 1.0  # Also how soon a forced release is noticed.
 TRUSTED_SHARE = 0.98  # Of a lease, as the server's clock may run faster than ours.
 
 
+class _Unsuccessful(Exception):
+    """Tells `once` that the run has failed."""
+
+
 def main(options: argparse.Namespace) -> int:
-    with contextlib.ExitStack() as stack:
+    with contextlib.suppress(_Unsuccessful), contextlib.ExitStack() as stack:
         client = stack.enter_context(contextlib.closing(make_client(options)))
-        lock = _lock(client, options)
-        hold = None
-        if os.isatty(2) and options.timeout != 0:
-            with contextlib.suppress(Unavailable):  # The wait below rides out an outage.
-                hold = stack.enter_context(lock.attempt())
-                if hold is None:
-                    _announce_wait(client, lock.name)
-        child, result = _supervise(hold or stack.enter_context(lock), options.command, options.ttl)
+        take = _wait_for_lock if options.once_within is None else _try_once
+        if (hold := take(client, options, stack)) is None:
+            return OK
+        child, result = _supervise(hold, options.command, options.ttl)
+        if result and options.retry_failed:
+            hold.check()
+            raise _Unsuccessful
     if child.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
         os.killpg(os.getpgrp(), signal.SIGINT)
     if child.interrupted:
         raise KeyboardInterrupt
     return result
+
+
+def _try_once(
+    client: Client, options: argparse.Namespace, stack: contextlib.ExitStack
+) -> Hold | None:
+    name, within, retry_failed = options.name, options.once_within, options.retry_failed
+    once = client.once(name, within, retry_failed=retry_failed, ttl=options.ttl)
+    client.start()  # Unlike the try itself, this rides out a short stall.
+    hold = stack.enter_context(once)
+    if hold is None and os.isatty(2):  # Under cron, any output would be mailed.
+        say(f"skipped, as {name!r} is running or has run lately")
+    return hold
+
+
+def _wait_for_lock(
+    client: Client, options: argparse.Namespace, stack: contextlib.ExitStack
+) -> Hold:
+    lock = _lock(client, options)
+    if os.isatty(2) and options.timeout != 0:
+        with contextlib.suppress(Unavailable):  # The wait below rides out an outage.
+            if hold := stack.enter_context(lock.attempt()):
+                return hold
+            _announce_wait(client, lock.name)
+    return stack.enter_context(lock)
 
 
 def _lock(client: Client, options: argparse.Namespace) -> Lock:

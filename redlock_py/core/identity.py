@@ -73,6 +73,7 @@ class Identity:
         name = runner.get_name() if is_task else threading.current_thread().name  # type: ignore[attr-defined]
         self.label = f"{name}#{next(_numbers)}"
         self.who = f"{os.getpid()} {_host} {self.label}".encode(errors="replace")
+        self.who = self.who.replace(b"\0", b"")  # That is where a leader's value begins.
         # Whether its thread outlives it. For a bare context, that shows only when the context ends.
         self.transient = runner is not _thread.life
         self._thread = weakref.ref(_thread.life)

@@ -4,7 +4,7 @@ import math
 
 from redlock_py.core.state import WAITING, Claim, Resource, lease_end
 from redlock_py.runtime import Runtime
-from redlock_py.stores.results import Provisional, ServerTime
+from redlock_py.stores.results import Provisional, ServerTime, Sight
 
 HEARTBEAT_LASTS = 3.0  # How long the server believes one, and so the longest that an offer lasts.
 
@@ -21,6 +21,7 @@ class Waiter:
         self.offered = False
         self.provisional: Provisional | None = None  # What came in place of an offer.
         self.handed: tuple[int, float] | None = None  # A hand-off's token, and when it was sent.
+        self.shown: Sight | None = None  # With `handed`, if it takes nothing.
         self.failures = 0  # In a row.
         self.outage_since = math.inf
         self.line: Line | None = None  # Set once the server has queued it.
@@ -50,6 +51,12 @@ class Waiter:
         self.handed = (token, sent)
         self.request_by(0)
 
+    def pass_with(self, sight: Sight) -> None:
+        """For a waiter that takes nothing: another one's request has shown that it may go on."""
+        if self.handed is None:
+            self.shown = sight
+            self.hand_off(0, 0.0)
+
 
 class Line:
     """The waiters for one name, in ticket order. Its head asks the server for all of them."""
@@ -61,6 +68,7 @@ class Line:
         self.request_at = math.inf  # When its head is to ask.
         self.heard = ServerTime(0.0, 0)  # Its last heartbeat or request that was answered.
         self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
+        self.shared: Sight | None = None  # The last that its waiters were shown.
         self.checked_at = 0.0  # When it last looked for a holder in this very client.
 
     def request_by(self, when: float, awake: Waiter | None = None) -> None:

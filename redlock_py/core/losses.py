@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from redlock_py.core.state import IN_FORCE, Claim
 from redlock_py.core.timers import Timers
-from redlock_py.errors import LockLost
+from redlock_py.errors import LockLost, lock_lost
 from redlock_py.runtime import Runtime, forks, log
 
 REMEMBERED = 1000  # How many fixed leases that were left to run out an owner keeps.
@@ -32,10 +32,14 @@ class Losses:
         if reason is None and self._runtime.clock() >= claim.lease.deadline:
             with self._runtime.mutex:  # A renewal may be landing right now.
                 reason = self._loss(claim)
-        if reason is None:
-            return None
-        name = claim.target.name
-        return LockLost(f"lock {name!r} was lost: {reason}", name=name, reason=reason)
+        return None if reason is None else lock_lost(claim.target.name, reason)
+
+    def deadline(self, claim: Claim) -> float:
+        """When its lease ends, unless it is renewed."""
+        with self._runtime.mutex:
+            if claim.lease.extension is not None and claim.lease.extension():
+                claim.settle(extended=True)
+        return claim.lease.deadline
 
     def check(self, claim: Claim) -> None:
         if error := self.error(claim):

@@ -7,7 +7,7 @@ from redlock_py.core.owner import current_owner
 from redlock_py.core.state import Claim
 from redlock_py.core.target import Target
 from redlock_py.errors import DeadlockError
-from redlock_py.stores.base import PERMIT, READ
+from redlock_py.stores.base import LEADER, ONCE, PERMIT, READ
 
 
 def outer_claim(held: Sequence[Claim], target: Target, losses: Losses) -> Claim | None:
@@ -15,13 +15,17 @@ def outer_claim(held: Sequence[Claim], target: Target, losses: Losses) -> Claim 
 
     Raises `DeadlockError` if the owner would wait for itself, and `LockLost` after a loss.
     """
+    if target.kind in (ONCE, LEADER):
+        raise _deadlock(target, "this owner holds it already")
+    if target.extras.adopts:
+        return _adopted(held, target, losses)
     if (held[0].target.kind == PERMIT) != (target.kind == PERMIT):
         raise _deadlock(target, "this owner is using the name both as a semaphore and as a lock")
     if target.kind == PERMIT:
         return _enclosing_permit(held, target, losses)
     for claim in held:
         losses.check(claim)
-    if target.format == "simple":
+    if target.store == "simple":
         raise _deadlock(target, "this owner holds it already, and a simple_lock is not reentrant")
     if alike := held[0].owner.newest(held[0].resource, target.kind):
         return alike
@@ -29,6 +33,20 @@ def outer_claim(held: Sequence[Claim], target: Target, losses: Losses) -> Claim 
         why = "this owner holds it for reading: release that first, or start with .write"
         raise _deadlock(target, why)
     return held[-1]
+
+
+def reenters(target: Target) -> bool:
+    """Whether any hold that its owner gets of the name would serve this acquire too."""
+    return target.kind not in (PERMIT, ONCE, LEADER) and not target.extras.adopts
+
+
+def _adopted(held: Sequence[Claim], target: Target, losses: Losses) -> Claim | None:
+    """The hold that the owner has from this very transfer. A permit is never re-entered."""
+    for claim in held:
+        if claim.target.extras.adopts == target.extras.adopts and target.kind != PERMIT:
+            losses.check(claim)
+            return claim
+    return None
 
 
 def _enclosing_permit(held: Sequence[Claim], target: Target, losses: Losses) -> Claim | None:

@@ -67,7 +67,7 @@ class Renewer:
         self._losses = losses
         self._shards: dict[Hashable, _Shard] = {}
 
-    def adopt(self, claim: Claim) -> None:
+    def add(self, claim: Claim) -> None:
         """Needs the mutex."""
         shard = self.claims[claim] = self._shard_of(claim)
         delay = claim.entry.ttl / 8 if claim.lease.extension is None else PROVISIONAL_FOR

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
 from redlock_py.core.losses import Losses, forgotten
-from redlock_py.core.reentry import outer_claim
+from redlock_py.core.reentry import outer_claim, reenters
 from redlock_py.core.references import Opaque
 from redlock_py.core.releases import Releases
 from redlock_py.core.renewer import Renewer, unanswered
@@ -28,7 +28,7 @@ from redlock_py.errors import (
     public,
 )
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T, log
-from redlock_py.stores.base import NOBODY, PERMIT, READ, Entry
+from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry
 from redlock_py.stores.deployments import Deployment
 from redlock_py.stores.results import (
     RELEASED,
@@ -42,6 +42,7 @@ from redlock_py.stores.results import (
 
 LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
 LONGEST_BACKOFF = 0.25
+FAILURES_TO_WARN = 5  # In a row, of a wait that would otherwise never say that it has an outage.
 SHORTEST_PROVISIONAL = 1.5  # With less of its lease left, a provisional hold is taken as an offer.
 CLEAN_UP_TIMEOUT = 0.25
 IDLE_CHECK = 0.5
@@ -73,7 +74,7 @@ class Session(Opaque):
         return [claim for claim in list(self.renewer.claims) if claim.state in IN_FORCE]
 
     def resource(self, target: Target) -> Resource:
-        store = self.stores[target.format]
+        store = self.stores[target.store]
         return store, store.key(target.encoded)
 
     def check_open(self, name: str | None = None) -> None:
@@ -109,12 +110,12 @@ class Session(Opaque):
         """Take the name, or say what stood in the way. On any failure, leave nothing behind.
 
         With `limited=False`, `renew` and `max_hold` apply only once the caller has called
-        `limit_renewal`. A multi-lock needs that.
+        `limit_renewal`. A multi-lock needs that. A claim that holds nothing comes back ended.
         """
         if self.closed:
             self.check_open(target.name)
         resource = self.resource(target)
-        parent, ticket = NOBODY, 0
+        parent, ticket = NOBODY, target.ticket
         if resource in owner.claims and (held := await self._still_held(owner, resource)):
             try:
                 outer = outer_claim(held, target, self.losses)
@@ -158,7 +159,7 @@ class Session(Opaque):
             if isinstance(error, LockError) and error.name is None:
                 raise public(error, target.name) from None
             raise
-        if time_left > 0:  # The wait ended early, as another call of this owner got the name.
+        if time_left > 0 and not target.stopped:  # Another call of this owner got the name.
             return await self.acquire(target, owner, time_left, limited)
         if isinstance(left, LockError):
             raise public(left, target.name)
@@ -203,7 +204,8 @@ class Session(Opaque):
         self, target: Target, owner: Owner, resource: Resource, parent: bytes, ticket: int
     ) -> Claim:
         claim_id, options = b"%b:%d" % (self._id, next(self._numbers)), target.options
-        entry = Entry(claim_id, resource[1], target.terms + owner.who, options.ttl, parent, ticket)
+        terms = target.terms + owner.who + target.value
+        entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket, target.extras)
         # Only the watchdog would mend a failure to get the full lease.
         entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
         return Claim(target, owner, resource, resource[0], entry)
@@ -236,7 +238,7 @@ class Session(Opaque):
             if ran_out and not claim.target.options.renew and not owner.openers(claim):
                 with self.runtime.mutex:
                     self.losses.declare_if_expired(claim)
-                    claim.detach()
+                    claim.unlist()
                 # The server keeps it a little longer than we trust it.
                 await self.releases.send([claim])
         return owner.held(resource)
@@ -251,16 +253,28 @@ class Session(Opaque):
         with self.runtime.mutex:
             if self.closed:
                 self.check_open(claim.target.name)
+            if not claim.store.holds:
+                self._let_pass(claim)
+                return True
             if not claim.grant(token, sent, self.runtime.clock()):
                 return False
-            self._adopt(claim, limited)
+            self._start_renewing(claim, limited)
         return True
 
-    def _adopt(self, claim: Claim, limited: bool) -> None:
+    def _let_pass(self, claim: Claim) -> None:
+        """End a claim that holds nothing, now that it is granted. Needs the mutex."""
+        self._end(claim)
+        self.wait_queue.share_sight(claim)
+        if claim.entry.in_doubt:
+            self.releases.send_later(claim)  # Its tombstone turns away the copy that went astray.
+        else:
+            claim.finish()
+
+    def _start_renewing(self, claim: Claim, limited: bool) -> None:
         """Move a claim that has been granted from the waiters to the watchdog. Needs the mutex."""
         if limited:
             claim.limit_renewal(claim.lease.since)
-        self.renewer.adopt(claim)
+        self.renewer.add(claim)
         self.wait_queue.remove(claim)
         for other_call in claim.owner.waits[:]:  # It may be waiting for this name: see `_sleep`.
             other_call.set()
@@ -286,14 +300,16 @@ class Session(Opaque):
             else:
                 error = self._plan_retry(waiter, result, sent)
                 if not await self._sleep(waiter):
-                    if self._owner_got_it(claim):
+                    if self._called_off(claim):
                         return Busy()
                     raise error
 
             is_heartbeat = waiter.line is not None and not waiter.offered
             waiter.request_at, waiter.offered = math.inf, False
-            if waiter.handed is not None and self._begin(claim, *waiter.handed, limited):
-                return None
+            if waiter.handed is not None:
+                claim.entry.sight = waiter.shown
+                if self._begin(claim, *waiter.handed, limited):
+                    return None
             if waiter.provisional is not None and await self._enter_at_once(waiter, limited):
                 return None
             claim.request()
@@ -326,7 +342,7 @@ class Session(Opaque):
                 return False
             self.wait_queue.entered[claim.entry.id] = claim
             claim.grant_provisionally(grant.token, sent, deadline, extension)
-            self._adopt(claim, limited)
+            self._start_renewing(claim, limited)
         return True
 
     async def _join_line(self, waiter: Waiter, busy: Busy) -> None:
@@ -349,6 +365,11 @@ class Session(Opaque):
         waiter.failures += 1
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
         waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
+        if claim.target.tireless:
+            if waiter.failures == FAILURES_TO_WARN:
+                name = claim.target.name
+                self.losses.report(logging.WARNING, "lock %r: still trying: %s", name, result)
+            return result
         limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
         if now >= limit or not (claim.store.reached or isinstance(result, Stalled)):
             raise result
@@ -359,7 +380,7 @@ class Session(Opaque):
         while True:
             self.check_open(waiter.claim.target.name)
             now = self.runtime.clock()
-            if now >= waiter.deadline or self._owner_got_it(waiter.claim):
+            if now >= waiter.deadline or self._called_off(waiter.claim):
                 return False
             request_at, check_at, ttl = waiter.request_at, math.inf, waiter.claim.entry.ttl
             if (line := waiter.line) is not None and waiter.is_head:
@@ -371,12 +392,14 @@ class Session(Opaque):
                 return True
             await waiter.signal.wait(min(request_at, check_at, waiter.deadline) - now)
 
-    def _owner_got_it(self, claim: Claim) -> bool:
-        """Whether the same owner got the name in a concurrent call. This one then re-enters."""
-        reenters = claim.target.kind != PERMIT and claim.entry.parent == NOBODY
-        return reenters and bool(claim.owner.held(claim.resource))
+    def _called_off(self, claim: Claim) -> bool:
+        """Whether it was stopped, or is to re-enter what its owner got in a concurrent call."""
+        may_reenter = claim.entry.parent == NOBODY and reenters(claim.target)
+        return claim.target.stopped or (may_reenter and bool(claim.owner.held(claim.resource)))
 
     def _warn_if_stuck(self, claim: Claim, now: float) -> None:
+        if claim.target.kind == LEADER:  # Candidates are meant to wait.
+            return
         ttl = claim.entry.ttl
         for held in self.held():
             if held.resource == claim.resource and now - held.lease.since > ttl and not held.warned:
@@ -436,7 +459,9 @@ class Session(Opaque):
     def _judge_release(self, claim: Claim, result: ReleaseResult) -> None:
         # The work was done in time, so it is no loss if the lease ran out under the release.
         ran_out = result is Release.ABSENT and self.runtime.clock() >= claim.lease.deadline
-        if not (ran_out or unanswered(result) or isinstance(result, HandOff)):
+        if not (
+            (ran_out and not claim.detached) or unanswered(result) or isinstance(result, HandOff)
+        ):
             reason = str(result) if isinstance(result, LockError) else forgotten(claim)
             self.losses.declare(claim, reason, logging.INFO)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from redlock_py.core.identity import Identity
 from redlock_py.core.target import Target
 from redlock_py.runtime import Signal
-from redlock_py.stores.base import PERMIT, READ, Entry, Store
+from redlock_py.stores.base import PERMIT, READ, Entry, Keep, Store
 
 
 class State(enum.StrEnum):
@@ -89,6 +89,7 @@ class Claim:
     callbacks: tuple[Callable[[], object], ...] = ()  # To run if it is lost.
     hold: weakref.ref[Any] | None = None  # The user's `Hold`.
     handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
+    sleepers: tuple[Signal, ...] = ()  # To set when it is lost or released.
     warned: bool = False  # That a waiter in the same client may be stuck behind it.
 
     # Before the grant.
@@ -165,6 +166,11 @@ class Claim:
     def leave_inner(self) -> None:
         """Undo an acquire that is not the last."""
         self.lease.depth -= 1
+        self._wake_sleepers()
+
+    def keep(self, keep: Keep | None) -> None:
+        """Say what its release is to leave behind."""
+        self.entry.extras = self.entry.extras._replace(keep=keep)
 
     def note_depth(self, changed: bool) -> None:
         self.lease.depth_changed = changed
@@ -176,6 +182,7 @@ class Claim:
         self.lease.loss = reason
         if self.state in IN_FORCE:
             self._move(LOST)
+        self._wake_sleepers()
         return True
 
     # The end. These may be repeated, as an interrupt can cut them short.
@@ -186,9 +193,11 @@ class Claim:
             self._move(RELEASING)
         if self.lease is not NO_LEASE:
             self.lease.depth = 0
-            self.detach()
+            self.unlist()
+            if self.sleepers:
+                self._wake_sleepers()
 
-    def detach(self) -> None:
+    def unlist(self) -> None:
         """Take it off its owner's list."""
         held = self.owner.claims
         others = [each for each in held.get(self.resource, ()) if each is not self]
@@ -201,6 +210,10 @@ class Claim:
         """The server has been told, or no longer needs to be."""
         if self.state is RELEASING:
             self._move(DONE)
+
+    def _wake_sleepers(self) -> None:
+        for sleeper in self.sleepers:
+            sleeper.set()
 
     def _move(self, state: State) -> None:
         if state not in TRANSITIONS[self.state]:
@@ -217,6 +230,12 @@ class Claim:
                 return f"the short lease that it began with ran out, as {lease.expiry_cause}"
             return f"its lease of {self.entry.ttl:g} s ran out, as {lease.expiry_cause}"
         return lease.loss
+
+    @property
+    def detached(self) -> bool:
+        """Whether its release passes the hold on, or has done so."""
+        keep = self.entry.extras.keep
+        return keep is not None and keep.how == "detach"
 
     @property
     def has_hold(self) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
 
-Format = Literal["native", "simple", "redisson"]
+from redlock_py.core.flag import Flag
+from redlock_py.stores.base import NO_EXTRAS, Extras
 
 LONGEST_LEASE = 30 * 86_400.0
 
@@ -28,12 +28,21 @@ class Target:
     name: str
     kind: bytes
     options: Options
-    format: Format = "native"
+    store: str = "native"  # See `stores/deployments.py`.
     permits: int = 1
     limit: int = 1
+    extras: Extras = NO_EXTRAS
+    value: bytes = b""  # What follows the owner in its terms.
+    ticket: int = 0  # What a waiter that takes nothing waits for.
+    stop: Flag | None = None  # Ends its wait, as if the time were up.
+    tireless: bool = False  # Its wait rides out any outage, also before first contact.
     encoded: bytes = field(init=False)
     terms: bytes = field(init=False)
 
     def __post_init__(self) -> None:
         self.encoded = self.name.encode()
         self.terms = b"%b %d %d " % (self.kind, self.permits, self.limit)
+
+    @property
+    def stopped(self) -> bool:
+        return self.stop is not None and self.stop.is_set

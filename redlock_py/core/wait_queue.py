@@ -31,6 +31,7 @@ class WaitQueue:
         self._mutex = runtime.mutex
         self._live = ChainMap(self.claims, self.entered)
         self._woken_early: set[bytes] = set()  # The message beat the reply to the first request.
+        self._announced_at = -math.inf  # When a message for a whole line last arrived.
         self._by_channel: dict[bytes, dict[Line, None]] = {}
         self._closed: OrderedDict[Resource, float] = OrderedDict()  # Lines that emptied lately.
         self._strays = Strays(runtime, self._live)
@@ -41,6 +42,8 @@ class WaitQueue:
         with self._mutex:
             self.waiters[claim.entry.id] = waiter
             claim.owner.waits.append(waiter.signal)
+            if claim.target.stop is not None:
+                claim.target.stop.sleepers.append(waiter.signal)
             if claim.entry.id in self._woken_early:
                 waiter.request_at = 0
         return waiter
@@ -56,6 +59,8 @@ class WaitQueue:
                 bisect.insort(line.waiters, waiter, key=lambda each: each.claim.entry.ticket)
                 self.lines[resource] = line
                 self._by_channel.setdefault(line.channel, {})[line] = None
+                if not resource[0].queued and self._announced_at >= sent:
+                    line.request_by(0)  # That message may have been for it, and beaten its reply.
             self._heartbeats.keep(waiter.line, sent)
             waiter.line.heard = max(waiter.line.heard, ServerTime(sent, busy.now))
             if busy.retry_in < resource[0].heartbeat:  # Else the next heartbeat is in time.
@@ -69,6 +74,9 @@ class WaitQueue:
         if waiter := self.waiters.get(claim_id):
             with contextlib.suppress(ValueError):
                 claim.owner.waits.remove(waiter.signal)
+            if claim.target.stop is not None:
+                with contextlib.suppress(ValueError):
+                    claim.target.stop.sleepers.remove(waiter.signal)
             if waiter.line is not None:
                 self._leave_line(waiter, waiter.line)
             del self.waiters[claim_id]
@@ -93,6 +101,24 @@ class WaitQueue:
                 for neighbour in waiter.line.waiters[after : after + 1]:
                     neighbour.request_by(0)
 
+    def share_sight(self, claim: Claim) -> None:
+        """What one watcher has found ends the wait of others too, with no request of their own.
+
+        Needs the mutex.
+        """
+        sight, line = claim.entry.sight, self.lines.get(claim.resource)
+        if sight is None or line is None or sight is line.shared:
+            return
+        line.shared = sight
+        staying = []
+        for waiter in line.waiters:
+            if waiter.claim.entry.ticket in sight.passed:
+                waiter.pass_with(sight)
+            else:
+                staying.append(waiter)
+        if staying:  # The line's last wake-up may have gone to one that is leaving.
+            staying[0].request_by(0)
+
     def set_outage(self, waiter: Waiter, since: float) -> None:
         """Copy the start of a head's outage to its whole line, so that they time out together."""
         waiter.outage_since = since
@@ -116,6 +142,7 @@ class WaitQueue:
 
     def on_release(self, channel: bytes) -> None:
         with self._mutex:
+            self._announced_at = self._runtime.clock()
             for line in self._by_channel.get(channel, ()):
                 line.request_by(0)
 

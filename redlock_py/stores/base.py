@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.results import (
@@ -17,12 +17,38 @@ from redlock_py.stores.results import (
     Provisional,
     ReleaseResult,
     RenewalResult,
+    Sight,
 )
 
 LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 """The kinds of claim. The first three are exclusive."""
 
+ONCE, LEADER = b"o", b"e"
+"""Exclusive too, and never re-entered."""
+
+RATE, LATCH = b"t", b"d"
+"""These have keys of their own, beside that of the name's locks."""
+
 NOBODY = b"-"
+
+
+class Keep(NamedTuple):
+    """What a release leaves behind: see `lua/native/keep.lua`."""
+
+    how: Literal["ran", "detach", "undo detach"]
+    seconds: float
+
+
+class Extras(NamedTuple):
+    """What only some claims have."""
+
+    first_lease: float = 0.0  # What its acquire asks the server for, if that is not its `ttl`.
+    keep: Keep | None = None
+    adopts: bytes = b""  # The id of the detached claim that it takes over.
+    counts_as: bytes = b""  # The id under which it counts a latch down.
+
+
+NO_EXTRAS = Extras()
 
 
 @dataclass(eq=False, slots=True)
@@ -34,10 +60,12 @@ class Entry:
 
     id: bytes
     key: bytes
-    terms: bytes  # "kind permits limit pid host owner"
+    terms: bytes  # "kind permits limit pid host owner", and for a leader a NUL and its value.
     ttl: float
     parent: bytes  # The same owner's write hold, which lets a reader in.
     ticket: int  # Its place among the waiters, or 0.
+    extras: Extras = NO_EXTRAS
+    sight: Sight | None = None  # What it last found, if it is a waiter that takes nothing.
     seq: int = 0  # The number of its latest request.
     sent: bool = False  # The server may know of it.
     sent_at: float = 0.0  # When its latest acquire left. A lease that it wins begins then.
@@ -82,7 +110,7 @@ class Listener(Protocol):
         """The lock that this claim waits for may come free after `delay`."""
 
     def on_release(self, channel: bytes) -> None:
-        """A lock that has no queue has come free."""
+        """A lock that has no queue has come free, or a watched one has changed hands."""
 
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         """A subscription began or ended, so messages may have been missed."""
@@ -94,6 +122,7 @@ class Store(ABC):
     heartbeat = 1.0  # The longest that a waiting client goes without asking.
     timeout = REQUEST_TIMEOUT  # How long the server has to answer. Its URL may ask for longer.
     queued = True  # Whether the server keeps the waiters, and picks the one to wake.
+    holds = True  # If not, a claim is over once it is granted, and has no lease to release.
     encoding = ("utf-8", "strict")  # How the user's client writes text, for fenced writes.
 
     @abstractmethod

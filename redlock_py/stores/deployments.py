@@ -6,8 +6,10 @@ from typing import NamedTuple
 from redlock_py.runtime import Runtime
 from redlock_py.stores import scripts
 from redlock_py.stores.base import Listener, Store
-from redlock_py.stores.foreign import RedissonStore, SimpleStore
+from redlock_py.stores.foreign import RedissonStore, RedissonWatch, SimpleStore, SimpleWatch
+from redlock_py.stores.native import passing
 from redlock_py.stores.native.codec import Messages
+from redlock_py.stores.native.janitor import Janitor
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.quorum.node_set import NodeSet
 from redlock_py.stores.quorum.store import QuorumStore
@@ -19,7 +21,7 @@ PROBE = scripts.script("probe")
 
 
 class Deployment(NamedTuple):
-    """`make_stores` takes a client's id, and gives a store for each format that works here."""
+    """`make_stores` takes a client's id, and gives the stores that work here, by name."""
 
     make_stores: Callable[[Runtime, Listener, bytes], Mapping[str, Store]]
     quorum: frozenset[str] = frozenset()  # For a `Redlock`, its servers and their databases.
@@ -31,11 +33,20 @@ def one_deployment(
     policy = Policy(tuple(scripts.ALL.values()), PROBE, prefix, replicas, allow_eviction)
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
-        parts = (Server(runtime, settings, policy, Messages(listener)), prefix, client_id)
+        server = Server(runtime, settings, policy, Messages(listener))
+        foreign = (server, prefix, client_id)
+        native = (*foreign, Janitor(server, prefix))
         return {
-            "native": NativeStore(*parts),
-            "simple": SimpleStore(*parts),
-            "redisson": RedissonStore(*parts),
+            "native": NativeStore(*native),
+            "native ended": passing.WatchStore(*native),
+            "native begun": passing.BegunStore(*native),
+            "rate": passing.RateStore(*native),
+            "latch": passing.LatchStore(*native),
+            "count down": passing.CountDownStore(*native),
+            "simple": SimpleStore(*foreign),
+            "simple ended": SimpleWatch(*foreign),
+            "redisson": RedissonStore(*foreign),
+            "redisson ended": RedissonWatch(*foreign),
         }
 
     return Deployment(make)
@@ -56,10 +67,8 @@ def quorum_of(
     first_run_ids: dict[int, str] = {}  # Shared, so that a new event loop knows of a restart too.
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
-        stores = [
-            NativeStore(Server(runtime, settings, policy, Messages(listener)), prefix, client_id)
-            for settings in servers
-        ]
+        nodes = [Server(runtime, settings, policy, Messages(listener)) for settings in servers]
+        stores = [NativeStore(node, prefix, client_id, Janitor(node, prefix)) for node in nodes]
         return {"native": QuorumStore(NodeSet(runtime, stores, max_ttl, first_run_ids))}
 
     databases = (f"{each.address}/{each.address.options.get('db', 0)}" for each in servers)

@@ -2,13 +2,22 @@
 
 import itertools
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.errors import UnsafeServer
 from redlock_py.stores.base import ClaimView, Entry
 from redlock_py.stores.primary import PrimaryStore, is_grant
-from redlock_py.stores.results import AcquireResult, Busy, Granted, Release
+from redlock_py.stores.results import (
+    RELEASED,
+    AcquireResult,
+    Busy,
+    Granted,
+    Release,
+    ReleaseResult,
+    Sight,
+)
 from redlock_py.stores.scripts import script
 from redlock_py.transport.cluster import tag_for
 from redlock_py.transport.compat import key_slot
@@ -18,18 +27,23 @@ from redlock_py.transport.subscriber import Channel
 _tickets = itertools.count(1)  # Orders the waiters within this process.
 
 
+def _time_left(pttl: int) -> float:
+    return (pttl + 1) / 1000 if pttl >= 0 else math.inf
+
+
 class ForeignStore(PrimaryStore):
     """A subclass names its `format`, whose functions are in `lua/lib/FORMAT_format.lua`."""
 
     queued = False
     ACQUIRE: Script
     RELEASE: Script
-    LOCKED: Script
+    HOLDER: Script
     SUPERSEDE: Script
 
-    def __init_subclass__(cls, format: str) -> None:
-        for name in ("acquire", "release", "locked", "renew", "fence", "supersede"):
-            setattr(cls, name.upper(), script(f"foreign/{name}", format))
+    def __init_subclass__(cls, format: str = "") -> None:
+        for name in ("acquire", "release", "holder", "renew", "fence", "supersede"):
+            if format:
+                setattr(cls, name.upper(), script(f"foreign/{name}", format))
 
     def key(self, name: bytes) -> bytes:
         return name
@@ -37,7 +51,7 @@ class ForeignStore(PrimaryStore):
     def _beside(self, key: bytes, name: bytes) -> bytes:
         """A key for what the format has no room for: a claim's tombstone, or a receipt."""
         tag = tag_for(key) if self.server.traits.one_slot else b""
-        return b"%b:undone:%b%b" % (self._prefix, tag, name)
+        return b"%b:undone:%b%b" % (self.prefix, tag, name)
 
     def _tombstone(self, entry: Entry) -> bytes:
         return self._beside(entry.key, entry.id)
@@ -70,7 +84,7 @@ class ForeignStore(PrimaryStore):
                 "with allow_eviction=True"
             )
         result, entry = await super().acquire(claim, waits, likely, timeout), claim.entry
-        if isinstance(result, Granted) and entry.in_doubt:
+        if isinstance(result, Granted) and entry.in_doubt and self.holds:
             # With no token to tell them apart, a late copy could pass a new hold off as this one.
             data = self.SUPERSEDE.pack((self._tombstone(entry),), (b"%d" % entry.seq,))
             await self.server.send(Request(entry.key, data), timeout)
@@ -80,8 +94,7 @@ class ForeignStore(PrimaryStore):
         if is_grant(reply):
             return Granted(0)
         entry.ticket = entry.ticket or next(_tickets)
-        _, milliseconds = reply
-        return Busy((milliseconds + 1) / 1000 if milliseconds >= 0 else math.inf)
+        return Busy(_time_left(reply[1]))
 
     def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
         entry = claim.entry
@@ -98,8 +111,8 @@ class ForeignStore(PrimaryStore):
         return Release(reply[0].decode())
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        reply = await self.server.request(Request.reading(key, self.LOCKED.pack((key,), ())))
-        return bool(reply == [b"taken"])
+        reply = await self.server.request(Request.reading(key, self.HOLDER.pack((key,), ())))
+        return bool(reply[0] == b"taken")
 
 
 class SimpleStore(ForeignStore, format="simple"):
@@ -119,3 +132,34 @@ class RedissonStore(ForeignStore, format="redisson"):
         if self.server.topology.sharded and key_slot(name) == key_slot(key):
             return (Channel(name), Channel(name, True))
         return (Channel(name),)
+
+
+class ForeignWatch(ForeignStore):
+    """Waits for a hold to end. With no token to know it by, the ticket is a hash of its id."""
+
+    holds = False
+
+    def acquire_request(self, entry: Entry, waits: bool) -> Request:
+        entry.subscribed = self.is_subscribed(entry.key)
+        return Request.reading(entry.key, self.HOLDER.pack((entry.key,), ()))
+
+    def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
+        holder = reply[0] == b"taken" and zlib.crc32(reply[1]) + 1
+        if holder and entry.ticket in (0, holder):
+            entry.ticket = holder
+            return Busy(_time_left(reply[2]), arrived=holder)
+        entry.sight = Sight(range(entry.ticket, entry.ticket + 1))
+        return Granted(0)
+
+    async def release(
+        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
+    ) -> Sequence[ReleaseResult]:
+        return [RELEASED] * len(claims)  # The server knows nothing of them.
+
+
+class SimpleWatch(ForeignWatch, SimpleStore):
+    """For `simple_lock(name).wait_free()`."""
+
+
+class RedissonWatch(ForeignWatch, RedissonStore):
+    """For `redisson_lock(name).wait_free()`."""

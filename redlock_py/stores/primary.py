@@ -64,7 +64,7 @@ class PrimaryStore(Store):
 
     def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
         self.server = server
-        self._prefix = prefix
+        self.prefix = prefix
         self._client_id = client_id
         self._free_receipts: list[int] = []  # A heap.
         self._new_receipts = itertools.count(1)

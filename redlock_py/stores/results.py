@@ -47,6 +47,16 @@ class Busy(NamedTuple):
     arrived: int = 0  # The claim's time of arrival, on the server's clock.
     holder_kind: bytes = b""
     now: int = 0  # On the server's clock.
+    counted: int = 0  # How many have counted a latch down.
+
+
+class Sight(NamedTuple):
+    """What a waiter that takes nothing has found."""
+
+    passed: range = range(0)  # The tickets whose wait is over.
+    token: int = 0  # Of the oldest hold, if there is one.
+    terms: bytes = b""
+    counted: int = 0  # How many have counted a latch down.
 
 
 class HandOff(NamedTuple):

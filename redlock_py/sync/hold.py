@@ -37,6 +37,14 @@ class Hold(BaseHold):
         """Undo one acquire, from any thread."""
         drive(release_once(self._session, self._held))
 
+    def detach(self, ttl: Duration) -> str:
+        """Give the hold up, and keep the name locked for `ttl`. Returns what `adopt` takes."""
+        return drive(self._detach(ttl))
+
+    def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """Sleep until the hold is lost (`True`), or is released or the time is up (`False`)."""
+        return drive(self._wait_lost(timeout))
+
     def pipeline(self) -> Pipeline:
         """Queue Redis writes that the server applies only while this hold stands."""
         return Pipeline(self)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from redlock_py.api.arguments import Default, Duration, acquire_time
+from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.custody import Custody
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import release_once
@@ -62,6 +62,13 @@ class Lock(BaseLock[Hold]):
     def locked(self) -> bool:
         """Whether anyone holds it. Asks the server."""
         return drive(self._locked())
+
+    def wait_free(self, timeout: Duration | None = None) -> bool:
+        """Wait until the holds that the name has now have ended, and take nothing.
+
+        `False` if the time is up first. All such waiters wake together, and delay nobody.
+        """
+        return drive(self._wait_free(current_owner(), wait_time(timeout)))
 
     def owned(self) -> bool:
         """Whether this owner holds it, and has not lost it."""

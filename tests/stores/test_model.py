@@ -19,6 +19,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from redlock_py.stores.native.admin import INSPECT
 from redlock_py.stores.native.store import NativeStore
 
 SECOND = 10**6
@@ -199,7 +200,7 @@ class Machine(RuleBasedStateMachine):
         fast, general = (
             run_at(self.server, self.model.now, script, *arguments, fast=each) for each in (1, 0)
         )
-        if script is NativeStore.INSPECT:
+        if script is INSPECT:
             fast, general = sorted(fast), sorted(general)
         assert fast == general or not same
         return general
@@ -319,7 +320,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def the_server_shows_what_the_model_has(self):
-        found = self.run(NativeStore.INSPECT, pause=0)
+        found = self.run(INSPECT, pause=0)
         holders, waiters = ([e[1:] for e in found if e[0] == tag] for tag in (b"holder", b"waiter"))
         model = self.model
         inside = [each for each in model.inside if each.ends > model.now]

@@ -12,12 +12,14 @@ import threading
 from concurrent.futures import Future
 
 from redlock_py.api.client import ReadWriteLock
+from redlock_py.api.election import BaseElection
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import BaseHold
+from redlock_py.api.latch import BaseLatch
 from redlock_py.api.pipeline import BasePipeline
 
 PATIENCE = 60
-VIEWED = (BaseLock, BaseHold, BasePipeline, ReadWriteLock)
+VIEWED = (BaseLock, BaseHold, BasePipeline, ReadWriteLock, BaseLatch, BaseElection)
 
 
 class Actor:

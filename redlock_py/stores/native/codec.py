@@ -1,23 +1,19 @@
-"""The keys and messages of the native format, and its calls that acquire, release and inspect."""
+"""The keys and messages of the native format, and its calls that acquire and release."""
 
 import contextlib
 import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
-from redlock_py.errors import Outage, UnexpectedReply
-from redlock_py.info import HolderInfo, Kind, LockInfo, Mode, WaiterInfo
-from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE, ClaimView, Entry, Listener
+from redlock_py.errors import LockLost, Outage, UnexpectedReply
+from redlock_py.stores.base import READ, WRITE, ClaimView, Entry, Listener
+from redlock_py.stores.native.reports import decode_terms
 from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Provisional, Release
 from redlock_py.transport.subscriber import Channel
 
-_KINDS: dict[bytes, tuple[Kind, Mode]] = {
-    LOCK: ("lock", "exclusive"),
-    FAIR: ("fair_lock", "exclusive"),
-    WRITE: ("rw_lock", "exclusive"),
-    READ: ("rw_lock", "read"),
-    PERMIT: ("semaphore", "permit"),
-}
+RATE_KEY, LATCH_KEY = b":rate", b":latch"  # After the key of the name's locks.
+SUFFIXES = (b"", RATE_KEY, LATCH_KEY)
+
 _RELEASES = {each.value.encode(): each for each in Release}
 
 
@@ -29,11 +25,13 @@ def key_of(prefix: bytes, name: bytes) -> bytes:
 
 def pattern(prefix: bytes) -> bytes:
     """For SCAN: the keys of all names."""
-    return re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b":{*}"
+    return re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b":{*}*"
 
 
-def name_of(prefix: bytes, key: bytes) -> str:
-    return unquote_to_bytes(key[len(prefix) + 2 : -1]).decode(errors="replace")
+def name_of(prefix: bytes, key: bytes) -> str | None:
+    """`None` for a key that matches `pattern` and is not the library's."""
+    escaped, _, suffix = key[len(prefix) + 2 :].rpartition(b"}")
+    return unquote_to_bytes(escaped).decode(errors="replace") if suffix in SUFFIXES else None
 
 
 def heartbeat(channel: Channel, subscribed: bool) -> bytes:
@@ -43,8 +41,8 @@ def heartbeat(channel: Channel, subscribed: bool) -> bytes:
 
 def acquire_arguments(entry: Entry, heartbeat: bytes, takes_grant: bool) -> tuple[bytes, ...]:
     """`heartbeat` is empty for a single try."""
-    ttl, seq, ticket = b"%d" % (entry.ttl * 1e6), b"%d" % entry.seq, b"%d" % entry.ticket
-    flag = b"1" if takes_grant else b"0"
+    ttl = b"%d" % ((entry.extras.first_lease or entry.ttl) * 1e6)
+    seq, ticket, flag = b"%d" % entry.seq, b"%d" % entry.ticket, b"1" if takes_grant else b"0"
     return entry.id, entry.terms, ttl, seq, ticket, entry.parent, heartbeat, flag
 
 
@@ -56,6 +54,9 @@ def decode_acquire(reply: Any) -> AcquireResult:
             return Busy(delay / 1e6, requeued=bool(requeued), ahead=ahead, arrived=ticket, now=now)
         case [b"busy", *_]:
             return _decode_busy(reply)
+        case [b"gone"]:
+            reason = "the transfer has expired, was forced or has been adopted already"
+            return LockLost(reason, reason=reason)
     return Outage("the server took the request for a late copy")
 
 
@@ -67,6 +68,14 @@ def release_arguments(
     if successor is None:
         return words
     return *words, successor.id, b"%d" % (successor.ttl * 1e6), b"%d" % (entry.run_began or token)
+
+
+def keep_arguments(claim: ClaimView) -> tuple[bytes, bytes] | None:
+    """What `keep.lua` adds to a release, if this one is to leave a lease behind."""
+    extras = claim.entry.extras
+    if not claim.lease.token:
+        return (b"undo adopt", extras.adopts) if extras.adopts else None
+    return extras.keep and (extras.keep.how.encode(), b"%d" % (extras.keep.seconds * 1e6))
 
 
 def decode_release(reply: Any) -> Release | HandOff | Busy:
@@ -82,8 +91,11 @@ def _decode_busy(reply: Any) -> Busy:
     _, now, terms, held_for, waiting = reply
     text = "held by others"
     with contextlib.suppress(UnexpectedReply):  # There are no terms, or they are damaged.
-        host, pid, *_ = _decode_terms(terms).party
+        holder = decode_terms(terms)
+        host, pid, _, _, permits = holder.party
         text = f"held by {host} pid {pid} for {round(max(held_for, 0) / 1e6, 1):g} s"
+        if holder.kind == "rate_limiter":
+            text = f"{permits} of its {holder.limit} permits are spent"
     obstacle = f"{text}, {waiting} more waiting" if waiting else text
     return Busy(obstacle=obstacle, arrived=now, holder_kind=terms[:1])
 
@@ -106,40 +118,6 @@ class Inside(NamedTuple):
     def holding(self, kind: bytes) -> int:
         everybody = self.writers + self.readers + self.permits
         return {READ: self.readers, WRITE: self.writers}.get(kind, everybody)
-
-
-class _Terms(NamedTuple):
-    kind: Kind
-    limit: int | None
-    party: tuple[str, int, str, Mode, int]  # The fields that holders and waiters both begin with.
-
-
-def _decode_terms(terms: bytes) -> _Terms:
-    if not (found := re.fullmatch(rb"(.) (\d+) (\d+) (\d+) (\S+) (.*)", terms, re.DOTALL)):
-        raise UnexpectedReply("its key is damaged: force_release mends it")
-    letter, permits, limit, pid, host, owner = found.groups()
-    kind, mode = _KINDS.get(letter, _KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
-    party = (
-        host.decode(errors="replace"),
-        int(pid),
-        owner.decode(errors="replace"),
-        mode,
-        int(permits),
-    )
-    return _Terms(kind, int(limit) if letter == PERMIT else None, party)
-
-
-def decode_inspection(name: str, reply: list[Any]) -> LockInfo:
-    holders, waiters, asked_for = [], [], []
-    # Holders by token, then waiters by ticket.
-    for tag, text, order, *numbers in sorted(reply, key=lambda each: (each[0], each[2])):
-        asked_for.append(terms := _decode_terms(text))
-        if tag == b"holder":
-            depth, held, left = numbers
-            holders.append(HolderInfo(*terms.party, depth, order, max(held, 0) / 1e6, left / 1e6))
-        else:
-            waiters.append(WaiterInfo(*terms.party, max(numbers[0], 0) / 1e6, terms.limit))
-    return LockInfo(name, asked_for[0].kind, asked_for[0].limit, tuple(holders), tuple(waiters))
 
 
 class Messages:

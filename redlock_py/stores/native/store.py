@@ -1,29 +1,22 @@
 """One hash for each name, with its holders and its queue of waiters."""
 
-import fnmatch
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from redlock_py.errors import ClientClosed, LockError, UnexpectedReply
-from redlock_py.info import LockInfo
-from redlock_py.runtime import REQUEST_TIMEOUT, log
-from redlock_py.stores.base import ClaimView, Entry
+from redlock_py.errors import ClientClosed, LockError
+from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.stores.base import NO_EXTRAS, ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.janitor import Janitor
 from redlock_py.stores.primary import PrimaryStore, is_grant
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
-from redlock_py.transport.faults import Deposed
-from redlock_py.transport.request import Request, Script, always, pack
+from redlock_py.transport.request import Request, Script, always
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
-INSPECTIONS_PER_TRIP = 200
-SUMMARIES_PER_TRIP = 1000
 HEARTBEATS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
-
-listing_log = log.getChild("list")
 
 
 class NativeStore(PrimaryStore):
@@ -37,22 +30,23 @@ class NativeStore(PrimaryStore):
     RENEW = script("native/renew")
     FENCE = script("native/fence")
     LOCKED = script("native/locked")
-    INSPECT = script("native/inspect")
-    FORCE = script("native/force")
+    ADOPT = script("native/adopt")
+    KEEP = script("native/keep")
     STRAYS = script("native/strays")
     decode_release = staticmethod(codec.decode_release)
+    suffix = b""  # Of its keys.
 
-    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+    def __init__(self, server: Server, prefix: bytes, client_id: bytes, janitor: Janitor) -> None:
         super().__init__(server, prefix, client_id)
         self._channel = Channel(b"%b:inbox:%b" % (prefix, client_id))
-        self._janitor = Janitor(server, prefix)
+        self._janitor = janitor
 
     def may_have_evicted(self, entry: Entry) -> bool:
         traits = self.server.traits
         # The first copy of a release leaves the key idle, and so with an expiry.
         return traits.evicts_pinned or (traits.evicts_expiring and entry.release_resent)
 
-    def _pack(self, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
+    def pack(self, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         """For a script that can put a name to use. The others leave a pinned key pinned."""
         if not self.server.traits.pins:
             return script.pack(keys, arguments)
@@ -65,7 +59,7 @@ class NativeStore(PrimaryStore):
         return codec.heartbeat(channel, subscribed and not proxied)
 
     def key(self, name: bytes) -> bytes:
-        return codec.key_of(self._prefix, name)
+        return codec.key_of(self.prefix, name) + self.suffix
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         if self.server.topology.sharded:
@@ -80,10 +74,11 @@ class NativeStore(PrimaryStore):
             heartbeat = self._heartbeat(channel, entry.subscribed)
             takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
-        data = self._pack(
-            self.ACQUIRE, (key,), codec.acquire_arguments(entry, heartbeat, takes_grant)
-        )
-        return Request(key, data, is_grant)
+        if adopts := entry.extras.adopts:
+            arguments = (*codec.acquire_arguments(entry, b"", False), adopts)
+            return Request(key, self.pack(self.ADOPT, (key,), arguments), always)
+        arguments = codec.acquire_arguments(entry, heartbeat, takes_grant)
+        return Request(key, self.pack(self.ACQUIRE, (key,), arguments), is_grant)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         result = codec.decode_acquire(reply)
@@ -101,7 +96,7 @@ class NativeStore(PrimaryStore):
         entries = [claim.entry for claim in claims]
         first, ids = entries[0], [entry.id for entry in entries]
         arguments = (first.terms, b"%d" % (first.ttl * 1e6), *ids)
-        data = self._pack(self.ACQUIRE_MANY, [entry.key for entry in entries], arguments)
+        data = self.pack(self.ACQUIRE_MANY, [entry.key for entry in entries], arguments)
         for entry in entries:  # First, as in `acquire`.
             entry.seq, entry.sent, entry.in_doubt = 1, True, True
         if any(entry.withdrawn for entry in entries):
@@ -131,7 +126,7 @@ class NativeStore(PrimaryStore):
             keys, ids = zip(*waiters[start : start + size], strict=True)
             (channel,) = self.subscriptions(keys[0])
             if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
-                data = self._pack(self.HEARTBEAT, keys, (self._heartbeat(channel, True), *ids))
+                data = self.pack(self.HEARTBEAT, keys, (self._heartbeat(channel, True), *ids))
                 requests[start] = Request.reading(keys[0], data)
         results = [ASK_NOW] * len(waiters)
         if not requests:
@@ -149,11 +144,14 @@ class NativeStore(PrimaryStore):
     def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
         if claim.entry.posted is not None:
             claim.entry.posted.wanted = False
+        if claim.entry.extras is not NO_EXTRAS and (keep := codec.keep_arguments(claim)):
+            arguments = codec.release_arguments(claim, receipt, None) + keep
+            return self.pack(self.KEEP, (claim.entry.key,), arguments)
         arguments = codec.release_arguments(claim, receipt, successor)
-        return self._pack(self.RELEASE, (claim.entry.key,), arguments)
+        return self.pack(self.RELEASE, (claim.entry.key,), arguments)
 
     def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes:
-        return self._pack(self.RENEW, self.keys_of(claims), words)
+        return self.pack(self.RENEW, self.keys_of(claims), words)
 
     async def remove_waiters(
         self, ids: Mapping[bytes, Sequence[bytes]]
@@ -169,72 +167,3 @@ class NativeStore(PrimaryStore):
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
         return codec.Inside(*await self.server.request(self.locked_request(key))).holding(kind) > 0
-
-    async def force_release(self, name: str) -> bool:
-        key = self.key(name.encode())
-        try:
-            return await self._force(key)
-        except Deposed:  # It found nothing, or its effect is about to be thrown away.
-            return await self._force(key)
-
-    async def _force(self, key: bytes) -> bool:
-        """A copy that arrives after this call has ended spares the holds that began since."""
-        await self.server.start()
-        runtime = self.server.runtime
-        began, failure = runtime.clock(), None
-        try:
-            seen = codec.Inside(*await self.server.request(self.locked_request(key)))
-            last_token, now = seen.last_token, seen.now
-        except UnexpectedReply as error:  # If its key is damaged, the next script mends it.
-            last_token, now, failure = 0, 0, error
-        valid_for = min(3 * (runtime.clock() - began), 1.0) + 0.05  # To end whatever it finds.
-        valid_until = runtime.clock() + valid_for
-        arguments = (b"%d" % last_token, b"%d" % (now + valid_for * 1e6))
-        request = Request(key, self._pack(self.FORCE, (key,), arguments), always)
-        request.once = True  # A second copy could not tell what the first had ended.
-        try:
-            _, ended = await self.server.request(request)
-        except LockError:
-            while (left := valid_until - runtime.clock()) > 0:
-                await runtime.signal().wait(left)
-            raise
-        if failure is not None and not ended:
-            raise failure
-        return bool(ended)
-
-    async def inspect(self, names: Sequence[str], skip_damaged: bool = False) -> list[LockInfo]:
-        """Those of the names that anyone holds or waits for."""
-        await self.server.start()
-        found = []
-        for start in range(0, len(names), INSPECTIONS_PER_TRIP):
-            batch = names[start : start + INSPECTIONS_PER_TRIP]
-            keys = [self.key(name.encode()) for name in batch]
-            requests = [Request.reading(key, self.INSPECT.pack((key,), ())) for key in keys]
-            replies = await self.server.call(requests, REQUEST_TIMEOUT)
-            for name, reply in zip(batch, replies, strict=True):
-                try:
-                    if isinstance(reply, LockError):
-                        raise reply
-                    if reply:
-                        found.append(codec.decode_inspection(name, reply))
-                except UnexpectedReply as error:
-                    if not skip_damaged:
-                        raise
-                    listing_log.warning("lock %r is left out: %s", name, error)
-        return found
-
-    async def names(self, pattern: str) -> list[str]:
-        """The names in use that match a shell-style pattern, sorted."""
-        keys = await self.server.scan(codec.pattern(self._prefix))
-        names = {key: codec.name_of(self._prefix, key) for key in sorted(keys)}
-        matching = [key for key, name in names.items() if fnmatch.fnmatchcase(name, pattern)]
-        # Most keys are those of released names, which linger. They are not worth a script each.
-        in_use = set()
-        for start in range(0, len(matching), SUMMARIES_PER_TRIP):
-            batch = matching[start : start + SUMMARIES_PER_TRIP]
-            requests = [Request(key, pack(b"HMGET", key, b"state", b"queue")) for key in batch]
-            replies = await self.server.call(requests, REQUEST_TIMEOUT)
-            for key, reply in zip(batch, replies, strict=True):
-                if isinstance(reply, LockError) or not codec.is_lingering(*reply):
-                    in_use.add(names[key])
-        return sorted(in_use)

@@ -13,6 +13,7 @@ local SLACK = 5000000    -- and at most this much longer, so that most scripts n
 -- argument 'pin', and a key then has no expiry while it is in use.
 local PINNED = 9000000000000000  -- the state's `expires` meanwhile
 local KEEP = 'keep'  -- the field that keeps an idle key pinned until its last tombstone has ended
+local WATCH = 'watch'  -- the field that asks for a message whenever a hold begins or ends
 
 -- The state is its IDLE part (floor, token, expires), and while anyone is inside, its INSIDE part
 -- too (writers, readers, permits, due, newest).
@@ -28,9 +29,10 @@ local function server_time()
   return time[1] * 1000000 + time[2]
 end
 
--- The one read that most scripts need: {state, queue, window, next sweep, own record, void mark}.
+-- The one read that most scripts need: {state, queue, window, next sweep, own record, void mark,
+-- watch flag}.
 local function read_fields(key, id)
-  return call('HMGET', key, 'state', 'queue', 'turn', 'tidy', id, VOID .. id)
+  return call('HMGET', key, 'state', 'queue', 'turn', 'tidy', id, VOID .. id, WATCH)
 end
 
 local function expire_at(key, expires, now)

@@ -3,6 +3,8 @@
 local tonumber = tonumber
 local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
 local NOBODY = '-'
+-- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
+local RAN, DETACHED = '.ran', '.detached'
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.
@@ -117,4 +119,14 @@ end
 
 local function set_kind(claim, kind)
   claim.terms = kind .. string.sub(claim.terms, 2)
+end
+
+local function set_permits(claim, permits)
+  claim.permits = permits
+  claim.terms = string.gsub(claim.terms, ' %d+', format(' %d', permits), 1)
+end
+
+-- Whether a holder is only the lease that a release has left behind in this way.
+local function is_left_by(how, hold)
+  return string.sub(hold.id, -#how) == how
 end

@@ -1,6 +1,11 @@
 -- The general acquire: try for the lock, join its queue or take up an offer, whichever applies.
--- `asked` has id, terms, ttl, seq, ticket, parent, heartbeat and takes_grant: see native/acquire.
 --#include lib/barging
+
+-- The arguments of native/acquire. A script may add `on_grant`, a function of the hash and the hold.
+local function read_request()
+  return {id = ARGV[1], terms = ARGV[2], ttl = ARGV[3] + 0, seq = ARGV[4] + 0, ticket = ARGV[5] + 0,
+          parent = ARGV[6], heartbeat = ARGV[7], takes_grant = ARGV[8] == '1'}
+end
 
 local function is_late(hash, asked)
   local claim = get(hash, asked.id)
@@ -57,10 +62,11 @@ local function acquire(hash, asked)
   if claim.status == WAITER then
     set_takes_grant(claim, asked.takes_grant)
     commit(hash, id)
-    return {'queued', claim.ticket, next_chance(hash), returning and 1 or 0,
+    return {'queued', claim.ticket, next_chance(hash, id), returning and 1 or 0,
             sibling_ahead(hash, id), hash.now}
   elseif claim.status ~= HOLDER then
     grant(hash.state, claim, hash.now, asked.ttl)
+    if asked.on_grant then asked.on_grant(hash, claim) end
   elseif is_provisional(claim) or not second_copy then
     give_full_lease(hash, claim, asked.ttl)
   end

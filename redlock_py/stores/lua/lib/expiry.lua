@@ -1,5 +1,5 @@
 -- Ending the leases, offers and other records whose time is up.
---#include lib/hash
+--#include lib/ledger
 
 -- Ends a record without its client's doing. A late copy of a hold's acquire must not bring the
 -- hold back, but a new request may, as its client may never have heard of the grant.
@@ -23,11 +23,13 @@ end
 -- Reads the whole hash. The pause before the next sweep grows with the number of holders, so the
 -- cost for each request stays flat.
 local function sweep(hash)
+  free_spent(hash)
   local now, first, inside = hash.now, hash.now + LINGER, 0
   each_stored(hash, function(id, status, ends)
     if status ~= WAITER and ends <= now then
       local record = get(hash, id)
-      if record.ends <= now then revoke(hash, record) end  -- this sweep may have just rewritten it
+      -- This script may have just rewritten or removed it.
+      if record and record.ends <= now then revoke(hash, record) end
     elseif status == HOLDER or status == OFFER then
       first, inside = math.min(first, ends), inside + 1
     end
@@ -41,6 +43,8 @@ local function open_current(key, now, id, fields)
   local hash = open(key, now, id, fields or read_fields(key, id))
   if now >= hash.next_sweep or (now >= hash.state.due and occupancy(hash.state) > 0) then
     sweep(hash)
+  else
+    free_spent(hash)
   end
   local own = get(hash, id)
   if own and own.status ~= WAITER and own.ends <= now then revoke(hash, own) end

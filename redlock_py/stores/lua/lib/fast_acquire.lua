@@ -4,9 +4,9 @@
 --#include lib/admission
 
 local function fast_acquire(key, now, fields, id, terms, ttl, seq)
-  local state, queue, window, next_sweep, own, void = unpack(fields)
+  local state, queue, window, next_sweep, own, void, watch = unpack(fields)
   local kind, permits, limit = match(terms, TERMS_PATTERN)
-  if own or void or not fits(kind, permits, limit, 0, 0, 0) then return end
+  if own or void or watch or not fits(kind, permits, limit, 0, 0, 0) then return end
   if queue then
     local ends, used, client = match(window or '', WINDOW_PATTERN)
     local barges = used == '1' and now < ends + 0 and client == '@' .. match(id, '^[^:]*')

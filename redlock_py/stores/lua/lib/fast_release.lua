@@ -3,8 +3,8 @@
 --#include codec/layout
 
 local function fast_release(key, fields, id, token, receipt)
-  local state, queue, window, _, own = unpack(fields)
-  if not (own and match(own, HOLD_PATTERN)) then return false end  -- it may be a tombstone
+  local state, queue, window, _, own, _, watch = unpack(fields)
+  if watch or not (own and match(own, HOLD_PATTERN)) then return false end  -- it may be a tombstone
   if queue then
     local ends, used = match(window or '', WINDOW_PATTERN)
     if not (used == '1' and server_time() < ends + 0) then return false end

@@ -1,4 +1,5 @@
--- What the two foreign formats share. $FORMAT defines held, taken, take, set_depth and announce.
+-- What the two foreign formats share. $FORMAT defines held, taken, holder, take, set_depth and
+-- announce.
 --#include $FORMAT
 local LATEST_SECONDS = 50  -- how late a copy of a request may arrive
 

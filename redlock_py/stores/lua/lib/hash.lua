@@ -5,21 +5,25 @@ local LATEST = 50000000  -- how late a copy of a request may arrive
 
 -- `fields` are from read_fields(key, id).
 local function open(key, now, id, fields)
-  local state, queue, window, next_sweep, own, void = unpack(fields)
+  local state, queue, window, next_sweep, own, void, watch = unpack(fields)
+  state = decode_state(state, now)
   return {
     key = key, now = now,
-    stored = {queue = queue, window = window, next_sweep = tonumber(next_sweep)},
-    state = decode_state(state, now),
+    stored = {token = state.token, queue = queue, window = window, next_sweep = tonumber(next_sweep)},
+    state = state,
     queue = decode_queue(queue),
     window = decode_window(window, now),
     next_sweep = tonumber(next_sweep) or now + LINGER,
     records = {[id] = own and decode_record(id, own),
-               [VOID .. id] = void and decode_record(VOID .. id, void)},
+               [VOID .. id] = void and decode_record(VOID .. id, void),
+               [WATCH] = watch and decode_record(WATCH, watch)},
     pins = ARGV[#ARGV] == 'pin',
     last_use = now,
     changed = {},
     must_write = false,  -- even if no record has changed
     provisional = nil,  -- whether provisional holds may be given, once that is known
+    hold_ended = false,
+    next_free = nil,  -- when a rate limiter's oldest spent permit comes back
   }
 end
 
@@ -64,6 +68,7 @@ end
 -- Deletes a record. A waiter must have been taken out of the queue first.
 local function remove(hash, record)
   if record.status == HOLDER or record.status == OFFER then count(hash.state, record, -1) end
+  if record.status == HOLDER then hash.hold_ended = true end
   hash.records[record.id], hash.changed[record.id] = false, true
 end
 
@@ -100,10 +105,19 @@ local function next_expiry(hash, last_lease)
   return (needed > state.expires or too_late) and needed + SLACK or state.expires
 end
 
+-- One message wakes all watchers, who then ask what has changed: see lib/watchers.
+local function tell_watchers(hash, watch)
+  if watch.ends <= hash.now then return remove(hash, watch) end
+  if hash.hold_ended or hash.state.token ~= hash.stored.token then
+    redis.pcall(watch.note == 's' and 'SPUBLISH' or 'PUBLISH', hash.key .. ':watch', '')
+  end
+end
+
 -- A full server checks only a script's first write, and lets an HDEL through. So a save that
 -- must work `even_if_full`, to keep or end a hold, begins with one.
 local function save(hash, even_if_full)
   if not (next(hash.changed) or hash.must_write) then return end
+  if hash.records[WATCH] then tell_watchers(hash, hash.records[WATCH]) end
   local set, unset, last_lease = {'state', ''}, {}, 0
   local function write(field, text, old)
     if text and text ~= old then

@@ -7,6 +7,10 @@ local function taken(key)
   return redis.call('HLEN', key) > 0  -- fails on a key of another type
 end
 
+local function holder(key)
+  return redis.call('HGETALL', key)[1]
+end
+
 local function set_depth(key, id, depth)
   redis.call('HSET', key, id, depth)
 end

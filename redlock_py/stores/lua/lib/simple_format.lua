@@ -7,6 +7,10 @@ local function taken(key)
   return redis.call('GET', key) ~= false  -- fails on a key of another type
 end
 
+local function holder(key)
+  return redis.call('GET', key)
+end
+
 local function take(key, id, milliseconds)
   redis.call('SET', key, id, 'NX', 'PX', milliseconds)
 end

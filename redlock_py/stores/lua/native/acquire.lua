@@ -21,7 +21,4 @@ local fast_token = ARGV[5] == '0'
 if fast_token then return {'granted', fast_token} end
 
 --#include lib/acquire
-return acquire(open_current(KEYS[1], start_time, ARGV[1], first_read), {
-  id = ARGV[1], terms = ARGV[2], ttl = ARGV[3] + 0, seq = ARGV[4] + 0, ticket = ARGV[5] + 0,
-  parent = ARGV[6], heartbeat = ARGV[7], takes_grant = ARGV[8] == '1',
-})
+return acquire(open_current(KEYS[1], start_time, ARGV[1], first_read), read_request())

@@ -1,8 +1,9 @@
 -- List the live holders and waiters. Changes nothing. One who has an offer is still a waiter.
 --
 -- KEYS   the name's hash
--- Reply  in no order: {'holder', terms, token, depth, time held, lease left} for each holder,
---        and {'waiter', terms, ticket, time waited} for each waiter
+-- Reply  in no order: {'holder', terms, token, depth, time held, lease left, seq} for each holder,
+--        {'waiter', terms, ticket, time waited} for each waiter, and the same with 'watcher' for
+--        each client that has waiters which take nothing. A lease that was left behind has depth 0.
 --#include lib/offers
 
 local now = server_time()
@@ -11,7 +12,11 @@ each_stored(hash, function(id, status, ends)
   if status == HOLDER and ends > now then
     local r = get(hash, id)
     local depth = is_provisional(r) and 1 or tonumber(r.depth)
-    found[#found + 1] = {'holder', r.terms, r.token, depth, now - r.since, ends - now}
+    if is_left_by(RAN, r) or is_left_by(DETACHED, r) then depth = 0 end
+    found[#found + 1] = {'holder', r.terms, r.token, depth, now - r.since, ends - now, r.seq}
+  elseif match(id, '^%?') and ends > now then
+    local since, terms = match(get(hash, id).note, '(%d+) (.*)')
+    found[#found + 1] = {'watcher', terms, since + 0, now - since}
   elseif (status == OFFER and ends > now) or (status == WAITER and live_client(hash, id)) then
     local r = get(hash, id)
     found[#found + 1] = {'waiter', r.terms, r.ticket, now - r.ticket}

@@ -19,26 +19,14 @@ if ARGV[3] ~= '' and ARGV[4] == '0'
 end
 
 --#include lib/hand_off
+--#include lib/release
 local id, token, receipt, in_doubt = ARGV[1], ARGV[2] + 0, ARGV[3], ARGV[4] == '1'
 local hash = open_current(KEYS[1], server_time(), id, first_read)
-local claim = get(hash, id)
-local held = claim and claim.status == HOLDER
-local released = held and claim.token == token
-if claim and claim.status ~= TOMBSTONE then remove_claim(hash, claim) end
-if get(hash, VOID .. id) then remove(hash, get(hash, VOID .. id)) end
-if in_doubt then turn_away(hash, id, '') end
-if released and receipt ~= '' then put_tombstone(hash, receipt, id) end
+local hold, released = end_claim(hash, id, token, receipt, in_doubt)
 local successor_token = ARGV[7] and hand_off(hash, released, ARGV[5], ARGV[6] + 0, ARGV[7] + 0)
 -- Holds this short are best served by barging, which begins with an offer that is taken back.
-if released and allows_barging(claim.kind) and hash.now < claim.since + RETURN_WITHIN then
+if released and allows_barging(hold.kind) and hash.now < hold.since + RETURN_WITHIN then
   hash.provisional = false
 end
-make_offers(hash, id)
-commit(hash, id, true)
-if not next(hash.changed) then touch(hash.key) end
-
-if token == 0 then return busy_reply(hash) end
-if successor_token then return {'handed off', successor_token} end
-if released or (get(hash, receipt) and get(hash, receipt).note == id) then return {'released'} end
-local known = not held and token > tonumber(hash.state.floor) and token <= hash.state.token
-return {known and 'absent' or 'gone'}
+local reply = finish_release(hash, id, token, receipt, hold)
+return successor_token and {'handed off', successor_token} or reply

@@ -1,0 +1,123 @@
+"""The part of `Election` and `Term` that both faces share."""
+
+import math
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from redlock_py.api import arguments
+from redlock_py.api.client import BaseClient
+from redlock_py.api.hold import BaseHold
+from redlock_py.core.flag import Flag
+from redlock_py.core.owner import current_owner
+from redlock_py.core.target import Target
+from redlock_py.errors import LockLost, Unavailable
+from redlock_py.info import Leader
+from redlock_py.stores.base import FAIR, LEADER
+from redlock_py.stores.native.reports import decode_leader
+from redlock_py.stores.results import Busy, Sight
+
+H = TypeVar("H", bound=BaseHold)
+
+LONGEST_VALUE = 4096
+
+
+class BaseTerm(Generic[H]):
+    """The time for which one candidate leads."""
+
+    def __init__(self, hold: H, stop: Flag) -> None:
+        self.hold = hold
+        self._stop = stop
+
+    @property
+    def ended(self) -> bool:
+        """Whether the lease is lost or released, or `stop()` has been called. Needs no I/O."""
+        return self._stop.is_set or self.hold._over
+
+    async def _wait(self, timeout: object) -> bool:
+        await self.hold._sleep(arguments.wait_time(timeout), self._stop)
+        return self.ended
+
+    def _explains(self, error: BaseException) -> bool:
+        """Whether an exception from `lead` only says that this term's lease was lost."""
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(self._explains, error.exceptions))
+        return isinstance(error, LockLost) and error.name == self.hold.name and self.hold.lost
+
+
+class BaseElection:
+    """The leader is the holder of a fair lock, and the candidates are its waiters."""
+
+    def __init__(self, client: BaseClient[Any], name: str, value: object, ttl: object) -> None:
+        arguments.text(name)
+        encoded = arguments.text(value, "value", least=0, most=LONGEST_VALUE)
+        options = client._defaults
+        if ttl is not None:
+            options = replace(options, ttl=arguments.lease(ttl, "ttl"))
+        self.name = name
+        self._client = client
+        self._stop = Flag()
+        self._target = Target(
+            name, LEADER, options, value=b"\0" + encoded, stop=self._stop, tireless=True
+        )
+        self._look = Target(name, FAIR, options, "native begun")
+
+    def stop(self) -> None:
+        """End the campaign or the term, for good. From any thread, or a signal handler.
+
+        It does not wait: `run` returns when `lead` has.
+        """
+        self._stop.set()
+
+    def __repr__(self) -> str:
+        return f"<Election {self.name!r}>"
+
+    async def _campaign(self, hold_class: type[H]) -> H | None:
+        """Wait to win. `None` if it is stopped."""
+        if self._stop.is_set:
+            return None
+        session = self._client._session(self.name)
+        try:
+            claim = await session.acquire(self._target, current_owner(), math.inf)
+        except Unavailable:  # Its place in the queue is withdrawn in the background.
+            if not self._stop.is_set:
+                raise
+            return None
+        if isinstance(claim, Busy):
+            return None
+        if self._stop.is_set:
+            await session.roll_back([claim])
+            return None
+        return hold_class._of(session, claim)
+
+    async def _see(self, target: Target, timeout: float) -> Sight:
+        session = self._client._session(self.name)
+        claim = await session.acquire(target, current_owner(), timeout)
+        return (not isinstance(claim, Busy) and claim.entry.sight) or Sight()
+
+    async def _leader(self) -> Leader | None:
+        sight = await self._see(self._look, 0)
+        return decode_leader(sight.token, sight.terms)
+
+
+class Changes:
+    """Follows the holds of an election's name, each with a greater token than the last."""
+
+    def __init__(self, election: BaseElection) -> None:
+        self._see = election._see
+        self._target = replace(election._look, tireless=True)
+        self._token = 0  # The greatest so far.
+        self._held = self._begun = False
+        self._leader: Leader | None = None
+
+    async def next(self) -> Leader | None:
+        while True:
+            # The first look waits for the holds up to token 1 to end, and so returns at once.
+            store = "native begun" if self._begun and not self._held else "native ended"
+            target = replace(self._target, store=store, ticket=self._token or 1)
+            sight = await self._see(target, math.inf)
+            self._held = sight.token > self._token
+            self._token = max(self._token, sight.token)
+            leader = decode_leader(sight.token, sight.terms) if self._held else None
+            if leader != self._leader or not self._begun:
+                self._begun, self._leader = True, leader
+                return leader

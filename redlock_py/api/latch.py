@@ -1,0 +1,51 @@
+"""The part of `Latch` that both faces share."""
+
+from dataclasses import replace
+from uuid import UUID
+
+from redlock_py.api import arguments
+from redlock_py.api.handle import Sessions
+from redlock_py.api.waits import passes
+from redlock_py.core.owner import current_owner
+from redlock_py.core.target import Options, Target
+from redlock_py.stores.base import LATCH, Extras
+from redlock_py.stores.results import Busy
+
+LARGEST_COUNT = 100_000  # The server reads all of a latch's ids once a minute.
+LONGEST_RETRY = 30.0  # The server knows a second copy of a count-down for 50 s.
+
+CountId = str | int | UUID
+
+
+class BaseLatch:
+    """A handle. It has no state of its own."""
+
+    def __init__(
+        self, client: Sessions, defaults: Options, name: str, count: int, ttl: object
+    ) -> None:
+        arguments.text(name)
+        arguments.count(count, "count", least=0, most=LARGEST_COUNT)
+        extras = Extras(first_lease=arguments.lease(ttl, "ttl"))
+        self.name = name
+        self._client = client
+        self._target = Target(name, LATCH, defaults, "latch", 1, count, extras)
+
+    def __repr__(self) -> str:
+        return f"<Latch {self.name!r}>"
+
+    async def _count_down(self, id: object) -> None:
+        if id is not None and (isinstance(id, bool) or not isinstance(id, CountId)):
+            raise TypeError(f"id must be a str, an int or a UUID, not {type(id).__name__}")
+        counts_as = b"" if id is None else arguments.text(str(id), "id")
+        extras = self._target.extras._replace(counts_as=counts_as)
+        target = replace(self._target, store="count down", extras=extras)
+        wait = min(target.options.ttl, LONGEST_RETRY)  # Only an outage can make it wait.
+        await self._client._session(self.name).acquire(target, current_owner(), wait)
+
+    async def _wait(self, timeout: object) -> bool:
+        wait = arguments.wait_time(timeout)
+        return await passes(self._client._session(self.name), self._target, current_owner(), wait)
+
+    async def _count(self) -> int:
+        tried = await self._client._session(self.name).acquire(self._target, current_owner(), 0)
+        return self._target.limit - tried.counted if isinstance(tried, Busy) else 0

@@ -1,0 +1,23 @@
+"""The latch."""
+
+from redlock_py.api.arguments import Duration
+from redlock_py.api.latch import BaseLatch, CountId
+
+
+class Latch(BaseLatch):
+    """Opens once it has been counted down to zero. Cheap to make, and safe to share."""
+
+    async def count_down(self, id: CountId | None = None) -> None:
+        """Count one. With an `id`, only the first call for that id counts."""
+        await self._count_down(id)
+
+    async def wait(self, timeout: Duration | None = None) -> bool:
+        """`True` once it is open, or `False` if the time is up first.
+
+        Raises `LockLost` if the server forgets the latch meanwhile.
+        """
+        return await self._wait(timeout)
+
+    async def count(self) -> int:
+        """How many have yet to count down."""
+        return await self._count()

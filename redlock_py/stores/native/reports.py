@@ -1,0 +1,77 @@
+"""Reads the terms of holds and waiters, for `inspect`, error messages and elections."""
+
+import re
+from typing import Any, NamedTuple
+
+from redlock_py.errors import UnexpectedReply
+from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, WaiterInfo
+from redlock_py.stores.base import FAIR, LATCH, LEADER, LOCK, ONCE, PERMIT, RATE, READ, WRITE
+
+_KINDS: dict[bytes, tuple[Kind, Mode]] = {
+    LOCK: ("lock", "exclusive"),
+    FAIR: ("fair_lock", "exclusive"),
+    WRITE: ("rw_lock", "exclusive"),
+    READ: ("rw_lock", "read"),
+    PERMIT: ("semaphore", "permit"),
+    ONCE: ("once", "exclusive"),
+    LEADER: ("election", "exclusive"),
+    RATE: ("rate_limiter", "permit"),
+    LATCH: ("latch", "permit"),
+}
+_TERMS = re.compile(rb"(.) (\d+) (\d+) (\d+) (\S+) ([^\0]*)\0?(.*)", re.DOTALL)
+
+
+class Terms(NamedTuple):
+    """What a claim asked for, and who made it."""
+
+    kind: Kind
+    limit: int | None
+    party: tuple[str, int, str, Mode, int]  # The fields that holders and waiters both begin with.
+    value: str | None
+
+
+def decode_terms(terms: bytes) -> Terms:
+    if not (found := _TERMS.fullmatch(terms)):
+        raise UnexpectedReply("its key is damaged: force_release mends it")
+    letter, permits, limit, pid = found.groups()[:4]
+    host, owner, value = (each.decode(errors="replace") for each in found.groups()[4:])
+    kind, mode = _KINDS.get(letter, _KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
+    party = (host, int(pid), owner, mode, int(permits))
+    return Terms(
+        kind, int(limit) if mode == "permit" else None, party, value if letter == LEADER else None
+    )
+
+
+def decode_leader(token: int, terms: bytes) -> Leader | None:
+    """`None` if there is no hold, or if it is not an election's."""
+    if not token or (holder := decode_terms(terms)).value is None:
+        return None
+    return Leader(holder.value, *holder.party[:2], token)
+
+
+def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
+    """`None` if nobody holds the name or is in its queue."""
+    holders, waiters, asked_for = [], [], []
+    # Holders by token, then waiters by ticket, then watchers by their time of arrival.
+    for tag, text, order, *numbers in sorted(reply, key=lambda each: (each[0], each[2])):
+        terms = decode_terms(text)
+        host, pid, owner, mode, permits = terms.party
+        if tag == b"watcher":
+            waiters.append(WaiterInfo(host, pid, owner, "watch", 0, max(numbers[0], 0) / 1e6, None))
+            continue
+        asked_for.append(terms)
+        if tag == b"waiter":
+            waiters.append(WaiterInfo(*terms.party, max(numbers[0], 0) / 1e6, terms.limit))
+            continue
+        depth, held, left, counted = numbers
+        if terms.kind == "latch":
+            permits = (terms.limit or 0) - counted
+        if terms.kind in ("latch", "rate_limiter"):
+            depth = 0
+        times = (max(held, 0) / 1e6, left / 1e6)
+        holders.append(
+            HolderInfo(host, pid, owner, mode, permits, depth, order, *times, terms.value)
+        )
+    if not asked_for:
+        return None
+    return LockInfo(name, asked_for[0].kind, asked_for[0].limit, tuple(holders), tuple(waiters))

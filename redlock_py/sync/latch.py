@@ -1,0 +1,24 @@
+"""The latch."""
+
+from redlock_py.api.arguments import Duration
+from redlock_py.api.latch import BaseLatch, CountId
+from redlock_py.runtime.threads import drive
+
+
+class Latch(BaseLatch):
+    """Opens once it has been counted down to zero. Cheap to make, and safe to share."""
+
+    def count_down(self, id: CountId | None = None) -> None:
+        """Count one. With an `id`, only the first call for that id counts."""
+        drive(self._count_down(id))
+
+    def wait(self, timeout: Duration | None = None) -> bool:
+        """`True` once it is open, or `False` if the time is up first.
+
+        Raises `LockLost` if the server forgets the latch meanwhile.
+        """
+        return drive(self._wait(timeout))
+
+    def count(self) -> int:
+        """How many have yet to count down."""
+        return drive(self._count())
