@@ -12,7 +12,7 @@ from redlock_py.errors import (
     Unavailable,
     UnsafeServer,
 )
-from redlock_py.info import HolderInfo, Leader, LockInfo, WaiterInfo
+from redlock_py.info import Event, HolderInfo, Leader, LockInfo, WaiterInfo
 from redlock_py.sync.client import Client, Redlock
 from redlock_py.sync.election import Election, Term
 from redlock_py.sync.hold import Hold, Pipeline
@@ -28,6 +28,7 @@ __all__ = [
     "ClientClosed",
     "DeadlockError",
     "Election",
+    "Event",
     "Hold",
     "HolderInfo",
     "Latch",

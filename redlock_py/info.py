@@ -1,4 +1,4 @@
-"""What `inspect`, `list` and `leader` report. Times are seconds on the server's clock."""
+"""What the library reports. The durations from `inspect` and `list` are on the server's clock."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -60,3 +60,22 @@ class Leader:
     host: str
     pid: int
     token: int
+
+
+EventKind = Literal["acquired", "busy", "released", "lost", "renewal_failed", "unavailable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What `on_event` gets.
+
+    `seconds` is the time held for `released`, `lost` and `renewal_failed`, and else the time
+    waited. `time` is when it happened, as `time.time()` gives it.
+    """
+
+    kind: EventKind
+    name: str | None
+    primitive: str | None  # Such as "fair_lock". `None` for a call such as `ping()`.
+    seconds: float
+    reason: str | None
+    time: float

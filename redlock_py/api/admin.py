@@ -1,4 +1,4 @@
-"""What operators do: look at names, and force them free."""
+"""What operators do: look at the server and at names, and force names free."""
 
 from dataclasses import replace
 from typing import cast
@@ -48,3 +48,11 @@ def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
 async def force_release(session: Session, name: str) -> bool:
     arguments.text(name)
     return await session.query(admin.force_release(_native(session), name), name)
+
+
+async def ping(session: Session) -> float:
+    store, clock = session.stores["native"], session.runtime.clock
+    await session.query(store.start())
+    began = clock()
+    await session.query(store.ping())
+    return clock() - began

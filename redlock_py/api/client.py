@@ -1,19 +1,23 @@
 """The part of the clients that both faces share: their settings, and making handles."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, Literal, TypeVar, Unpack
 
-from redlock_py.api import arguments, process
+import redis
+
+from redlock_py.api import arguments, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.multi import Multi
 from redlock_py.api.transfer import adoption
+from redlock_py.core.events import Listener
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options, Target
 from redlock_py.errors import ClientClosed, public
-from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE
+from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE, Extras
 from redlock_py.stores.deployments import Deployment, one_deployment, quorum_of
 from redlock_py.transport.settings import settings_for
 
@@ -37,7 +41,12 @@ class BaseClient(ABC, Generic[L]):
     _cancels: bool | None  # The default of cancel_on_loss.
     _handle: Callable[[Any, Target | Multi], L]
 
-    def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float) -> None:
+    def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float, on_event: Any) -> None:
+        if not (on_event is None or callable(on_event)):
+            raise TypeError(f"on_event must be callable, not {on_event!r}")
+        if self._library is redis and inspect.iscoroutinefunction(on_event):
+            raise TypeError("on_event is an async def, which needs redlock_py.asyncio.Client")
+        self._on_event: Listener | None = on_event
         self._deployment = deployment
         self._defaults = Options(ttl, max_ttl, cancel_on_loss=self._cancels)
         self._closed = False
@@ -95,18 +104,22 @@ class BaseRedlock(BaseClient[L]):
         prefix: str = "redlock",
         ttl: Duration | None = None,
         allow_eviction: bool = False,
+        on_event: Listener | None = None,
     ) -> None:
         if not isinstance(servers, list | tuple):
             raise TypeError("servers must be a list of URLs or redis-py clients")
         longest = arguments.lease(max_ttl, "max_ttl")
         deployment = quorum_of(
-            [settings_for(server, self._library) for server in servers],
+            [
+                settings_for(embedded.resolve(each, self._library), self._library)
+                for each in servers
+            ],
             arguments.key_prefix(prefix),
             longest,
             arguments.flag(allow_eviction, "allow_eviction"),
         )
         lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
-        self._set_up(deployment, lease, longest)
+        self._set_up(deployment, lease, longest, on_event)
 
 
 class BaseServerClient(BaseClient[L]):
@@ -120,15 +133,17 @@ class BaseServerClient(BaseClient[L]):
         ttl: Duration = DEFAULT_TTL,
         replicas: int | None = None,
         allow_eviction: bool = False,
+        on_event: Listener | None = None,
     ) -> None:
-        self._server = server  # A FakeRedis keeps its data only for as long as it lives.
+        # Kept, as a FakeRedis has its data only for as long as it lives.
+        self._server = server = embedded.resolve(server, self._library)
         deployment = one_deployment(
             settings_for(server, self._library),
             arguments.key_prefix(prefix),
             None if replicas is None else arguments.count(replicas, "replicas", least=0),
             arguments.flag(allow_eviction, "allow_eviction"),
         )
-        self._set_up(deployment, arguments.lease(ttl, "ttl"), LONGEST_LEASE)
+        self._set_up(deployment, arguments.lease(ttl, "ttl"), LONGEST_LEASE, on_event)
 
     def fair_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
         """A reentrant mutex that is granted in strict arrival order. Excludes `lock(name)`."""
@@ -160,23 +175,32 @@ class BaseServerClient(BaseClient[L]):
         """
         return self._handle(self, adoption(transfer, self._options(options)))
 
-    def simple_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
-        """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant."""
-        return self._lock(name, LOCK, self._options(options), "simple")
+    def simple_lock(
+        self,
+        name: str,
+        *,
+        like: Literal["python-redis-lock"] | None = None,
+        **options: Unpack[LockOptions],
+    ) -> L:
+        """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant.
+
+        With `like`, it has that library's key for the name, and wakes that library's waiters.
+        """
+        if like is None:
+            return self._lock(name, LOCK, self._options(options), "simple")
+        if like != "python-redis-lock":
+            raise ValueError(
+                f"like must be 'python-redis-lock', not {like!r}. For another library, leave it "
+                "out and give the whole key as the name: NAME for redis-py, 'redlock:NAME' for "
+                "pottery, or cache.make_key(NAME) for django-redis"
+            )
+        extras, checked = (
+            Extras(signal=b"lock-signal:" + arguments.text(name)),
+            self._options(options),
+        )
+        target = Target(name, LOCK, checked, "simple", extras=extras, before_name=b"lock:")
+        return self._handle(self, target)
 
     def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
         """The same lock as Java's `redisson.getLock(name)`."""
         return self._lock(name, LOCK, self._options(options), "redisson")
-
-
-def embedded_server(class_name: str) -> object:
-    """A client of a private fakeredis server."""
-    try:
-        import fakeredis
-        import lupa  # type: ignore[import-untyped]  # noqa: F401  It runs the Lua.
-    except ImportError as error:
-        raise ImportError(
-            "the embedded server needs the 'embedded' extra of redlock-toolkit: "
-            "pip install 'fakeredis[lua]'"
-        ) from error
-    return getattr(fakeredis, class_name)(server=fakeredis.FakeServer())

@@ -5,7 +5,7 @@ That is how one job of a pool can acquire, and a later one release.
 
 import weakref
 
-from redlock_py.api.hold import Held, claims_of, depth_of
+from redlock_py.api.hold import Held
 from redlock_py.core.losses import REMEMBERED
 from redlock_py.core.session import Session
 
@@ -27,7 +27,7 @@ class Custody:
             self._sweep()
         self._acquires[held] = self._acquires.get(held, 0) + 1
         me = weakref.ref(self)
-        for claim in claims_of(held):
+        for claim in held.claims:
             if me not in claim.handles:
                 claim.handles = (*(each for each in claim.handles if each()), me)
 
@@ -47,11 +47,11 @@ class Custody:
                 ending = False
                 for held in list(self._acquires):
                     owner = held.owner
-                    inherited = claims_of(held)[0].store not in stores  # From before a fork.
+                    inherited = held.claims[0].store not in stores  # From before a fork.
                     if inherited or not _stands(held):
                         continue
                     left_behind = owner.transient and owner.finished
-                    if left_behind and depth_of(held) > owner.blocks_of(held):
+                    if left_behind and held.depth > owner.blocks_of(held):
                         self.remove(held)
                         return held
                     # A pool such as anyio's delivers a result, and only then drops the context.
@@ -64,7 +64,7 @@ class Custody:
     def _sweep(self) -> None:
         """Forget what was released in other ways, and the oldest of too many lost holds."""
         acquires = list(self._acquires)
-        lost = [held for held in acquires if all(claim.lease.loss for claim in claims_of(held))]
+        lost = [held for held in acquires if all(claim.lease.loss for claim in held.claims)]
         for held in [held for held in acquires if not _stands(held)] + lost[:-REMEMBERED]:
             self._acquires.pop(held, None)
         self._sweep_at = 2 * len(self._acquires) + 2
@@ -72,5 +72,5 @@ class Custody:
 
 def _stands(held: Held) -> bool:
     """Whether it is still its owner's: neither released, nor taken afresh after it ran out."""
-    listed = (claim in claim.owner.held(claim.resource) for claim in claims_of(held))
-    return depth_of(held) > 0 and all(listed)
+    listed = (claim in claim.owner.held(claim.resource) for claim in held.claims)
+    return held.depth > 0 and all(listed)

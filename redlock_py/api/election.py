@@ -1,12 +1,13 @@
 """The part of `Election` and `Term` that both faces share."""
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from redlock_py.api import arguments
 from redlock_py.api.client import BaseClient
-from redlock_py.api.hold import BaseHold
+from redlock_py.api.hold import BaseHold, release_once, take
 from redlock_py.core.flag import Flag
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Target
@@ -77,7 +78,7 @@ class BaseElection:
             return None
         session = self._client._session(self.name)
         try:
-            claim = await session.acquire(self._target, current_owner(), math.inf)
+            claim = await take(session, self._target, current_owner(), math.inf)
         except Unavailable:  # Its place in the queue is withdrawn in the background.
             if not self._stop.is_set:
                 raise
@@ -85,7 +86,8 @@ class BaseElection:
         if isinstance(claim, Busy):
             return None
         if self._stop.is_set:
-            await session.roll_back([claim])
+            with contextlib.suppress(LockLost):
+                await release_once(session, claim)
             return None
         return hold_class._of(session, claim)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Generic, Protocol, TypeVar
 
-from redlock_py.api.hold import BaseHold, Held, claims_of, depth_of, release_once
+from redlock_py.api.hold import BaseHold, Held, release_once
 from redlock_py.api.multi import Multi
 from redlock_py.api.pairing import Block, pair
 from redlock_py.api.waits import wait_free
@@ -37,7 +37,7 @@ def timeout_error(name: str, wait: float, busy: Busy) -> LockTimeout:
 class BaseLock(Generic[H]):
     """A handle: a target, and the `with` blocks that are inside it."""
 
-    __slots__ = ("_blocks", "_client", "_target", "_unpaired_exits")
+    __slots__ = ("__weakref__", "_blocks", "_client", "_target", "_unpaired_exits")
     _hold_class: type[H]
 
     def __init__(self, client: Sessions, target: Target | Multi) -> None:
@@ -57,11 +57,6 @@ class BaseLock(Generic[H]):
 
     def __repr__(self) -> str:
         return f"<Lock {self.name!r}>"
-
-    def _take(self, session: Session, owner: Owner, timeout: float) -> Coro[Held | Busy]:
-        if isinstance(self._target, Multi):
-            return self._target.acquire(session, owner, timeout)
-        return session.acquire(self._target, owner, timeout)
 
     @property
     def _parts(self) -> Sequence[Target]:
@@ -135,21 +130,21 @@ class BaseLock(Generic[H]):
     def _leave(self, block: Block, leaving: BaseException | None) -> Coro[None]:
         block.end()
         session, held = block.session, block.held
-        if not depth_of(held) or held.owner.blocks:
+        if not held.depth or held.owner.blocks:
             left = self._left_to(session, held)
-            if left is None and claims_of(held)[0].detached:
+            if left is None and held.claims[0].detached:
                 return session.release(())
             return self._release_for(session, left, leaving)
         return self._release_for(session, held, leaving)
 
     def _left_to(self, session: Session, held: Held) -> Held | None:
         """What a block's exit may release, given that the block may have released by hand."""
-        again = None if depth_of(held) else self._held_in(session, held.owner)
-        if again and claims_of(again)[0].lease.since >= claims_of(held)[0].lease.since:
+        again = None if held.depth else self._held_in(session, held.owner)
+        if again and again.claims[0].lease.since >= held.claims[0].lease.since:
             held = again  # It took the lock again.
         forks.notice()
         with session.runtime.mutex:
-            return held if depth_of(held) > held.owner.blocks_of(held) else None
+            return held if held.depth > held.owner.blocks_of(held) else None
 
     async def _release_for(
         self, session: Session, held: Held | None, leaving: BaseException | None

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, cast
 
-from redlock_py.api import arguments, transfer
-from redlock_py.api.multi import Bundle
+from redlock_py.api import arguments, reporting, transfer
+from redlock_py.api.multi import Bundle, Multi
+from redlock_py.core import events
 from redlock_py.core.flag import Flag
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
-from redlock_py.core.state import Claim
+from redlock_py.core.state import Claim, Owner
+from redlock_py.core.target import Target
 from redlock_py.errors import LockLost
 from redlock_py.runtime import LONGEST_SLEEP, Coro, forks
+from redlock_py.stores.results import Busy
 
 Held = Claim | Bundle
 """What one acquire gives."""
@@ -33,17 +36,22 @@ def running_under(hold: BaseHold) -> Iterator[None]:
         innermost.reset(token)
 
 
-def claims_of(held: Held) -> tuple[Claim, ...]:
-    return held.claims if isinstance(held, Bundle) else (held,)
-
-
-def depth_of(held: Held) -> int:
-    return held.depth if isinstance(held, Bundle) else held.lease.depth
+def take(
+    session: Session, target: Target | Multi, owner: Owner, timeout: float
+) -> Coro[Held | Busy]:
+    job: Coro[Held | Busy]
+    if isinstance(target, Multi):
+        job = target.acquire(session, owner, timeout)
+    else:
+        job = session.acquire(target, owner, timeout)
+    heard = session.events.listener or events.everywhere
+    return reporting.acquiring(session, target, job) if heard else job
 
 
 def release_once(session: Session, held: Held) -> Coro[None]:
     forks.notice()
-    return held.release(session) if isinstance(held, Bundle) else session.release((held,))
+    job = held.release(session) if isinstance(held, Bundle) else session.release((held,))
+    return job if held.report is None else reporting.releasing(session, held, job)
 
 
 class BaseHold:
@@ -54,7 +62,7 @@ class BaseHold:
     def __init__(self, session: Session, held: Held) -> None:
         self._session = session
         self._held = held
-        self._claims = claims_of(held)
+        self._claims = held.claims
         # Whoever keeps this hold keeps each of its names.
         self._parts = (
             [self._of(session, c) for c in held.claims] if isinstance(held, Bundle) else ()
@@ -131,7 +139,7 @@ class BaseHold:
             actor.acting_as = before
 
     def __repr__(self) -> str:
-        state = "lost" if self.lost else f"depth {depth_of(self._held)}"
+        state = "lost" if self.lost else f"depth {self._held.depth}"
         return f"<Hold {self.name!r} token {self.token} {state}>"
 
     def _loss(self) -> LockLost | None:
@@ -152,7 +160,7 @@ class BaseHold:
 
     @property
     def _over(self) -> bool:
-        return self.lost or not depth_of(self._held)
+        return self.lost or not self._held.depth
 
     async def _wait_lost(self, timeout: object) -> bool:
         await self._sleep(arguments.wait_time(timeout), Flag())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions, timeout_error
-from redlock_py.api.waits import passes
+from redlock_py.api.hold import take
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Options, Target
 from redlock_py.runtime import Coro
@@ -44,9 +44,11 @@ class BaseRateLimiter:
         return self._passes(wait)
 
     async def _passes(self, wait: float) -> bool:
-        return await passes(self._client._session(self.name), self._target, current_owner(), wait)
+        return not isinstance(await self._take(wait), Busy)
 
     async def _enter(self) -> None:
-        session, wait = self._client._session(self.name), self._target.options.timeout
-        if isinstance(busy := await session.acquire(self._target, current_owner(), wait), Busy):
+        if isinstance(busy := await self._take(wait := self._target.options.timeout), Busy):
             raise timeout_error(self.name, wait, busy)
+
+    def _take(self, wait: float) -> Coro[object]:
+        return take(self._client._session(self.name), self._target, current_owner(), wait)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.api import arguments
+from redlock_py.core.events import Report
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Options, Target
@@ -36,6 +37,7 @@ class Multi:
         more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
         self.name = names[0] if aliases else ", ".join(ordered[:5]) + more
         self.options = options
+        self.aliases = aliases
         self.parts = [Target(name, kind, options) for name in ordered]
 
     def key_in(self, session: Session) -> object:
@@ -129,6 +131,7 @@ class Bundle:
         self.claims = claims
         self.watched = claims  # Those whose loss is the bundle's.
         self.depth = 0
+        self.report: Report | None = None
         self.hold: weakref.ref[Any] | None = None
 
     async def release(self, session: Session) -> None:

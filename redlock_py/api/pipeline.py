@@ -2,7 +2,7 @@
 
 from typing import Any, Self, cast
 
-from redlock_py.api.hold import BaseHold, depth_of
+from redlock_py.api.hold import BaseHold
 from redlock_py.core.losses import forgotten
 from redlock_py.errors import LockError, LockLost
 from redlock_py.stores.fence import fence, obstacle_to_fencing
@@ -57,7 +57,7 @@ class BasePipeline(Commands):
 
         hold, session = self._hold, self._hold._session
         hold.check()
-        if not depth_of(hold._held):
+        if not hold._held.depth:
             reason = "it has been released"
             raise LockLost(f"lock {hold.name!r}: {reason}", name=hold.name, reason=reason)
         writes = [words for _, words, _ in commands]

@@ -23,11 +23,20 @@ def all_sessions() -> list[Session]:
             return list(sessions)
 
 
+def flush_events() -> None:
+    """Give the listeners' threads a moment to catch up."""
+    forks.notice()
+    for session in all_sessions():
+        if isinstance(runtime := session.events.runtime, ThreadRuntime):
+            drive(session.events.flush(runtime))
+
+
 def _after_fork_in_child() -> None:
     connection.disown_all()
     _inherited.extend(sessions)
     for session in sessions:  # First, as what follows may run finalisers that leave a `with`.
         session.runtime.disown()
+        session.events.runtime.disown()
     for session in sessions:
         session.disown()
     owner.forget_all()

@@ -5,6 +5,7 @@ import contextlib
 import re
 import zlib
 
+from redlock_py.api import reporting
 from redlock_py.api.multi import Bundle
 from redlock_py.core.session import Session
 from redlock_py.core.state import DONE, Claim
@@ -29,7 +30,7 @@ async def detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
             raise _refusal(name, obstacle)
         held.keep(Keep("detach", ttl))
     try:
-        await session.release((held,))
+        await reporting.releasing(session, held, session.release((held,)))
         if held.state is not DONE:
             message = f"lock {name!r} was not detached, as the server did not confirm it"
             raise Unavailable(f"{message}: it is being released", name=name)

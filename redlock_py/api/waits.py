@@ -1,8 +1,9 @@
-"""Waits that take nothing, for `Lock.wait_free`, latches, rate limiters and elections."""
+"""Waits that take nothing, for `Lock.wait_free` and latches."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from redlock_py.api.hold import take
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
@@ -12,7 +13,7 @@ from redlock_py.stores.results import Busy
 
 
 async def passes(session: Session, target: Target, owner: Owner, timeout: float) -> bool:
-    return not isinstance(await session.acquire(target, owner, timeout), Busy)
+    return not isinstance(await take(session, target, owner, timeout), Busy)
 
 
 async def wait_free(session: Session, locks: Sequence[Target], owner: Owner, wait: float) -> bool:
@@ -28,7 +29,10 @@ async def wait_free(session: Session, locks: Sequence[Target], owner: Owner, wai
             message = f"lock {lock.name!r} would wait for itself: this owner holds it"
             raise DeadlockError(message, name=lock.name)
 
-    targets = [Target(each.name, FAIR, each.options, f"{each.store} ended") for each in locks]
+    targets = [
+        Target(each.name, FAIR, each.options, f"{each.store} ended", before_name=each.before_name)
+        for each in locks
+    ]
     if len(targets) > 1:  # Look at all first, so that no later hold of a later name is waited for.
         tries = [await session.acquire(each, owner, 0) for each in targets]
         pairs = zip(targets, tries, strict=True)

@@ -6,13 +6,15 @@ import asyncio
 import builtins
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterable
+from inspect import iscoroutinefunction
 from typing import Any, Self, Unpack
 
 import redis.asyncio
 
-from redlock_py.api import admin, process
+from redlock_py.api import admin, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
-from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
+from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
+from redlock_py.api.deadlocks import check_lent
 from redlock_py.api.naming import Name
 from redlock_py.api.once import OnceOptions
 from redlock_py.asyncio.decorator import F, synchronize
@@ -22,19 +24,25 @@ from redlock_py.asyncio.latch import Latch
 from redlock_py.asyncio.limiter import RateLimiter
 from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
+from redlock_py.core.events import Events
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
 from redlock_py.info import LockInfo
 from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
-from redlock_py.runtime.threads import drive
+from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport.wires.loop import LoopWire
+from redlock_py.transport.wires.thread import ThreadWire
 
 Loop = asyncio.AbstractEventLoop
 
 
 class LoopSession(Session):
     """A session that closes when its loop ends."""
+
+    async def before_waiting(self, claim: Claim) -> None:
+        await check_lent(self, claim)
 
     def close_with_loop(self, registry: dict[Loop, LoopSession]) -> None:
         # asyncio.run closes async generators last of all, when every task has unwound.
@@ -68,6 +76,10 @@ class AsyncClient(BaseClient[Lock]):
     async def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
         await self._session().start(self._defaults.ttl)
+
+    async def ping(self) -> float:
+        """One round trip to each primary. Returns the seconds taken, or raises `Unavailable`."""
+        return await admin.ping(self._session())
 
     def close(self) -> Coro[None]:
         """End waits, stop tasks and close this client's own connections.
@@ -121,7 +133,12 @@ class AsyncClient(BaseClient[Lock]):
         if session is None:
             for ended in filter(lambda each: each.is_closed(), list(self._by_loop)):
                 self._by_loop.pop(ended, None)
-            session = self._by_loop[loop] = LoopSession(self._runtime(loop), self._deployment)
+            runtime = self._runtime(loop)
+            # A plain listener gets a thread, as on the loop a slow one would delay renewals.
+            threads, listener = ThreadRuntime(ThreadWire), self._on_event
+            events = Events(runtime if iscoroutinefunction(listener) else threads, listener)
+            session = self._by_loop[loop] = LoopSession(runtime, self._deployment, events)
+            threads.idle = lambda: True
             session.close_with_loop(self._by_loop)
             process.sessions.add(session)
         return session
@@ -138,7 +155,7 @@ class Client(AsyncClient, BaseServerClient[Lock]):
     @classmethod
     def embedded(cls, **keywords: Any) -> Self:
         """A client of a private in-process server that runs the same Lua, for demos and tests."""
-        return cls(embedded_server("FakeAsyncRedis"), **keywords)
+        return cls(embedded.client(cls._library), **keywords)
 
     def once(
         self,

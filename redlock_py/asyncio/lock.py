@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
+from redlock_py.api.hold import take
 from redlock_py.api.pairing import Block
 from redlock_py.asyncio.guard import Guard
-from redlock_py.asyncio.hold import Hold, at_home
+from redlock_py.asyncio.hold import Hold
 from redlock_py.core.owner import current_owner
 from redlock_py.core.state import Owner
 from redlock_py.errors import LockLost
@@ -85,7 +86,7 @@ class Lock(BaseLock[Hold]):
         await self._close(self._take_block(sys._getframe().f_back), error)
 
     async def _acquire(self, owner: Owner, timeout: float) -> bool:
-        outcome = await self._take(self._client._session(self.name), owner, timeout)
+        outcome = await take(self._client._session(self.name), self._target, owner, timeout)
         return not isinstance(outcome, Busy)
 
     async def _release(self, owner: Owner) -> None:
@@ -95,7 +96,7 @@ class Lock(BaseLock[Hold]):
 
     async def _open(self, timeout: float) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session(self.name)
-        outcome = await self._take(session, me.acting_as or me, timeout)
+        outcome = await take(session, self._target, me.acting_as or me, timeout)
         if isinstance(outcome, Busy):
             return outcome
         (block := Block(Hold._of(session, outcome), me)).begin()
@@ -113,15 +114,16 @@ class Lock(BaseLock[Hold]):
 
     async def _close(self, block: Block, leaving: BaseException | None) -> None:
         guard: Guard | None = block.guard
+        hold: Hold = block.hold
         loss = None
-        if guard is not None and guard.disarm(leaving) and (loss := block.hold._loss()):
+        if guard is not None and guard.disarm(leaving) and (loss := hold._loss()):
             loss = leaving if isinstance(leaving, LockLost) else loss
             loss.interrupted = guard.fired
             try:
                 await guard.absorb()
             except BaseException as cancel:
-                await at_home(block.session, self._leave(block, cancel))
+                await hold._after_threads(self._leave(block, cancel))
                 raise
-        await at_home(block.session, self._leave(block, loss or leaving))
+        await hold._after_threads(self._leave(block, loss or leaving))
         if loss is not None and loss is not leaving:
             raise loss from leaving

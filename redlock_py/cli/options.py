@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from redlock_py import Client, __version__
+from redlock_py.api import embedded
 from redlock_py.cli.durations import seconds
 from redlock_py.cli.status import USAGE, Failure
 
@@ -62,6 +63,8 @@ def make_client(options: argparse.Namespace) -> Client:
     url = os.environ.get("REDLOCK_URL") if options.url is None else options.url
     if not url:
         raise Failure("no server: pass --url redis://HOST:PORT, or set REDLOCK_URL", USAGE)
+    if embedded.is_url(url):
+        raise Failure("an embedded server is private to one process: pass a redis:// URL", USAGE)
     return Client(url, ttl=CONTACT_TIME, **client_keywords(options))
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from redlock_py import Client, Hold, Lock, LockError, LockLost, Unavailable
+from redlock_py import Client, Hold, Lock, LockLost, Unavailable
 from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import Guardian, await_group, end_group
 from redlock_py.cli.options import make_client
@@ -17,8 +17,6 @@ from redlock_py.cli.status import LOST, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
 LONGEST_GRACE = 2.0
-LONGEST_SILENCE = 1.0  # Also how soon a forced release is noticed.
-TRUSTED_SHARE = 0.98  # Of a lease, as the server's clock may run faster than ours.
 
 
 class _Unsuccessful(Exception):
@@ -95,7 +93,7 @@ def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Child, i
         guardian = Guardian(grace)
         stack.callback(guardian.dismiss)
         terminal = stack.enter_context(contextlib.closing(Terminal()))
-        stack.enter_context(_reporting_lease(hold, guardian, ttl))
+        stack.enter_context(_reporting_lease(hold, guardian, grace))
         child = Child(terminal, guardian)
         stack.callback(lambda: terminal.take_back(child.group))
         child.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
@@ -125,26 +123,22 @@ def _loss(hold: Hold, guardian: Guardian) -> Failure:
 
 
 @contextlib.contextmanager
-def _reporting_lease(hold: Hold, guardian: Guardian, ttl: float) -> Iterator[None]:
+def _reporting_lease(hold: Hold, guardian: Guardian, grace: float) -> Iterator[None]:
     """Keep telling the guardian how long the lease is sure to last."""
     done = threading.Event()
 
-    def renew() -> None:
-        asked = time.monotonic()
-        hold.extend()
-        guardian.allow_until(asked + ttl * TRUSTED_SHARE)
+    def report() -> None:
+        guardian.allow_until(time.monotonic() + hold.remaining)
 
-    def keep_renewing() -> None:
-        while not done.wait(min(ttl / 8, LONGEST_SILENCE)):
-            with contextlib.suppress(LockError):  # The guardian acts if this goes on.
-                renew()
+    def keep_reporting() -> None:
+        while not done.wait(grace / 2):
+            report()
 
-    while True:  # Until there is a lease to report, or `LockLost` says that there will be none.
-        with contextlib.suppress(Unavailable):
-            renew()
-            break
-        time.sleep(min(ttl / 8, LONGEST_SILENCE))
-    thread = threading.Thread(target=keep_renewing, daemon=True)
+    while hold.remaining < 2 * grace:  # A hand-off begins with a short lease.
+        if hold.wait_lost(0.005):
+            hold.check()
+    report()
+    thread = threading.Thread(target=keep_reporting, daemon=True)
     thread.start()
     try:
         yield

@@ -50,6 +50,8 @@ class Losses:
         with self._runtime.mutex:
             if not claim.lose(reason):
                 return
+            for report in claim.reports:
+                report.lost(reason)
             callbacks = claim.callbacks
             self.forget(claim)
             # Fixed leases may be meant to run out, and must not pile up if they are.
@@ -76,7 +78,7 @@ class Losses:
     def report(self, level: int, message: str, *values: object) -> None:
         """Log from elsewhere: a handler may block, and the caller may be the watchdog."""
         if log.isEnabledFor(level):
-            self._runtime.notify(lambda: log.log(level, message, *values))
+            self._runtime.log_later(lambda: log.log(level, message, *values))
 
     def watch(self, claim: Claim, callback: Callable[[], object]) -> None:
         """Have `callback` run if the claim is lost, or already was."""

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Hashable, Iterable, Sequence
 
+from redlock_py.core.alerts import Alerts
 from redlock_py.core.losses import Losses, forgotten
 from redlock_py.core.references import abandoned
 from redlock_py.core.state import HELD, IN_FORCE, Claim
@@ -22,6 +23,8 @@ from redlock_py.stores.results import Renewal, RenewalResult
 
 LONGEST_TIMEOUT = 3  # In units of the store's own.
 DEPTH_DELAY = 0.05  # Most nested blocks have ended by then, and their hold too.
+LONG_HOLD = 0.75  # By this age a hold has alerts. Timers may be a quarter early.
+SUSPECT_RETRY = 0.05  # A server that has restarted may still be loading its data.
 PROVISIONAL_FOR = 0.25  # If the full lease has not been given by then, it is asked for again.
 
 
@@ -61,22 +64,26 @@ class _Shard:
 class Renewer:
     """Keeps the leases of one session."""
 
-    def __init__(self, runtime: Runtime, losses: Losses) -> None:
+    def __init__(self, runtime: Runtime, losses: Losses, alerts: Alerts) -> None:
         self.claims: dict[Claim, _Shard] = {}  # Those in force. A lost one leaves when it is due.
         self._runtime = runtime
         self._losses = losses
+        self._alerts = alerts
+        alerts.renew_now = self._renew_now
         self._shards: dict[Hashable, _Shard] = {}
 
     def add(self, claim: Claim) -> None:
         """Needs the mutex."""
         shard = self.claims[claim] = self._shard_of(claim)
         delay = claim.entry.ttl / 8 if claim.lease.extension is None else PROVISIONAL_FOR
-        shard.timers.plan_by(claim, claim.lease.since + delay)
+        shard.timers.plan_by(claim, claim.lease.since + min(delay, LONG_HOLD / 2))
 
     def drop(self, claim: Claim) -> None:
         """Needs the mutex."""
         if shard := self.claims.pop(claim, None):
             shard.timers.remove(claim)
+        if claim.lease.alerted:
+            self._alerts.remove(claim)
 
     async def extend(self, claims: Sequence[Claim], ttl: float | None) -> None:
         for claim in claims:
@@ -103,6 +110,12 @@ class Renewer:
         with self._runtime.mutex:
             for claim in list(self.claims):
                 self.record_depth(claim)
+
+    def _renew_now(self, claim: Claim) -> None:
+        """Needs the mutex."""
+        if shard := self.claims.get(claim):
+            claim.note_suspect(True)
+            shard.timers.add(claim, 0)
 
     async def _renew(
         self, holds: Sequence[tuple[Claim, float]], timeout: float, background: bool
@@ -150,13 +163,15 @@ class Renewer:
             when = renewed_at + (
                 claim.entry.ttl / 3 if lease.extension is None else PROVISIONAL_FOR
             )
-        shard.timers.add(
-            claim, min(when, renewed_at + DEPTH_DELAY) if lease.depth_changed else when
-        )
+        if lease.depth_changed:
+            when = min(when, renewed_at + DEPTH_DELAY)
+        if not lease.alerted:
+            when = min(when, lease.since + LONG_HOLD)
+        shard.timers.add(claim, 0 if lease.suspect else when)
 
     async def _attend(self, shard: _Shard, due: list[Claim]) -> None:
         mutex, clock = self._runtime.mutex, self._runtime.clock
-        unrenewed = dict.fromkeys(due)
+        unrenewed, suspects = dict.fromkeys(due), {each for each in due if each.lease.suspect}
         try:
             orphans = abandoned(due, lambda: list(self.claims))
             unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
@@ -171,6 +186,8 @@ class Renewer:
                 for claim, result in zip(claims, results, strict=True):
                     with mutex:
                         if isinstance(result, LockError) and unanswered(result):
+                            if claim.reports and not claim.lease.failing:
+                                claim.reports[0].renewal_failed(str(result))
                             claim.renewal_failed(result)
                         else:
                             del unrenewed[claim]
@@ -180,7 +197,9 @@ class Renewer:
             for claim in unrenewed:
                 with mutex:
                     if claim in self.claims:
-                        shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, 1.0))
+                        claim.note_suspect(claim.lease.suspect or claim in suspects)
+                        longest = SUSPECT_RETRY if claim.lease.suspect else 1.0
+                        shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, longest))
 
     def _wanted(self, claim: Claim, orphan: bool) -> bool:
         """Whether to send a request for a claim that is due. If not, it is left to run out."""
@@ -198,8 +217,14 @@ class Renewer:
                     claim.target.name,
                     claim.owner.label,
                 )
-            wanted = claim.state is HELD or (claim.state in IN_FORCE and claim.lease.depth_changed)
+            lease = claim.lease
+            if claim.state in IN_FORCE and not lease.alerted and now > lease.since + LONG_HOLD / 2:
+                self._alerts.add(claim)
+                claim.note_suspect(True)
+            news = lease.depth_changed or lease.suspect
+            wanted = claim.state is HELD or (claim.state in IN_FORCE and news)
             claim.note_depth(changed=False)
+            claim.note_suspect(False)
             if not wanted:
                 self._plan(claim, now)
             return wanted

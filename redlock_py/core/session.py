@@ -9,6 +9,8 @@ import logging
 import math
 from collections.abc import Sequence
 
+from redlock_py.core.alerts import Alerts
+from redlock_py.core.events import Events
 from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
 from redlock_py.core.losses import Losses, forgotten
 from redlock_py.core.reentry import outer_claim, reenters
@@ -24,6 +26,7 @@ from redlock_py.errors import (
     LockError,
     Outage,
     Stalled,
+    Unavailable,
     not_owner,
     public,
 )
@@ -51,18 +54,21 @@ IDLE_CHECK = 0.5
 class Session(Opaque):
     """One client id, with its claims and its stores."""
 
-    def __init__(self, runtime: Runtime, deployment: Deployment) -> None:
+    def __init__(self, runtime: Runtime, deployment: Deployment, events: Events) -> None:
         self.runtime = runtime
         self.deployment = deployment
         self.closed = False
         self.losses = Losses(runtime)
-        self.renewer = Renewer(runtime, self.losses)
-        self.wait_queue = WaitQueue(runtime)
+        self.events = events
+        alerts = Alerts(runtime)
+        self.renewer = Renewer(runtime, self.losses, alerts)
+        self.wait_queue = WaitQueue(runtime, alerts)
         self.releases = Releases(runtime, self.wait_queue)
         self._id = b"%016x" % runtime.random.getrandbits(64)
         self._numbers = itertools.count(1)
         self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
         self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
+        alerts.store = self.stores["native"]
         self.stores["native"].on_new_policy(self.renewer.renew_all)
 
     @property
@@ -85,9 +91,12 @@ class Session(Opaque):
         """Run a store's request that begins and ends no claim."""
         with contextlib.closing(request):
             self.check_open(name)
+            began = self.runtime.clock()
             try:
                 return await request
             except LockError as error:
+                if isinstance(error, Unavailable):
+                    self.events.unavailable(name, self.runtime.clock() - began, str(error))
                 raise public(error, name) from None
 
     async def start(self, timeout: float) -> None:
@@ -226,7 +235,7 @@ class Session(Opaque):
         return max(min(allowed, deadline - self.runtime.clock()), REQUEST_TIMEOUT)
 
     async def before_waiting(self, claim: Claim) -> None:
-        """A hook. The sync face raises here if the wait would block its holder's event loop."""
+        """A hook. The faces raise here if the holder needs this very caller to go on."""
 
     async def _still_held(self, owner: Owner, resource: Resource) -> list[Claim]:
         """The owner's claims, less the fixed leases that ran out outside any `with`.
@@ -369,6 +378,7 @@ class Session(Opaque):
             if waiter.failures == FAILURES_TO_WARN:
                 name = claim.target.name
                 self.losses.report(logging.WARNING, "lock %r: still trying: %s", name, result)
+                self.events.unavailable(name, now - waiter.outage_since, str(result))
             return result
         limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
         if now >= limit or not (claim.store.reached or isinstance(result, Stalled)):
@@ -522,6 +532,7 @@ class Session(Opaque):
     async def _shut_down(self) -> None:
         try:
             await self.releases.flush()
+            await self.events.flush(self.runtime)
         finally:
             await self.stores["native"].close()
             await self.runtime.stop()

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from redlock_py.core.events import Report
 from redlock_py.core.identity import Identity
 from redlock_py.core.target import Target
 from redlock_py.runtime import Signal
@@ -68,6 +69,9 @@ class Lease:
     expiry_cause: str = TOO_LATE
     loss: str | None = None  # Why it ended before its release.
     depth_changed: bool = False  # Since it was last sent to the server.
+    alerted: bool = False  # Its client listens for its loss: see `Alerts`.
+    suspect: bool = False  # It may be lost, so it is to be renewed at once.
+    failing: bool = False  # Its last renewal got no answer.
     # While it is provisional: says whether the server has answered the request for the full lease.
     extension: Callable[[], bool] | None = None
 
@@ -90,6 +94,8 @@ class Claim:
     hold: weakref.ref[Any] | None = None  # The user's `Hold`.
     handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
     sleepers: tuple[Signal, ...] = ()  # To set when it is lost or released.
+    report: Report | None = None  # For events, if it is a hold by itself and anybody listens.
+    reports: tuple[Report, ...] = ()  # That one, and those of the multi-locks that it is in.
     warned: bool = False  # That a waiter in the same client may be stuck behind it.
 
     # Before the grant.
@@ -148,12 +154,14 @@ class Claim:
     def renewed(self, sent: float, ttl: float, now: float) -> None:
         """A lease that has been seen to run out stays lost, even if the server still has it."""
         lease = self.lease
+        lease.failing = False
         if self.state in IN_FORCE and now < lease.deadline:
             lease.deadline = max(lease.deadline, lease_end(sent, ttl))
             if ttl >= self.entry.ttl:
                 lease.extension = None
 
     def renewal_failed(self, error: Exception) -> None:
+        self.lease.failing = True
         if self.state is HELD:
             self.lease.expiry_cause = f"renewal failed: {error}"
 
@@ -174,6 +182,12 @@ class Claim:
 
     def note_depth(self, changed: bool) -> None:
         self.lease.depth_changed = changed
+
+    def note_alerted(self) -> None:
+        self.lease.alerted = True
+
+    def note_suspect(self, suspect: bool) -> None:
+        self.lease.suspect = suspect
 
     def lose(self, reason: str) -> bool:
         """Record a loss, which a release may be the first to find. False if it was known."""
@@ -230,6 +244,15 @@ class Claim:
                 return f"the short lease that it began with ran out, as {lease.expiry_cause}"
             return f"its lease of {self.entry.ttl:g} s ran out, as {lease.expiry_cause}"
         return lease.loss
+
+    @property
+    def depth(self) -> int:
+        return self.lease.depth
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        """Itself alone, so that it can stand where a multi-lock's bundle of claims does."""
+        return (self,)
 
     @property
     def detached(self) -> bool:

@@ -33,6 +33,7 @@ class Target:
     limit: int = 1
     extras: Extras = NO_EXTRAS
     value: bytes = b""  # What follows the owner in its terms.
+    before_name: bytes = b""  # What another library puts before the name, in its key.
     ticket: int = 0  # What a waiter that takes nothing waits for.
     stop: Flag | None = None  # Ends its wait, as if the time were up.
     tireless: bool = False  # Its wait rides out any outage, also before first contact.
@@ -40,7 +41,7 @@ class Target:
     terms: bytes = field(init=False)
 
     def __post_init__(self) -> None:
-        self.encoded = self.name.encode()
+        self.encoded = self.before_name + self.name.encode()
         self.terms = b"%b %d %d " % (self.kind, self.permits, self.limit)
 
     @property

@@ -10,6 +10,7 @@ import math
 import weakref
 from collections import ChainMap, OrderedDict
 
+from redlock_py.core.alerts import Alerts
 from redlock_py.core.heartbeats import Heartbeats
 from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter
 from redlock_py.core.state import Claim, Resource
@@ -21,7 +22,7 @@ from redlock_py.stores.results import Busy, Provisional, ServerTime
 class WaitQueue:
     """Also the stores' `Listener`."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, alerts: Alerts) -> None:
         self.claims: dict[bytes, Claim] = {}  # By id, all that are being acquired.
         self.waiters: dict[bytes, Waiter] = {}  # The same, for those that have had to wait.
         # Those that entered on a provisional hold, which the server may still take for waiters.
@@ -29,6 +30,7 @@ class WaitQueue:
         self.lines: dict[Resource, Line] = {}
         self._runtime = runtime
         self._mutex = runtime.mutex
+        self._alerts = alerts
         self._live = ChainMap(self.claims, self.entered)
         self._woken_early: set[bytes] = set()  # The message beat the reply to the first request.
         self._announced_at = -math.inf  # When a message for a whole line last arrived.
@@ -146,10 +148,14 @@ class WaitQueue:
             for line in self._by_channel.get(channel, ()):
                 line.request_by(0)
 
+    def on_force(self, key: bytes) -> None:
+        self._alerts.on_force(key)
+
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         with self._mutex:
             self.on_release(channel)  # One may have been missed.
             if in_place:  # It may be at another server, which has waiters that have left.
+                self._alerts.on_subscription(channel)
                 self._forget_closed_lines()
                 lines = self._by_channel.get(channel, ())
                 closed = [(s, key) for s, key in self._closed if s.channel(key) == channel]

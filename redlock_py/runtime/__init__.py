@@ -123,6 +123,9 @@ class Runtime(Protocol):
     def notify(self, callback: Callable[[], object]) -> None:
         """Run a user's callback soon, away from the caller."""
 
+    def log_later(self, write: Callable[[], None]) -> None:
+        """The same for a log line. These keep their order, and wait for no callback."""
+
     def on_drain(self, wind_up: Callable[[], None]) -> None:
         """Register, weakly, a method that ends a job which lingers while the client is idle."""
 

@@ -161,6 +161,9 @@ class LoopRuntime:
 
         self.at_home(lambda: self._callbacks.add(self.start("an on_lost callback", call())))
 
+    def log_later(self, write: Callable[[], None]) -> None:
+        self.notify(write)
+
     def on_drain(self, wind_up: Callable[[], None]) -> None:
         """There are no threads to end."""
 

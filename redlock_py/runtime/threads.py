@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Wire, drain, forks, log, system_clock
 from redlock_py.runtime.blocking import ThreadSignal, start_thread
+from redlock_py.runtime.callbacks import Callbacks
 
-CALLBACK_THREADS = 8
+CALLBACK_THREADS = 10_000
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
 JOIN_TIME = 0.25
 DRAIN_STEP = 0.01
@@ -113,8 +112,13 @@ class ThreadRuntime:
         self._wind_ups: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
         self._spawned_at = system_clock()
-        self._callbacks: deque[Callable[[], object]] = deque()
-        self._callback_threads = 0
+        self._reset_callbacks()
+
+    def _reset_callbacks(self) -> None:
+        self._callbacks = Callbacks(
+            self.mutex, partial(self.spawn, "redlock-callback"), CALLBACK_THREADS
+        )
+        self._log_lines = Callbacks(self.mutex, partial(self.spawn, "redlock-log"), most=1)
 
     async def let_others_run(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -140,7 +144,8 @@ class ThreadRuntime:
 
         thread = threading.Thread(target=run, name=name, daemon=True)
         with self.mutex:
-            self._forget_ended()
+            if len(self._threads) < 100 or not len(self._threads) % 100:  # It looks at them all.
+                self._forget_ended()
             drain.thread_started(self, 0 if self._threads else system_clock() - self._spawned_at)
             self._spawned_at = system_clock()
             # Thread.start waits for the new thread, which our caller must not do under the mutex.
@@ -187,30 +192,14 @@ class ThreadRuntime:
     def disown(self) -> None:
         forks.unlock(self.mutex)
         self.stopped = self.inherited = True
-        self._threads, self._callback_threads = {}, 0
-        self._callbacks.clear()
+        self._threads = {}
+        self._reset_callbacks()
 
     def notify(self, callback: Callable[[], object]) -> None:
-        with self.mutex:
-            self._callbacks.append(callback)
-            if self._callback_threads == CALLBACK_THREADS:
-                return
-            # Python 3.12 starts no thread once the interpreter is exiting.
-            with contextlib.suppress(RuntimeError):
-                self.spawn("redlock-callback", self._run_callbacks)
-                self._callback_threads += 1
+        self._callbacks.add(callback)
 
-    async def _run_callbacks(self) -> None:
-        while True:
-            with self.mutex:
-                if not self._callbacks:
-                    self._callback_threads -= 1
-                    return
-                callback = self._callbacks.popleft()
-            try:
-                callback()
-            except BaseException:
-                log.exception("an on_lost callback raised")
+    def log_later(self, write: Callable[[], None]) -> None:
+        self._log_lines.add(write)
 
     async def shielded(self, job: Coro[None]) -> None:
         await job

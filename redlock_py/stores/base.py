@@ -46,6 +46,7 @@ class Extras(NamedTuple):
     keep: Keep | None = None
     adopts: bytes = b""  # The id of the detached claim that it takes over.
     counts_as: bytes = b""  # The id under which it counts a latch down.
+    signal: bytes = b""  # The list that python-redis-lock's waiters for the name block on.
 
 
 NO_EXTRAS = Extras()
@@ -112,6 +113,9 @@ class Listener(Protocol):
     def on_release(self, channel: bytes) -> None:
         """A lock that has no queue has come free, or a watched one has changed hands."""
 
+    def on_force(self, key: bytes) -> None:
+        """A hold of this client has been forced."""
+
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         """A subscription began or ended, so messages may have been missed."""
 
@@ -127,6 +131,9 @@ class Store(ABC):
 
     @abstractmethod
     async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None: ...
+
+    @abstractmethod
+    async def ping(self) -> None: ...
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from redlock_py.errors import UnsafeServer
+from redlock_py.errors import LockError, UnsafeServer
 from redlock_py.stores.base import ClaimView, Entry
 from redlock_py.stores.primary import PrimaryStore, is_grant
 from redlock_py.stores.results import (
@@ -83,7 +83,13 @@ class ForeignStore(PrimaryStore):
                 "the lease: use lock(), set maxmemory-policy to noeviction, or accept the risk "
                 "with allow_eviction=True"
             )
-        result, entry = await super().acquire(claim, waits, likely, timeout), claim.entry
+        entry, signal = claim.entry, claim.entry.extras.signal
+        if signal and self.server.traits.one_slot and key_slot(signal) != key_slot(entry.key):
+            return LockError(
+                "python-redis-lock's two keys must be in one slot on a sharded server: put a hash "
+                "tag in the name, as in '{job}'"
+            )
+        result = await super().acquire(claim, waits, likely, timeout)
         if isinstance(result, Granted) and entry.in_doubt and self.holds:
             # With no token to tell them apart, a late copy could pass a new hold off as this one.
             data = self.SUPERSEDE.pack((self._tombstone(entry),), (b"%d" % entry.seq,))
@@ -101,10 +107,13 @@ class ForeignStore(PrimaryStore):
         keys = [entry.key]
         if entry.in_doubt or entry.fenced:
             keys.append(self._tombstone(entry))
+        if entry.extras.signal:
+            keys.append(entry.extras.signal)
         if receipt:
             keys.append(self._beside(entry.key, receipt))
         flags = (self.server.topology.sharded, entry.in_doubt, entry.fenced, bool(receipt))
-        arguments = (entry.id, self.channel(entry.key), *(b"%d" % each for each in flags))
+        wake_by = entry.extras.signal or self.channel(entry.key)
+        arguments = (entry.id, wake_by, *(b"%d" % each for each in flags))
         return self.RELEASE.pack(keys, arguments)
 
     def decode_release(self, reply: Any) -> Release:

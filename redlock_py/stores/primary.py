@@ -21,7 +21,7 @@ from redlock_py.stores.results import (
     RenewalResult,
 )
 from redlock_py.transport.faults import SlotMigrating
-from redlock_py.transport.request import Request, Script, always
+from redlock_py.transport.request import Request, Script, always, pack
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
@@ -96,6 +96,13 @@ class PrimaryStore(Store):
 
     async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
         await self.server.start(timeout, deadline)
+
+    async def ping(self) -> None:
+        topology = self.server.topology
+        pings = [Request.reading(topology.tag_at(n), pack(b"PING")) for n in topology.primaries()]
+        for reply in await self.server.call(pings, REQUEST_TIMEOUT):
+            if isinstance(reply, LockError):
+                raise reply
 
     async def close(self) -> None:
         await self.server.close()

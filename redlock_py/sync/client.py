@@ -8,12 +8,13 @@ from typing import Any, Self, Unpack
 
 import redis
 
-from redlock_py.api import admin, process
+from redlock_py.api import admin, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
-from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient, embedded_server
-from redlock_py.api.loop_deadlock import check_loop
+from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
+from redlock_py.api.deadlocks import check_lent, check_loop
 from redlock_py.api.naming import Name
 from redlock_py.api.once import OnceOptions
+from redlock_py.core.events import Events
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
@@ -33,6 +34,7 @@ class ThreadSession(Session):
     """A session whose waits block a thread."""
 
     async def before_waiting(self, claim: Claim) -> None:
+        await check_lent(self, claim)
         await check_loop(self, claim)
 
 
@@ -54,6 +56,10 @@ class SyncClient(BaseClient[Lock]):
     def start(self) -> None:
         """Check the server and register the scripts now, instead of at first use."""
         drive(self._session().start(self._defaults.ttl))
+
+    def ping(self) -> float:
+        """One round trip to each primary. Returns the seconds taken, or raises `Unavailable`."""
+        return drive(admin.ping(self._session()))
 
     def close(self) -> None:
         """End waits, stop threads and close this client's own connections.
@@ -91,7 +97,7 @@ class SyncClient(BaseClient[Lock]):
         # Made at first use: gunicorn applies gevent's patches only after it has forked.
         if not self._made:
             runtime = ThreadRuntime(ThreadWire)
-            session = ThreadSession(runtime, self._deployment)
+            session = ThreadSession(runtime, self._deployment, Events(runtime, self._on_event))
             runtime.idle = lambda: session.idle
             session.closed = self._closed
             process.sessions.add(self._made.setdefault(None, session))
@@ -110,7 +116,7 @@ class Client(SyncClient, BaseServerClient[Lock]):
     @classmethod
     def embedded(cls, **keywords: Any) -> Self:
         """A client of a private in-process server that runs the same Lua, for demos and tests."""
-        return cls(embedded_server("FakeRedis"), **keywords)
+        return cls(embedded.client(cls._library), **keywords)
 
     def once(
         self,

@@ -8,7 +8,7 @@ from types import FrameType
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.custody import Custody
 from redlock_py.api.handle import BaseLock
-from redlock_py.api.hold import release_once
+from redlock_py.api.hold import release_once, take
 from redlock_py.api.pairing import Block
 from redlock_py.core.owner import current_owner
 from redlock_py.runtime.threads import drive
@@ -29,7 +29,7 @@ class Lock(BaseLock[Hold]):
         """As `threading.RLock.acquire`. `False` means that somebody else has it."""
         wait = acquire_time(blocking, timeout, self._target.options.timeout)
         owner, session = current_owner(), self._client._session()
-        held = drive(self._take(session, owner, wait))
+        held = drive(take(session, self._target, owner, wait))
         if isinstance(held, Busy):
             return False
         try:
@@ -100,7 +100,7 @@ class Lock(BaseLock[Hold]):
 
     def _open(self, timeout: float, blocks: list[Block], frame: FrameType | None) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session()
-        outcome = drive(self._take(session, me.acting_as or me, timeout))
+        outcome = drive(take(session, self._target, me.acting_as or me, timeout))
         if isinstance(outcome, Busy):
             return outcome
         block = None

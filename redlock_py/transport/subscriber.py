@@ -1,16 +1,19 @@
-"""The one pub/sub connection that a client keeps to a primary while it has waiters there."""
+"""The pub/sub connection that a client keeps to a primary while it has waiters or long holds."""
 
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import redis
 
+from redlock_py.errors import Outage
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire, log
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
 
 LINGER = 10.0  # A channel that nobody has asked about for this long is dropped.
+LONGEST_PAUSE = 0.5  # Between two connections that have failed.
+PAUSE_WHILE_DOWN = 0.05  # Holders are to hear of a restart within 0.1 s.
 PING_EVERY = 2.5  # A connection that is silent for two of these is replaced.
 
 
@@ -96,17 +99,20 @@ class Subscriber:
         pause = 0.0
         try:
             while self._needed():
-                began = self._runtime.clock()
+                began, longest = self._runtime.clock(), LONGEST_PAUSE
                 try:
                     await self._read()
                 except Exception as error:  # redis-py raises all sorts when closed under a read.
                     log.debug("the subscriber at %s failed: %r", self._address, error)
+                    if isinstance(error, Outage):
+                        longest = PAUSE_WHILE_DOWN
                 finally:
                     if self._wire is not None:
                         self._wire.abort()  # Also unsubscribes a forked child's copy.
                     self._mark_disconnected()
                     await self._connection.close()
-                pause = 0.0 if self._runtime.clock() - began > 1 else min(pause * 2 + 0.005, 0.5)
+                lasted = self._runtime.clock() - began > 1
+                pause = 0.0 if lasted else min(pause * 2 + 0.005, longest)
                 if pause and self._wanted and not self._closed:
                     await self._pause.wait(pause)
         except BaseException:
@@ -179,7 +185,8 @@ class Subscriber:
         if isinstance(error, redis.exceptions.NoPermissionError) and not self._warned:
             self._warned = True
             log.warning(
-                "%s denies a subscription, so waiters are served up to a second late; "
+                "%s denies a subscription, so waiters are served up to a second late, and holders "
+                "hear of a forced release only when they renew; "
                 "give the ACL user the prefix's channels: %s",
                 self._address,
                 error,

@@ -12,7 +12,6 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import Client, DeadlockError, LockLost, LockTimeout, NotOwner, Redlock
-from redlock_py.api.hold import depth_of
 from tests.support import eventually
 from tests.support.actors import ThreadActor
 from tests.support.stage import MUTEXES
@@ -176,7 +175,7 @@ def test_the_release_of_a_lost_hold_spares_the_next_one_on_the_handle(it, job):
     first, second = (job(lambda: lock.acquire() and lock.hold) for _ in range(2))
     with pytest.raises(LockLost):
         job(lock.release)
-    assert (depth_of(first._held), depth_of(second._held)) == (0, 1)
+    assert (first._held.depth, second._held.depth) == (0, 1)
 
 
 def test_a_handles_release_never_ends_a_with_block(client, job):

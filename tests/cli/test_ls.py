@@ -142,3 +142,19 @@ def test_a_deadlock_is_a_cycle_that_nobody_outside_can_break(case):
     assert sorted("".join(sorted(wait.waiter.owner for wait in ring)) for ring in rings) == expected
     for ring in rings:
         assert [wait.blocker for wait in ring] == [wait.waiter for wait in (*ring[1:], ring[0])]
+
+
+def test_ls_shows_what_each_of_the_other_primitives_has(server, client, program):
+    with client.once("a", 60), client.rate_limiter("b", 5, 60, permits=2), client.lock("c") as hold:
+        hold.detach(60)
+    client.latch("d", 3).count_down()
+    program("client.latch('d', 3).wait()")
+    program("client.election('e', 'web-1:80').run(lambda term: term.wait())")
+    eventually(lambda: client.inspect("d").waiters and client.inspect("e"))
+    lines = redlock("ls", "--url", server.url).output.splitlines()[1:]
+    expected = [
+        *("a once ran ", "b rate_limiter(5) spent 2 ", "c lock detached "),
+        *("d latch(3) awaits 2 ", "d latch(3) watches ", "e election holds 'web-1:80' "),
+    ]
+    for line, start in zip(lines, expected, strict=True):
+        assert " ".join(line.split()).startswith(start)

@@ -208,3 +208,32 @@ def test_children_left_behind_are_ended_before_the_lock_is_released(run, client)
         assert os.read(command.stdout.fileno(), 100) == b"ending\n"
     command.finish()
     assert_fails(command, 3, "left running")
+
+
+def test_once_within_runs_the_first_and_skips_the_rest_in_silence(run, client):
+    first = run("echo ran; read word; exit 3", "--once-within", "10m")
+    assert first.hear() == "ran"
+    for finish_first in (False, True):
+        assert not finish_first or first.finish("\n") == 3
+        skipped = run("echo ran", "--once-within", "10m")
+        assert (skipped.finish(), skipped.output, skipped.errors) == (0, "", "")
+    (ran,) = client.inspect("job").holders
+    assert ran.held_for + ran.lease_left == pytest.approx(600)
+
+
+def test_retry_failed_counts_only_a_run_that_succeeded(run):
+    options = ("--once-within", "1h", "--retry-failed")
+    assert [run(f"exit {status}", *options).finish() for status in (3, 0, 4)] == [3, 0, 0]
+
+
+@pytest.mark.parametrize("options", ["-n", "--nonblock", "-w 0.1", "-w0", "--wait 100ms"])
+def test_flocks_options_work(run, client, options):
+    with client.lock("job"):
+        assert run("echo ran", *options.split()).finish() == 75
+
+
+def test_a_forced_release_ends_the_command_long_before_the_next_renewal(run, client):
+    command = run("echo started; sleep 100", "--ttl", "1h")
+    command.hear()
+    client.force_release("job")
+    assert command.finish() == 79

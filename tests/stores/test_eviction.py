@@ -178,3 +178,26 @@ def test_the_acl_needs_persist_unless_eviction_is_allowed(real, server):
     workout(real, real.client(url, allow_eviction=True), native_only=True)
     server.redis.execute_command("ACL", "SETUSER", "app", *acl_rule("A policy").split())
     workout(real, real.client(url), native_only=True)
+
+
+def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away(
+    real, server, monkeypatch
+):
+    client = real.client()
+    with client.once("a", 60), client.rate_limiter("b", 1, 60), client.lock("c") as hold:
+        hold.detach(60)
+    client.latch("d", 2).count_down()
+    evict_all_that_expires(server)
+    assert [info.name for info in client.list()] == [*"abcd"]
+
+    with client.once("e", 0.05), client.rate_limiter("f", 1, 0.05), client.lock("g") as hold:
+        hold.detach(0.05)
+    keys = ("redlock:{e}", "redlock:{f}:rate", "redlock:{g}")
+    monkeypatch.setattr(janitor, "PAUSE", 0.1)
+    user = real.client().lock("in use")
+
+    def tidied():
+        with user:
+            return all(server.redis.ttl(key) > 0 for key in keys)
+
+    eventually(tidied)

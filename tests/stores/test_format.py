@@ -3,7 +3,9 @@
 A change that fails one of these tests needs a new version and a migration, not a new expectation.
 """
 
+import base64
 import re
+import zlib
 
 import pytest
 
@@ -20,8 +22,8 @@ def now(stage):
     return seconds * 10**6 + microseconds
 
 
-def assert_fields(stage, *patterns):
-    lines = sorted(f"{k.decode()}={v.decode()}" for k, v in stage.redis.hgetall(KEY).items())
+def assert_fields(stage, *patterns, key=KEY):
+    lines = sorted(f"{k.decode()}={v.decode()}" for k, v in stage.redis.hgetall(key).items())
     assert len(lines) == len(patterns), lines
     for pattern in patterns:
         assert any(re.fullmatch(pattern, line) for line in lines), (pattern, lines)
@@ -141,3 +143,52 @@ def test_a_release_that_is_sent_again_in_the_background_writes_no_other_field(re
         proxy.trap("swallow", marker("RELEASE"))
     eventually(lambda: not stored_claims(real.redis))
     assert_fields(real, rf"state=1 {N} {N} {N}", rf"tidy={N}")
+
+
+def test_what_the_other_primitives_write(stage):
+    client, state, sweep = stage.client(), rf"state=1 {N} {N} {N}", rf"tidy={N}"
+    receipt = rf"=[0-9a-f]{{16}}\.1=x {N} {ID}"
+    with client.once("x", 60):
+        pass
+    ran = rf"{ID}\.ran=h {N} 0 {N} {N} 1 o 1 1 {WHO}"
+    assert_fields(stage, rf"{state} 1 0 0 {N} {ID}\.ran", ran, receipt, sweep)
+
+    stage.redis.flushall()
+    with client.lock("x") as hold:
+        hold.detach(60)
+    stage.other(client.lock("x")).soon.wait_free()
+    await_queue(client, "x", 1)
+    assert_fields(
+        stage,
+        *(rf"{state} 1 0 0 {N} {ID}\.detached", receipt, sweep, rf"watch=x {N} p"),
+        rf"{ID}\.detached=h {N} 0 {hold.token} {N} 1 l 1 1 {WHO}",
+        rf"\?@[0-9a-f]{{16}}=x {N} {N} f 1 1 {WHO}",
+    )
+
+    client.rate_limiter("x", 5, 60, permits=2).acquire()
+    assert_fields(
+        stage,
+        *(rf"{state} 0 0 2 {N} spent:0", sweep, rf"spent:0=h {N} 0 {N} {N} 1 t 2 5 {WHO}"),
+        *(rf"\+{N}\.0=x {N} 2 {ID}", rf"{ID}=x {N} spent"),
+        key=f"{KEY}:rate",
+    )
+
+    client.latch("x", 5).count_down("a")
+    assert_fields(
+        stage,
+        *(rf"{state} 1 0 0 {N} latch:0", sweep, rf"latch:0=h {N} 1 {N} {N} 1 d 1 5 {WHO}"),
+        *("#a=i 0 ", rf"{ID}=x {N} "),
+        key=f"{KEY}:latch",
+    )
+
+
+def test_a_transfer_that_was_written_down_is_adopted(stage):
+    fields = b"l 1 1 0123456789abcdef:1 x"
+    text = base64.urlsafe_b64encode(zlib.crc32(fields).to_bytes(4) + fields).decode().rstrip("=")
+    token, ends = now(stage), now(stage) + 10**8
+    detached = "0123456789abcdef:1.detached"
+    record = f"h {ends} 0 {token} {token} 1 l 1 1 7 host owner"
+    state = f"1 {token - 1} {token} {ends} 1 0 0 {ends} {detached}"
+    stage.redis.hset(KEY, mapping={"state": state, detached: record})
+    with stage.client().adopt(f"redlock1.{text}") as hold:
+        assert hold.token > token

@@ -170,3 +170,41 @@ def test_each_can_force_the_others_hold(real, server, start_old):
     assert old("(lock := client.lock('x', ttl=1)).acquire(False)") and client.force_release("x")
     eventually(lambda: old("lock.hold.lost"))
     assert server.redis.get("written") == b"1"
+
+
+def test_the_release_respects_runs_transfers_and_leaders_and_can_list_them(real, start_old):
+    client, old = real.client(), start_old()
+    with client.once("a", 600), client.lock("b") as hold:
+        transfer = hold.detach(600)
+    seen = "[(each.name, each.holders[0].lease_left > 20) for each in client.list()]"
+    tries = "[client.lock(name).acquire(False) for name in 'abc']"
+
+    def lead(term):
+        return old(seen), old(tries)
+
+    async def async_lead(term):
+        return lead(term)
+
+    found = client.election("c", "a value").run(lead if real.face == "sync" else async_lead)
+    assert found == ([("a", True), ("b", True), ("c", True)], [False] * 3)
+    assert real.redis.ttl("redlock:{a}") > 590
+    old.begin("client.lock('b').acquire(timeout=15)")
+    await_queue(client, "b", 1)
+    with client.adopt(transfer):
+        pass
+    assert old.result() and old("client.force_release('a')")
+    with client.once("a", 600) as hold:
+        assert hold
+
+
+def test_limiters_latches_and_watchers_are_not_in_the_releases_way(real, start_old):
+    client, old = real.client(), start_old()
+    assert client.rate_limiter("x", 1, 600).acquire()
+    client.latch("x", 2).count_down()
+    assert old("client.list()") == [] and old("client.lock('x').acquire(False)")
+    watching = real.other(client.lock("x")).soon.wait_free()
+    await_queue(client, "x", 1)
+    assert old("[len(each.waiters) for each in client.list()]") == [0]
+    old("client.lock('x').release()")
+    assert watching.result(15) and old("client.lock('x').acquire(False)")
+    assert not client.rate_limiter("x", 1, 600).acquire(False) and client.latch("x", 2).count() == 1

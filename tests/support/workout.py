@@ -6,6 +6,7 @@ from redlock_py import LockLost
 from redlock_py.stores.foreign import RedissonStore
 from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
+from tests.support.actors import bare
 from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, queued_waiters
 
 
@@ -16,6 +17,7 @@ def workout(stage, client, name="x", native_only=False):
         for kind in ONE_SERVER:
             if not (native_only and kind in FOREIGN):
                 _hand_over(stage, client, kind, name)
+        _coordinate(stage, client, name)
 
     read = client.rw_lock(name).read
     with pytest.raises(LockLost), read, stage.other(read).attempt() as second:
@@ -40,3 +42,31 @@ def _hand_over(stage, client, kind, name):
         eventually(listening)
     assert waiting.result(15)
     rival.release()
+
+
+def _coordinate(stage, client, name):
+    def woken_by(wait, release):
+        waiting = wait()
+        eventually(lambda: any(w.claim.entry.subscribed for w in queued_waiters(client)))
+        release()
+        assert waiting.result(15)
+
+    latch, limiter = client.latch(name, 1), client.rate_limiter(name, 1, per=60)
+    woken_by(stage.other(latch).soon.wait, lambda: latch.count_down("worker"))
+    assert limiter.acquire()
+    woken_by(stage.other(limiter).soon.acquire, lambda: client.force_release(name))
+
+    with client.lock(name) as hold:
+        transfer = hold.detach(60)
+    (adopted := client.adopt(transfer)).acquire()
+    woken_by(stage.other(adopted).soon.wait_free, adopted.release)
+
+    election = client.election(name, "me")
+    leader = election.run(lambda term: bare(election).leader())  # On asyncio, it gives a coroutine.
+    assert leader.value == "me" and election.leader() is None
+
+    for expected in (True, False):
+        with client.once(name, within=60) as hold:
+            assert bool(hold) is expected
+    assert [info.kind for info in client.list()] == ["once", "rate_limiter"]
+    assert client.force_release(name) and client.ping() > 0

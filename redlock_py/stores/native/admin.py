@@ -93,7 +93,7 @@ async def _force(store: NativeStore, key: bytes) -> bool:
         last_token, now, failure = 0, 0, error
     valid_for = min(3 * (runtime.clock() - began), 1.0) + 0.05  # To end whatever it finds.
     valid_until = runtime.clock() + valid_for
-    arguments = (b"%d" % last_token, b"%d" % (now + valid_for * 1e6))
+    arguments = (b"%d" % last_token, b"%d" % (now + valid_for * 1e6), *store.channels_of(key))
     request = Request(key, store.pack(FORCE, (key,), arguments), always)
     request.once = True  # A second copy could not tell what the first had ended.
     try:

@@ -129,7 +129,9 @@ class Messages:
     def on_message(self, channel: bytes, message: bytes) -> None:
         claim_id, *words = message.split(b" ")
         numbers = [int(word) for word in words if word.isdigit()]
-        if b":" not in claim_id:  # Redisson's, which is for nobody in particular.
+        if claim_id == b"forced":
+            self._listener.on_force(message.removeprefix(b"forced "))
+        elif b":" not in claim_id:  # For watchers, or Redisson's: for nobody in particular.
             self._listener.on_release(channel)
         elif len(numbers) == 1:
             self._listener.on_chance(claim_id, numbers[0] / 1e6)

@@ -7,7 +7,7 @@ from redlock_py.errors import UnexpectedReply
 from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, WaiterInfo
 from redlock_py.stores.base import FAIR, LATCH, LEADER, LOCK, ONCE, PERMIT, RATE, READ, WRITE
 
-_KINDS: dict[bytes, tuple[Kind, Mode]] = {
+KINDS: dict[bytes, tuple[Kind, Mode]] = {
     LOCK: ("lock", "exclusive"),
     FAIR: ("fair_lock", "exclusive"),
     WRITE: ("rw_lock", "exclusive"),
@@ -35,7 +35,7 @@ def decode_terms(terms: bytes) -> Terms:
         raise UnexpectedReply("its key is damaged: force_release mends it")
     letter, permits, limit, pid = found.groups()[:4]
     host, owner, value = (each.decode(errors="replace") for each in found.groups()[4:])
-    kind, mode = _KINDS.get(letter, _KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
+    kind, mode = KINDS.get(letter, KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
     party = (host, int(pid), owner, mode, int(permits))
     return Terms(
         kind, int(limit) if mode == "permit" else None, party, value if letter == LEADER else None

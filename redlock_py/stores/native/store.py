@@ -66,6 +66,11 @@ class NativeStore(PrimaryStore):
             return (Channel(b"%b:%b" % (key, self._client_id), True),)
         return (self._channel,)
 
+    def channels_of(self, key: bytes) -> tuple[bytes, bytes]:
+        """For a script that has to find any client's channel: its type, and how its name begins."""
+        (own,) = self.subscriptions(key)
+        return b"s" if own.sharded else b"p", own.name.removesuffix(self._client_id)
+
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         key, heartbeat, takes_grant = entry.key, b"", False
         if waits:

@@ -69,8 +69,10 @@ class QuorumStore(Store):
         return remaining
 
     async def start(self, timeout: float = REQUEST_TIMEOUT, deadline: float = math.inf) -> None:
-        if self.reached:
-            return
+        if not self.reached:
+            await self.ping()
+
+    async def ping(self) -> None:
         nodes = self._nodes
         poll = nodes.round().send(lambda _: Request(b"", pack(b"PING")))
         answers = await poll.until(lambda _: False)

@@ -1,7 +1,8 @@
 -- Delete a lock in a foreign format, if it is the caller's.
 --
--- KEYS   the lock's key; the claim's tombstone, if in doubt or fenced; the receipt, if wanted
--- ARGV   id; the channel of its waiters; then 1 or 0 for each of:
+-- KEYS   the lock's key; the claim's tombstone, if in doubt or fenced; the list that its waiters
+--        block on, if any; the receipt, if wanted
+-- ARGV   id; that list, or the channel of its waiters, or ''; then 1 or 0 for each of:
 --          on Cluster
 --          in doubt: a copy of one of its requests may still arrive
 --          fenced: a fenced write has left its number in the tombstone

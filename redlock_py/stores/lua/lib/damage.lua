@@ -25,6 +25,7 @@ local function is_sound(hash)
 end
 
 -- Keeps only the last token and the tombstones. Live waiters get their places back when they ask.
+-- Returns the ids of the holds that this has ended.
 local function mend(key, now)
   local hash, fields = open(key, now, NOBODY, {false, false, false}), call('HGETALL', key)
   local holds = {}
@@ -41,4 +42,5 @@ local function mend(key, now)
   for _, id in ipairs(holds) do turn_away(hash, id, '') end
   hash.state.floor, hash.must_write = format('%d', hash.state.token), true
   save(hash, true)
+  return holds
 end

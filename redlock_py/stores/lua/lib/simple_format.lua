@@ -17,4 +17,10 @@ end
 
 local function set_depth() end
 
-local function announce() end
+-- python-redis-lock's waiters block on a list. One element wakes one of them.
+local function announce(list)
+  if list == '' then return end
+  redis.pcall('DEL', list)
+  redis.pcall('LPUSH', list, 1)
+  redis.pcall('PEXPIRE', list, 1000)
+end

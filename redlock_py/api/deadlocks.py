@@ -1,10 +1,13 @@
-"""Refuses a sync wait that would block the very event loop which the holder needs to release."""
+"""Refuses a wait for a hold of this process that cannot end while the wait goes on."""
 
 import asyncio
 import contextlib
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import cast
 
 from redlock_py.api import process
+from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.errors import DeadlockError, LockError
@@ -17,31 +20,62 @@ from redlock_py.stores.primary import PrimaryStore
 
 Terms = tuple[bytes, int, int]  # A waiter's kind, permits and limit.
 
+working_for: ContextVar[tuple[Claim, ...]] = ContextVar("redlock_py.working_for", default=())
+"""In `hold.to_thread`, the claims that cannot be released until the thread has ended."""
+
+
+async def check_lent(session: Session, claim: Claim) -> None:
+    """Raise `DeadlockError` if the caller works for another client's hold that is in its way."""
+    lent = [*working_for.get()]
+    if claim.owner.lent and current_owner(acting=False).acting_as is claim.owner:
+        lent += [each for claims in claim.owner.claims.copy().values() for each in claims]
+    if not lent:
+        return
+    stuck = await _in_the_way(
+        session, claim, lambda other, held: other is not session and held in lent
+    )
+    if stuck:
+        raise DeadlockError(
+            f"lock {claim.target.name!r} would wait for itself: the caller works for "
+            f"{stuck[0].owner.label}, which holds it on another client, and clients share no "
+            "holds. Use the hold that you have, and do not lock again",
+            name=claim.target.name,
+        )
+
 
 async def check_loop(session: Session, claim: Claim) -> None:
-    """Raise `DeadlockError` if holds that cannot end during this wait are enough to keep it out."""
+    """The same if a sync wait would block the very event loop that its holder needs to release."""
     if (loop := running_loop()) is None:
         return
+    if stuck := await _in_the_way(session, claim, lambda other, held: _needs(loop, other, held)):
+        raise DeadlockError(
+            f"lock {claim.target.name!r} would wait for itself: this wait blocks the event loop "
+            f"that its holder {stuck[0].owner.label} needs. Use redlock_py.asyncio, or "
+            "asyncio.to_thread",
+            name=claim.target.name,
+        )
+
+
+async def _in_the_way(
+    session: Session, claim: Claim, cannot_end: Callable[[Session, Claim], bool]
+) -> list[Claim]:
+    """The holds that cannot end during this wait, if they are enough to keep it out."""
     stuck = [
         held
         for other in process.all_sessions()
         for held in other.held()
         if held.entry.key == claim.entry.key and held.entry.id != claim.entry.parent
-        if not other.losses.error(held) and _needs(loop, other, held)
+        if not other.losses.error(held) and cannot_end(other, held)
         if other.deployment.quorum == session.deployment.quorum
         # Two URLs may lead to one server, or to two.
         if not isinstance(claim.store, PrimaryStore) or await claim.store.has_hold(held)
     ]
     target = claim.target
-    if stuck and (
+    blocked = stuck and (
         _exclude(stuck, (target.kind, target.permits, target.limit))
         or any(_exclude(stuck, each) for each in await _waiters_ahead(claim))
-    ):
-        raise DeadlockError(
-            f"lock {target.name!r} would wait for itself: this wait blocks the event loop that its "
-            f"holder {stuck[0].owner.label} needs. Use redlock_py.asyncio, or asyncio.to_thread",
-            name=target.name,
-        )
+    )
+    return stuck if blocked else []
 
 
 def _needs(loop: asyncio.AbstractEventLoop, session: Session, held: Claim) -> bool:

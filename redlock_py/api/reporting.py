@@ -1,0 +1,56 @@
+"""Makes events of acquires and releases. It is called only if somebody listens."""
+
+from redlock_py.api.multi import Bundle, Multi
+from redlock_py.core.events import Report
+from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
+from redlock_py.core.target import Target
+from redlock_py.errors import Unavailable
+from redlock_py.runtime import Coro, T
+from redlock_py.stores.native.reports import KINDS
+from redlock_py.stores.results import Busy
+
+
+def primitive_of(target: Target | Multi) -> str:
+    if isinstance(target, Multi):
+        return primitive_of(target.parts[0]) if target.aliases else "multi_lock"
+    if target.store in ("simple", "redisson"):
+        return f"{target.store}_lock"
+    return "wait_free" if target.store.endswith(" ended") else KINDS[target.kind][0]
+
+
+async def acquiring(session: Session, target: Target | Multi, acquire: Coro[T]) -> T:
+    report = Report(session.events, target.name, primitive_of(target))
+    try:
+        outcome = await acquire
+    except Unavailable as error:
+        report.waited("unavailable", str(error))
+        raise
+    if isinstance(outcome, Busy):
+        report.waited("busy", outcome.obstacle)
+    elif isinstance(outcome, Claim) and not outcome.store.holds:
+        report.waited("acquired")
+    elif isinstance(outcome, Claim | Bundle) and outcome.depth == 1:
+        with session.runtime.mutex:
+            report.waited("acquired")
+            outcome.report = report
+            for claim in outcome.claims:
+                claim.reports += (report,)
+                if claim.lease.loss is not None:
+                    report.lost(claim.lease.loss)
+    return outcome
+
+
+async def releasing(session: Session, held: Claim | Bundle, release: Coro[None]) -> None:
+    report, mutex = held.report, session.runtime.mutex
+    if report is None or held.depth != 1:
+        return await release
+    with mutex:
+        slot = report.releasing()
+    try:
+        await release
+    finally:
+        with mutex:
+            report.released(slot, ended=not held.depth)
+            for claim in () if held.depth else held.claims:
+                claim.reports = tuple(each for each in claim.reports if each is not report)

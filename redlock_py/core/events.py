@@ -1,0 +1,134 @@
+"""Tells listeners what has become of each wait and hold, in order, and away from the caller."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from typing import Any
+
+from redlock_py.info import Event, EventKind
+from redlock_py.runtime import Runtime, log
+
+Listener = Callable[[Event], object]
+
+MOST_QUEUED = 100_000
+FLUSH_TIME = 1.0
+
+everywhere: list[Listener] = []
+"""Those that hear every client of the process."""
+
+
+@dataclass(slots=True)
+class Slot:
+    """A place in the order of events. It may be taken before its event is known."""
+
+    context: Context  # The caller's, so that a listener sees its trace or request id.
+    event: Event | None = None
+    ready: bool = False
+
+
+class Events:
+    """The events of one session. `runtime` runs the listeners, and need not be the session's."""
+
+    def __init__(self, runtime: Runtime, listener: Listener | None) -> None:
+        self.runtime = runtime
+        self.listener = listener
+        self._queue: deque[Slot] = deque()
+        self._ticker = runtime.ticker("redlock-events", self._deliver)
+        self._dropped = 0
+
+    def reserve(self, context: Context) -> Slot:
+        slot = Slot(context)
+        if len(self._queue) < MOST_QUEUED:
+            self._queue.append(slot)
+        else:
+            self._dropped += 1
+        return slot
+
+    def fill(self, slot: Slot, event: Event | None) -> None:
+        slot.event, slot.ready = event, True
+        with contextlib.suppress(RuntimeError):  # No thread can start.
+            self._ticker.wake_by(0)
+
+    def unavailable(self, name: str | None, seconds: float, reason: str) -> None:
+        """For a call that is no acquire."""
+        if self.listener or everywhere:
+            event = Event("unavailable", name, None, seconds, reason, time.time())
+            self.fill(self.reserve(copy_context()), event)
+
+    async def flush(self, caller: Runtime) -> None:
+        """Give the listeners a moment to hear what is queued."""
+        deadline = caller.clock() + FLUSH_TIME
+        while self._queue and caller.clock() < deadline:
+            await caller.signal().wait(0.001)
+
+    async def _deliver(self) -> None:
+        while self._queue and (slot := self._queue[0]).ready:
+            for listener in (*everywhere, self.listener):
+                try:
+                    if listener is not None and slot.event is not None:
+                        result: Any = slot.context.run(listener, slot.event)
+                        if inspect.iscoroutinefunction(listener):
+                            await result
+                except (Exception, SystemExit):
+                    log.exception("an on_event callback raised")
+            self._queue.popleft()
+        if dropped := self._dropped:
+            self._dropped -= dropped
+            log.warning("%d events were dropped, as on_event could not keep up", dropped)
+
+
+class Report:
+    """The events of one acquire, and of the hold that it gives. That ends with one event."""
+
+    def __init__(self, events: Events, name: str, primitive: str) -> None:
+        self._events = events
+        self._name = name
+        self._primitive = primitive
+        self._context = copy_context()
+        self._since = events.runtime.clock()
+        self._ended = False
+        self._release: Slot | None = None
+
+    def waited(self, kind: EventKind, reason: str | None = None) -> None:
+        """The wait is over, and any hold begins."""
+        self._emit(kind, reason)
+        self._since = self._events.runtime.clock()
+
+    def renewal_failed(self, reason: str) -> None:
+        if not self._ended:
+            self._emit("renewal_failed", reason)
+
+    def lost(self, reason: str) -> None:
+        """Needs the mutex."""
+        if not self._ended:
+            self._ended = True
+            self._emit("lost", reason)
+
+    def releasing(self) -> Slot:
+        """The next holder may enter before the release has its reply, but is reported after it.
+
+        Needs the mutex.
+        """
+        self._release = self._events.reserve(self._context)
+        return self._release
+
+    def released(self, slot: Slot, ended: bool) -> None:
+        """Needs the mutex."""
+        if not slot.ready:
+            event = self._event("released", None) if ended and not self._ended else None
+            self._ended, self._release = self._ended or ended, None
+            self._events.fill(slot, event)
+
+    def _emit(self, kind: EventKind, reason: str | None) -> None:
+        slot = self._release if kind == "lost" else None
+        self._events.fill(slot or self._events.reserve(self._context), self._event(kind, reason))
+
+    def _event(self, kind: EventKind, reason: str | None) -> Event:
+        seconds = self._events.runtime.clock() - self._since
+        return Event(kind, self._name, self._primitive, seconds, reason, time.time())
