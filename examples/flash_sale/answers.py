@@ -8,6 +8,7 @@ class Answer:
     status: int
     outcome: str
     message: str
+    stock: int | None = None  # What a purchase or a restock left in stock.
 
 
 class Refusal(Exception):
@@ -19,14 +20,18 @@ class Refusal(Exception):
 
 
 def bought(left: int) -> Answer:
-    return Answer(200, "bought", f"Bought one, which leaves {left}.")
+    return Answer(200, "bought", f"Bought one, which leaves {left:,}.", left)
+
+
+def started(stock: int) -> Answer:
+    return Answer(200, "started", f"The sale is on, with {stock:,} in stock.", stock)
 
 
 UNKNOWN_PRODUCT = Answer(404, "unknown_product", "There is no such product.")
 NOT_STARTED = Answer(409, "not_started", "The sale has not started yet.")
 RUSH_RUNNING = Answer(409, "rush_running", "A rush is running. Try again when it is over.")
 SOLD_OUT = Answer(410, "sold_out", "Sold out.")
-BUSY = Answer(429, "busy", "The shop is busy, and nothing was changed. Try again.")
+BUSY = Answer(429, "busy", "The shop was busy, and nothing was changed. Try again.")
 LOCK_LOST = Answer(503, "lock_lost", "The lock was lost before the work was done. Try again.")
 UNAVAILABLE = Answer(
     503, "unavailable", "Redis is unavailable. If you changed something, check before you retry."

@@ -18,7 +18,7 @@ from . import answers
 from .answers import Answer, Refusal
 from .bodies import PurchaseBody, RushBody, StockBody, explain
 from .purchase import serve_buyer
-from .rush import Report, last_reports, rush
+from .rush import Report, is_rushing, last_reports, rush
 from .shop import PRODUCT, RUSH_LOCK, STOCK_LOCK, Shop
 
 STATIC = Path(__file__).parent / "static"
@@ -48,18 +48,19 @@ def product_routes(shop: Shop) -> APIRouter:
             "sale": await shop.sale(),
             "lock": await shop.locks.inspect(STOCK_LOCK),
             "results": await shop.results(),
+            "rushing": await is_rushing(shop),
             "rushes": await last_reports(shop),
         }
 
     @routes.post("/purchases")
     async def buy(body: PurchaseBody) -> JSONResponse:
-        return respond(await serve_buyer(shop, body.user))
+        return respond(await serve_buyer(shop, body.user, body.order))
 
     @routes.put("/sale")
     async def start_sale(body: StockBody) -> JSONResponse:
         async with between_rushes(shop):
             await shop.start_sale(body.stock)
-        return respond(Answer(200, "started", f"The sale is on, with {body.stock:,} in stock."))
+        return respond(answers.started(body.stock))
 
     @routes.delete("/sale")
     async def reset() -> JSONResponse:

@@ -9,17 +9,27 @@ from redlock_py import LockLost, LockTimeout, Unavailable
 
 from . import answers
 from .answers import Answer
-from .shop import SALE_KEY, STOCK_LOCK, WAIT, Shop, queue_result
+from .shop import ORDERS_KEY, SALE_KEY, STOCK_LOCK, WAIT, Shop, order_field, queue_result
 
 ORDER_TIME = 0.01
 
 
-async def purchase(shop: Shop, user: str) -> Answer:
-    """Sell one item at most, however many tasks and processes call this at once."""
+async def purchase(shop: Shop, user: str, order: str | None = None) -> Answer:
+    """Sell one item at most, however many tasks and processes call this at once.
+
+    An `order` id that has bought already gets its first answer again, and buys nothing.
+    """
     answer = None
     try:
+        # Before the wait, or a repeat that timed out would be told that nothing was bought.
+        if receipt := await shop.receipt(user, order):
+            return receipt
+
         # The write is fenced, so a lost lock need not cancel it and leave its outcome in doubt.
         async with shop.locks.lock(STOCK_LOCK, timeout=WAIT, cancel_on_loss=False) as hold:
+            # Again, as another copy of the order may have bought while this one waited.
+            if receipt := await shop.receipt(user, order):
+                return receipt
             sale = await shop.sale()
             if sale is None:
                 return answers.NOT_STARTED
@@ -33,6 +43,8 @@ async def purchase(shop: Shop, user: str) -> Answer:
             writes = hold.pipeline()
             writes.hset(SALE_KEY, "stock", str(left))
             writes.hincrby(SALE_KEY, "sold", 1)
+            if order is not None:
+                writes.hset(ORDERS_KEY, order_field(user, order), str(left))
             queue_result(writes, user, answers.bought(left))
             await writes.execute()
             answer = answers.bought(left)
@@ -71,11 +83,13 @@ async def prepare_order() -> None:
     await asyncio.sleep(ORDER_TIME)
 
 
-async def serve_buyer(shop: Shop, user: str, *, locked: bool = True) -> Answer:
+async def serve_buyer(
+    shop: Shop, user: str, order: str | None = None, *, locked: bool = True
+) -> Answer:
     """One try to buy, which appears in the last results however it ends."""
-    buy = purchase if locked else purchase_without_lock
+    buying = purchase(shop, user, order) if locked else purchase_without_lock(shop, user)
     # `inspect` shows an owner by its task's name.
-    answer = await asyncio.create_task(buy(shop, user), name=user)
+    answer = await asyncio.create_task(buying, name=user)
     if answer.outcome != "bought":  # A sale was recorded together with its write.
         with contextlib.suppress(RedisError):
             await shop.record(user, answer)

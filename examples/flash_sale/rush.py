@@ -73,6 +73,11 @@ async def visit(shop: Shop, user: str, locked: bool) -> list[Answer]:
     return told
 
 
+async def is_rushing(shop: Shop) -> bool:
+    lock = await shop.locks.inspect(RUSH_LOCK)
+    return lock is not None and any(holder.mode == "exclusive" for holder in lock.holders)
+
+
 async def last_reports(shop: Shop) -> dict[str, Any]:
     on, off = await shop.redis.hmget(RUSHES_KEY, ["on", "off"])
     return {"on": on and json.loads(on), "off": off and json.loads(off)}

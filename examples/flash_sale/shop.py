@@ -10,7 +10,7 @@ from redis.asyncio.client import Pipeline as PlainPipeline
 
 from redlock_py.asyncio import Client, Pipeline
 
-from .answers import Answer
+from .answers import Answer, bought
 
 PRODUCT = "1001"
 DEFAULT_STOCK = 100
@@ -22,6 +22,7 @@ WAIT = 3  # Seconds to wait for a lock.
 
 SALE_KEY = f"flash-sale:{PRODUCT}:sale"  # A hash of Sale's fields, once the sale has started.
 RESULTS_KEY = f"flash-sale:{PRODUCT}:results"  # A list of JSON objects, newest first.
+ORDERS_KEY = f"flash-sale:{PRODUCT}:orders"  # A hash of the stock that each bought order left.
 RUSHES_KEY = f"flash-sale:{PRODUCT}:rushes"  # A hash of the last report with the lock on, and off.
 
 
@@ -44,6 +45,13 @@ class Shop:
         fields: Any = await self.redis.hmget(SALE_KEY, ["offered", "stock", "sold"])
         return None if None in fields else Sale(*map(int, fields))
 
+    async def receipt(self, user: str, order: str | None) -> Answer | None:
+        """The answer that this order got, if it has bought already."""
+        if order is None:
+            return None
+        left = await self.redis.hget(ORDERS_KEY, order_field(user, order))
+        return None if left is None else bought(int(left))
+
     async def results(self) -> list[dict[str, Any]]:
         return [json.loads(each) for each in await self.redis.lrange(RESULTS_KEY, 0, -1)]
 
@@ -58,13 +66,18 @@ class Shop:
         """Go back to before the sale, and leave none of the shop's keys."""
         async with self.locks.lock(STOCK_LOCK, timeout=WAIT) as hold:
             writes = hold.pipeline()
-            writes.delete(SALE_KEY, RESULTS_KEY, RUSHES_KEY)
+            writes.delete(SALE_KEY, ORDERS_KEY, RESULTS_KEY, RUSHES_KEY)
             await writes.execute()
 
     async def record(self, user: str, answer: Answer) -> None:
         async with self.redis.pipeline() as writes:
             queue_result(writes, user, answer)
             await writes.execute()
+
+
+def order_field(user: str, order: str) -> str:
+    """Includes the user, so that two users who pick the same order id each get an item."""
+    return json.dumps([user, order], ensure_ascii=False)
 
 
 def queue_result(writes: Pipeline | PlainPipeline, user: str, answer: Answer) -> None:
