@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -11,7 +12,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
-from examples.flash_sale.shop import STOCK_LOCK
+from examples.flash_sale.shop import RUSH_LOCK, STOCK_LOCK
 from redlock_py import Client
 from tests.conftest import require
 from tests.examples.test_flash_sale_processes import PRODUCT, ShopProcess
@@ -26,6 +27,20 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+
+# Lets a test lose the replies to purchases, and shorten the page's waits.
+FAULTS = """
+window.faults = { replies: 0, limit: Infinity, delay: 100 };
+const [realFetch, realTimeout, realDelay] = [fetch, AbortSignal.timeout, setTimeout];
+window.fetch = async (url, options) => {
+  const response = await realFetch(url, options);
+  if (url.endsWith("/purchases") && faults.replies-- > 0) throw new TypeError("Failed to fetch");
+  return response;
+};
+AbortSignal.timeout = (ms) =>
+  realTimeout.call(AbortSignal, ms < 60000 ? Math.min(ms, faults.limit) : ms);
+window.setTimeout = (call) => realDelay(call, faults.delay);
+"""
 
 
 class Page(webdriver.Chrome):
@@ -42,6 +57,7 @@ class Page(webdriver.Chrome):
             "prefs", {"session": {"restore_on_startup": 4, "startup_urls": ["about:blank"]}}
         )
         super().__init__(options, webdriver.ChromeService(driver))
+        self.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": FAULTS})
 
     def __getitem__(self, name):
         return self.find_element(By.ID, name)
@@ -52,6 +68,24 @@ class Page(webdriver.Chrome):
 
     def shows(self, name, text):
         eventually(lambda: text in self[name].text, 60)
+
+    def reads(self, name, text):
+        eventually(lambda: self[name].text == text, 60)
+
+    def stop_timers(self):
+        """No more polls or resends of the page's own. Returns once those already due have run."""
+        self.execute_async_script("setTimeout(arguments[0]); faults.delay = 1e9")
+
+    def click_at(self, name, when):
+        """The click carries its own time, so a slow machine cannot stretch a double click."""
+        eventually(self[name].is_enabled, 60)
+        script = "arguments[0].scrollIntoView(); return arguments[0].getBoundingClientRect()"
+        box = self.execute_script(script, self[name])
+        click = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": 1}
+        for kind in ["mousePressed", "mouseReleased"]:
+            event = {"type": kind, "timestamp": when, **click}
+            self.execute_cdp_cmd("Input.dispatchMouseEvent", event)
+        eventually(self[name].is_enabled, 60)
 
     def stock(self, stock):
         self.fill("stock", str(stock), Keys.ENTER)
@@ -71,12 +105,20 @@ def shop():
         yield shop
 
 
+@pytest.fixture(scope="module")
+def elsewhere(shop):
+    """Another visitor of the same shop."""
+    with httpx.Client(base_url=shop.url + PRODUCT, timeout=60, trust_env=False) as web:
+        yield web
+
+
 @pytest.fixture
-def page(browser, shop):
-    httpx.delete(f"{shop.url}{PRODUCT}/sale", timeout=60, trust_env=False).raise_for_status()
+def page(browser, shop, elsewhere):
+    elsewhere.delete("sale").raise_for_status()
     browser.get(shop.url)
     browser.shows("phase", "Not started")
     yield browser
+    browser.execute_script("sessionStorage.clear()")
     browser.get("about:blank")
 
 
@@ -92,6 +134,181 @@ def test_the_buy_button_is_disabled_while_a_purchase_runs(page, shop):
     page.shows("buy-answer", "Bought one, which leaves 4.")
     assert page["buy"].is_enabled()
     assert (page["stock-left"].text, page["sold"].text) == ("4", "1")
+
+
+def test_a_double_click_buys_one_and_a_later_click_buys_another(page):
+    page.stock(5)
+    began = time.time()
+    for delay, sold in [(0, "1"), (0.15, "1"), (0.4, "1"), (1.2, "2")]:
+        page.click_at("buy", began + delay)
+        assert page["sold"].text == sold
+
+
+def test_a_double_click_sets_the_stock_once(page, elsewhere):
+    began = time.time()
+    page.click_at("start", began)
+    elsewhere.post("purchases", json={"user": "quick"}).raise_for_status()
+    page.reads("sold", "1")
+    page.click_at("start", began + 0.2)
+    assert page["sold"].text == "1"
+
+
+def test_holding_enter_down_buys_one(page):
+    page.stock(5)
+    page["user"].click()
+    began = time.time()
+    for repeat in [False, True]:
+        enter = {"type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13}
+        timing = {"autoRepeat": repeat, "timestamp": began + repeat}
+        page.execute_cdp_cmd("Input.dispatchKeyEvent", enter | timing)
+        eventually(page["buy"].is_enabled, 60)
+        assert page["sold"].text == "1"
+
+
+@pytest.mark.parametrize("reload", [False, True])
+def test_a_purchase_whose_reply_was_lost_settles_itself_as_one_sale(page, reload):
+    page.stock(5)
+    page.execute_script("faults.replies = Infinity")
+    page["buy"].click()
+    page.shows("buy-answer", "not yet known whether")
+    if reload:
+        page.refresh()
+    page.execute_script("faults.replies = 0")
+    page.shows("buy-answer", "Bought one, which leaves 4.")
+    assert page["sold"].text == "1"
+
+
+@pytest.mark.parametrize(("user", "sold"), [("user-1", "1"), ("user-2", "2")])
+def test_buying_after_a_lost_reply_is_a_new_order_only_for_another_user(page, user, sold):
+    page.stock(5)
+    page.stop_timers()
+    page.execute_script("faults.replies = 1")
+    page.click_at("buy", time.time())
+    page.shows("buy-answer", "not yet known whether")
+    page.fill("user", user)
+    page.click_at("buy", time.time() + 1)
+    page.shows("buy-answer", "Bought one")
+    assert page["sold"].text == sold
+
+
+def test_a_reset_just_after_a_purchase_removes_its_answer(page, elsewhere):
+    page.stock(5)
+    page.stop_timers()
+    page.click_at("buy", time.time())
+    page.shows("buy-answer", "Bought one")
+    elsewhere.delete("sale").raise_for_status()
+    page.click_at("reset", time.time())  # With its timers stopped, only a press makes it poll.
+    assert (page["phase"].text, page["buy-answer"].text) == ("Not started", "")
+
+
+def test_a_frozen_shop_is_reported_and_the_purchase_is_settled_when_it_thaws(page, shop):
+    page.stock(5)
+    shop.send_signal(signal.SIGSTOP)
+    try:
+        page.execute_script("faults.limit = 300")
+        page["buy"].click()
+        page.shows("buy-answer", "not yet known whether")
+        page.shows("trouble", "The shop does not answer.")
+        assert page["buy"].is_enabled()
+        assert float(page["phase"].value_of_css_property("opacity")) < 1
+        page.execute_script("faults.limit = Infinity")
+    finally:
+        shop.send_signal(signal.SIGCONT)
+    page.shows("buy-answer", "Bought one, which leaves 4.")
+    assert (page["sold"].text, page["trouble"].text) == ("1", "")
+
+
+def test_a_rush_stops_waiting_for_a_frozen_shop(browser):
+    with ShopProcess() as shop:
+        browser.get(shop.address())
+        browser.shows("phase", "Not started")
+        shop.send_signal(signal.SIGSTOP)
+        browser.execute_script("faults.limit = 300")
+        browser["rush-on"].click()
+        browser.shows("rush-answer", "The shop does not answer.")
+        assert browser["rush-on"].is_enabled()
+        browser.get("about:blank")
+
+
+def test_an_answer_goes_when_the_sale_no_longer_bears_it_out(page, elsewhere):
+    page["reset"].click()
+    page.shows("sale-answer", "before the sale")
+    page.fill("user", "early", Keys.ENTER)
+    page.shows("buy-answer", "has not started")
+    elsewhere.put("sale", json={"stock": 9})
+    page.reads("sale-answer", "")
+    page.reads("buy-answer", "")
+
+    page.stock(2)
+    page.fill("user", "lucky", Keys.ENTER)
+    page.shows("buy-answer", "leaves 1")
+    assert page["sale-answer"].text == ""
+    elsewhere.post("purchases", json={"user": "other"})
+    page.reads("buy-answer", "Bought one.")
+    elsewhere.put("sale", json={"stock": 0})
+    page.reads("buy-answer", "")
+
+    page.fill("user", "late", Keys.ENTER)
+    page.shows("buy-answer", "Sold out")
+    elsewhere.put("sale", json={"stock": 9})
+    page.reads("buy-answer", "")
+
+
+def test_a_complaint_goes_when_its_field_is_corrected(page):
+    page.fill("stock", "5x", Keys.ENTER)
+    page["rush-on"].click()
+    for output in ["sale-answer", "rush-answer"]:
+        page.shows(output, "whole number")
+    page["stock"].send_keys(Keys.BACKSPACE)
+    assert page["sale-answer"].text == page["rush-answer"].text == ""
+
+
+def test_the_news_of_a_rush_or_an_outage_goes_when_it_is_over(browser, start_server):
+    server = start_server()
+    with ShopProcess("--url", server.url) as shop:
+        browser.get(shop.address())
+        with Client(server.url) as client, client.rw_lock(RUSH_LOCK).write:
+            browser["start"].click()
+            browser.shows("sale-answer", "A rush is running")
+        browser.reads("sale-answer", "Nothing was changed. Try again.")
+
+        server.kill()
+        browser["reset"].click()
+        browser["buy"].click()
+        browser.shows("sale-answer", "Redis is unavailable")
+        browser.shows("buy-answer", "not yet known whether")
+        server.start()
+        browser.shows("sale-answer", "may not have gone through")
+        browser.shows("buy-answer", "has not started")
+        assert "Redis is unavailable" not in browser.find_element(By.TAG_NAME, "body").text
+        browser.get("about:blank")
+
+
+def test_the_fields_take_what_people_type(page):
+    page.stock("1,000")
+    page.fill("product", "\uff11\uff10\uff10\uff11\u3000")
+    page.fill("user", "山田\u3000太郎", Keys.ENTER)
+    page.shows("buy-answer", "leaves 999")
+
+
+def test_a_product_that_makes_no_address_is_explained(page):
+    for typed, expected in [
+        ("", "Type a product"),
+        ("10/01", "no such product"),
+        (" ", "Type a product"),
+        (".", "no such product"),
+    ]:
+        page.fill("product", typed, Keys.ENTER)
+        page.shows("buy-answer", expected)
+
+
+@pytest.mark.parametrize("width", [320, 710, 1024])
+def test_the_largest_stock_fits_its_field(page, cleanup, width):
+    screen = {"width": width, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    cleanup.callback(page.execute_cdp_cmd, "Emulation.clearDeviceMetricsOverride", {})
+    page.fill("stock", "1,000,000")
+    assert page["stock"].get_property("scrollWidth") == page["stock"].get_property("clientWidth")
 
 
 def test_a_user_id_with_markup_stays_text(page):
@@ -123,6 +340,7 @@ def test_the_keyboard_alone_can_buy_and_keeps_its_place(page):
     page.shows("sale-answer", "100 in stock")
     press(Keys.TAB * 5, Keys.SPACE)
     page.shows("buy-answer", "leaves 99")
+    time.sleep(0.5)  # Any sooner would be a double press.
     press(Keys.SPACE)
     page.shows("buy-answer", "leaves 98")
 
@@ -138,6 +356,9 @@ def test_a_rush_oversells_with_the_lock_off_and_sells_out_exactly_with_it_on(pag
     assert "Sold out exactly\n100 sold of 100; the stock reads 0" in page["report-on"].text
     assert f"Oversold by {oversold}\n" in page["report-off"].text
     assert len(page.find_elements(By.CSS_SELECTOR, "#results li")) == 20
+
+    page.stock(5)
+    assert page["rush-answer"].text == ""
 
 
 def test_the_page_fits_a_phone(page, cleanup):
@@ -163,6 +384,7 @@ def test_the_picture_follows_another_process_and_says_when_the_shop_is_gone(brow
             browser.shows("waiting", "2 waiting")
             assert f"pid {os.getpid()} · token {hold.token}" in browser["hold"].text
             assert len(browser.find_elements(By.CSS_SELECTOR, "#queue .waiter")) == 2
+            assert len(browser.find_elements(By.CSS_SELECTOR, "#next bdi")) == 2
         for waiter in waiters:
             waiter.result()
         browser.shows("holder", "Nobody")

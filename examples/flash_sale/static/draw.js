@@ -63,9 +63,11 @@ function drawLock(lock) {
     ? `pid ${holder.pid} · token ${holder.token} · for ${duration(holder.held_for)}`
     : "";
   byId("waiting").textContent = waiters.length ? `${waiters.length} waiting` : "Empty";
-  byId("next").textContent = waiters.length
-    ? `next: ${waiters.slice(0, 3).map(buyer).join(", ")} · for ${duration(waiters[0].waited_for)}`
-    : "";
+  // Without `bdi`, right-to-left names would swap places with their neighbours.
+  const names = waiters.slice(0, 3).flatMap((waiter) => [", ", element("bdi", "", buyer(waiter))]);
+  byId("next").replaceChildren(
+    ...(waiters.length ? ["next: ", ...names.slice(1), ` · for ${duration(waiters[0].waited_for)}`] : []),
+  );
   const dot = (who, className) => Object.assign(element("span", className), { title: buyer(who) });
   byId("queue").replaceChildren(
     ...(holder ? [dot(holder, "holder")] : []),
