@@ -27,11 +27,27 @@ def with_threads(client: redlock_py.Client, quorum: redlock_py.Redlock) -> None:
         assert_type(pipe.execute(), list[Any])
 
 
+def beyond_locks(client: redlock_py.Client) -> None:
+    @client.once("digest:{day}", within=60)
+    def digest(day: int) -> str:
+        return str(day)
+
+    assert_type(digest(1), str | None)
+    digest("1")  # type: ignore[arg-type]
+    with client.once("x", 60) as maybe, client.rate_limiter("y", 5, per=1):
+        assert_type(maybe, redlock_py.Hold | None)
+    election = client.election("x", "me")
+    assert_type(election.run(lambda term: term.hold.remaining), float | None)
+    assert_type(next(election.watch()), redlock_py.Leader | None)
+    assert_type(client.latch("x", 2).wait(), bool)
+
+
 async def with_tasks(client: redlock_py.asyncio.Client) -> None:
     assert_type(await client.fair_lock("x").acquire(), bool)
     async with client.multi_lock("x", "y", cancel_on_loss=False) as hold:
         assert_type(hold.tokens, dict[str, int])
         await hold.extend(5)
+        assert_type(await hold.to_thread(len, "x"), int)
         pipe = hold.pipeline()
         pipe.set("k", 1)
         await pipe.execute()

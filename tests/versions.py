@@ -12,18 +12,18 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv/versions"
 ROWS = [
-    ("3.11", "redis==5.0.8", "redis-server=6.2.5"),
-    ("3.12", "redis==5.* hiredis", "valkey-server"),
-    ("3.13", "redis==6.*", "redis-server=8.8.0"),
-    ("3.11", "redis==6.* hiredis", "redis-server=7.2"),
-    ("3.12", "redis==7.*", "valkey-server"),
-    ("3.13", "redis==7.* hiredis", "redis-server=6.2.5"),
-    ("3.12", "redis==8.*", "redis-server=7.2"),
-    ("3.13", "redis==8.* hiredis", "redis-server=8.8.0"),
+    ("python=3.11", "redis==5.0.8", "redis-server=6.2.5"),
+    ("python=3.12", "redis==5.* hiredis", "valkey-server"),
+    ("python=3.13", "redis==6.*", "redis-server=8.8.0"),
+    ("python=3.11", "redis==6.* hiredis", "redis-server=7.2"),
+    ("python=3.12", "redis==7.*", "valkey-server"),
+    ("python=3.13", "redis==7.* hiredis", "redis-server=6.2.5"),
+    ("python-freethreading=3.14", "redis==8.*", "redis-server=7.2"),
+    ("python=3.14", "redis==8.* hiredis", "redis-server=8.8.0"),
 ]
-TOOLS = "fakeredis[lua] hypothesis pytest pytest-timeout pytest-xdist"
+TOOLS = "fakeredis[lua] gevent hypothesis opentelemetry-distro pytest pytest-timeout pytest-xdist"
 # These need the hosts, a browser or Java, or take minutes.
-LEFT_OUT = ["hosts", "flash_sale", "redisson", "torture"]
+LEFT_OUT = ["tests/examples", "tests/stores/test_redisson.py", "tests/torture"]
 
 
 def conda(package):
@@ -37,10 +37,10 @@ def conda(package):
 def passes(number):
     python, packages, server = ROWS[number]
     environment = HOME / f"row-{number}"
-    subprocess.run([conda(f"python={python}") / "python", "-m", "venv", environment], check=True)
+    subprocess.run([conda(python) / "python", "-m", "venv", environment], check=True)
     install = ["install", "-q", "--disable-pip-version-check", "-e", ROOT]
     subprocess.run([environment / "bin/pip", *install, *f"{packages} {TOOLS}".split()], check=True)
-    ignored = [f"--ignore-glob=tests/*/test_{name}*" for name in LEFT_OUT]
+    ignored = [f"--ignore={path}" for path in LEFT_OUT]
     command = [environment / "bin/pytest", "-q", "-n4", "--dist=loadgroup", "--tb=short", *ignored]
     variables = {**os.environ, "REDIS_SERVER": str(conda(server) / server.split("=")[0])}
     return subprocess.run(command, cwd=ROOT, env=variables).returncode == 0
