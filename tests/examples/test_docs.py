@@ -18,9 +18,10 @@ def test_the_examples_of_a_page_run(page, server, nodes):
 
 
 def test_every_recipe_is_run_in_its_host():
-    tests = (ROOT / "tests/examples/test_hosts.py").read_text()
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/examples/test_*.py"))
     for example in examples(ROOT / "docs/recipes.md", ""):
-        assert re.search(rf"[\" ]{file_name(example).removesuffix('.py')}[:. ]", tests)
+        module = file_name(example).removesuffix(".py")
+        assert re.search(rf"\b{module}(\.py|:app)\b|(-A|import) {module}\b", tests), module
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,9 +1,7 @@
 """The recipes in the docs, run in the real servers and frameworks that they are for."""
 
 import contextlib
-import os
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -12,38 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from redlock_py import Client
 from tests.conftest import require
 from tests.support import eventually
-from tests.support.docs import ROOT, examples, file_name
+from tests.support.docs import ROOT
 from tests.support.servers import HOST, free_port
 
 CLOSE = {"Connection": "close"}  # uWSGI closes each connection without saying so.
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture
-def python(server, tmp_path, cleanup):
-    """Starts Python with these arguments, in a folder that has every recipe."""
-    for example in examples(ROOT / "docs/recipes.md", server.url):
-        (tmp_path / file_name(example)).write_text(example)
-
-    def stop(process):
-        with process, contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-    def start(arguments, program=(sys.executable,), **keywords):
-        command = [*program, *arguments.split()]
-        process = subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **keywords)
-        cleanup.callback(stop, process)
-        return process
-
-    return start
 
 
 @pytest.fixture
@@ -144,16 +116,6 @@ def test_greenlets_are_owners_that_can_be_killed_or_end(program):
         prelude=prelude,
     )
     assert app.finish() == ["False", "()", "True True"]
-
-
-def test_a_celery_task_redelivered_during_a_dead_holders_lease_runs_once(python, server, client):
-    python("-m celery -A tasks worker --concurrency 2 --without-mingle --without-gossip")
-    sender = python("-", stdin=subprocess.PIPE)
-    sender.stdin.write(b"import tasks; tasks.send_report.delay('mon')")
-    sender.stdin.close()
-    (holder,) = eventually(lambda: client.inspect("report:mon"), 60).holders
-    os.kill(holder.pid, signal.SIGKILL)  # A child of the worker that this test started.
-    assert eventually(lambda: server.redis.get("sent:mon"), 60) == b"1"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
