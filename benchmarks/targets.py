@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.figures import Results, number
-from benchmarks.solo import SOLOS, crowd, lingering, queues, quorum, round_trips, stalled, waited
+from benchmarks.solo import (
+    SOLOS,
+    crowd,
+    limiter,
+    lingering,
+    queues,
+    quorum,
+    round_trips,
+    stalled,
+    waited,
+    waking,
+)
 from benchmarks.solo.faces import FACES
 from benchmarks.subjects import (
     ALL_PEERS,
@@ -218,6 +229,17 @@ TARGETS = [
         growth("quorum", state, "healthy", step, 2)
         for state in ("2 down", "2 black-holed")
         for step in quorum.STEPS
+    ),
+    *(cell("succession", face, "longest, ms", "at most", 10) for face in FACES),
+    *(cell("waking", row, "longest, ms", "at most", 100) for row in waking.ROWS),
+    *(
+        cell("limiter", row, column, "at least", 98)
+        for row in limiter.RATES
+        for column in (limiter.THREADS, limiter.TASKS)
+    ),
+    *(
+        growth("limiter-cost", limiter.LARGE, limiter.SMALL, column, 2)
+        for column in (limiter.WAITING, limiter.NOT_WAITING)
     ),
     cell("simple-wake", "redis-py to simple_lock", "longest, ms", "at most", 100),
     cell("java-wake", "Java to Python", "longest, ms", "under", 50),

@@ -8,13 +8,17 @@ from benchmarks.solo import (
     crowd,
     foreign,
     holding,
+    limiter,
     lingering,
+    pauses,
     queues,
     quorum,
     round_trips,
     stalled,
+    succession,
     waited,
     waiting,
+    waking,
 )
 from tests.support.servers import RedisServer
 
@@ -39,6 +43,11 @@ SOLOS = {
     "killed": Solo("A live waiter behind killed ones, on fair_lock", stalled.killed),
     "frozen": Solo("A live waiter behind frozen processes, on fair_lock", stalled.frozen),
     "quorum": Solo("Redlock on 5 servers", quorum.minority_faults),
+    "succession": Solo("From stop() to the next leader's term, 1 ms away", succession.after_stop),
+    "waking": Solo("Waking 1,000 waiters that take nothing, 1 ms away", waking.all_at_once),
+    "limiter": Solo("A rate limiter with 12 callers in 3 processes, 1 ms away", limiter.delivered),
+    "limiter-cost": Solo("Server time as a rate limit grows, 1 ms away", limiter.cost),
+    "pauses": Solo("The server's pauses for the largest latch and rate limiter", pauses.longest),
     "simple-wake": Solo("From redis-py's release to simple_lock's grant", foreign.simple_wake),
     "java-wake": Solo("From one language's release to the other's grant", foreign.java_wake, True),
 }
