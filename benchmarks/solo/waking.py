@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,6 +28,7 @@ SPREADS = {  # The waiters, and how many processes share them.
     "threads in 10 processes": ("threads", 10),
 }
 ROWS = [f"{kind}, {each}" for kind in KINDS for each in SPREADS]
+BASELINE = "for comparison, threading.Event in 1 process"
 
 
 def all_at_once(server: RedisServer, plan: Plan) -> Table:
@@ -42,7 +44,20 @@ def all_at_once(server: RedisServer, plan: Plan) -> Table:
                 names = (f"{kind}, {label}, {number}" for number in range(plan.rounds))
                 rounds = [_round(server, client, crowd, kind, name) for name in names]
                 table[f"{kind}, {label}"] = medians(rounds)
-    return {row: table[row] for row in ROWS}
+    with ThreadPoolExecutor(WAITERS) as pool:
+        table[BASELINE] = medians([_event_round(pool) for _ in range(plan.rounds)])
+    return {row: table[row] for row in (*ROWS, BASELINE)}
+
+
+def _event_round(pool: ThreadPoolExecutor) -> Row:
+    """What the interpreter alone takes to wake so many threads."""
+    started, event = threading.Barrier(WAITERS + 1), threading.Event()
+    times = pool.map(partial(_woke_at, started), [event.wait] * WAITERS)
+    started.wait()
+    time.sleep(QUIET)
+    began = time.monotonic()
+    event.set()
+    return spread([woke - began for woke in times]) | {"scripts": 0}
 
 
 def _round(
@@ -78,17 +93,17 @@ def _waits(pipe: Connection, client: Any) -> Iterator[Callable[[float], Any]]:
         yield client.latch(name, 2).wait if kind == "latch" else client.lock(name).wait_free
 
 
+def _woke_at(started: threading.Barrier, wait: Callable[[float], bool]) -> float:
+    started.wait()
+    wait(TIMEOUT)
+    return time.monotonic()
+
+
 def _threads(pipe: Connection, url: str, size: int) -> None:
     started = threading.Barrier(size + 1)
-
-    def woke_at(wait: Callable[[float], bool]) -> float:
-        started.wait()
-        wait(TIMEOUT)
-        return time.monotonic()
-
     with ThreadPoolExecutor(size) as pool:
         for wait in _waits(pipe, Client(url)):
-            times = pool.map(woke_at, [wait] * size)
+            times = pool.map(partial(_woke_at, started), [wait] * size)
             started.wait()
             pipe.send("started")
             pipe.send(list(times))
