@@ -111,6 +111,12 @@ def proxy(server, cleanup):
     return cleanup.enter_context(Proxy(server.port))
 
 
+@pytest.fixture
+def no_alerts(monkeypatch):
+    """The test's own holds do not subscribe, however long they last."""
+    monkeypatch.setattr("redlock_py.core.renewer.LONG_HOLD", 3600)
+
+
 @pytest.fixture(params=["sync", "asyncio"])
 def face(request):
     return request.param

@@ -11,7 +11,7 @@ from redlock_py.core.target import Options, Target
 from redlock_py.stores.base import LATCH, Extras
 from redlock_py.stores.results import Busy
 
-LARGEST_COUNT = 100_000  # The server reads all of a latch's ids once a minute.
+LARGEST_COUNT = 20_000  # The server pauses for a moment to sweep out their tombstones.
 LONGEST_RETRY = 30.0  # The server knows a second copy of a count-down for 50 s.
 
 CountId = str | int | UUID

@@ -128,7 +128,9 @@ def _reporting_lease(hold: Hold, guardian: Guardian, grace: float) -> Iterator[N
     done = threading.Event()
 
     def report() -> None:
-        guardian.allow_until(time.monotonic() + hold.remaining)
+        now = time.monotonic()
+        if remaining := hold.remaining:  # After a loss we end the command ourselves, with grace.
+            guardian.allow_until(now + remaining)
 
     def keep_reporting() -> None:
         while not done.wait(grace / 2):

@@ -148,7 +148,7 @@ class Renewer:
             self._shards[key] = _Shard(timers)
         return self._shards[key]
 
-    def _plan(self, claim: Claim, renewed_at: float) -> None:
+    def _plan(self, claim: Claim, asked_at: float) -> None:
         """Set the time of its next renewal, or else of its end. Needs the mutex."""
         if claim.state not in IN_FORCE:
             self.drop(claim)
@@ -159,12 +159,12 @@ class Renewer:
             claim.settle(extended=True)
         when = lease.deadline
         if claim.state is HELD:
-            shard.note_ttl(claim, renewed_at)
-            when = renewed_at + (
-                claim.entry.ttl / 3 if lease.extension is None else PROVISIONAL_FOR
-            )
+            shard.note_ttl(claim, asked_at)
+            when = max(lease.since, lease.renewed_at) + claim.entry.ttl / 3
+            if lease.extension is not None:
+                when = asked_at + PROVISIONAL_FOR
         if lease.depth_changed:
-            when = min(when, renewed_at + DEPTH_DELAY)
+            when = min(when, asked_at + DEPTH_DELAY)
         if not lease.alerted:
             when = min(when, lease.since + LONG_HOLD)
         shard.timers.add(claim, 0 if lease.suspect else when)
@@ -176,10 +176,7 @@ class Renewer:
             orphans = abandoned(due, lambda: list(self.claims))
             unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
             for store, claims in by_store(unrenewed):
-                # With a ttl of 0, only the depth is recorded.
-                holds = [
-                    (claim, claim.entry.ttl if claim.state is HELD else 0.0) for claim in claims
-                ]
+                holds = [(claim, self._ttl_to_ask(claim)) for claim in claims]
                 timeout = shard.timeout(sent := clock(), store.timeout)
                 results = await self._renew(holds, timeout, background=True)
                 shard.timeouts += clock() - sent >= timeout
@@ -200,6 +197,12 @@ class Renewer:
                         claim.note_suspect(claim.lease.suspect or claim in suspects)
                         longest = SUSPECT_RETRY if claim.lease.suspect else 1.0
                         shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, longest))
+
+    def _ttl_to_ask(self, claim: Claim) -> float:
+        """0 if no renewal is due. The request then only records the depth, and finds any loss."""
+        lease, ttl = claim.lease, claim.entry.ttl
+        age = self._runtime.clock() - max(lease.since, lease.renewed_at)
+        return ttl if claim.state is HELD and (age > ttl / 5 or lease.extension is not None) else 0
 
     def _wanted(self, claim: Claim, orphan: bool) -> bool:
         """Whether to send a request for a claim that is due. If not, it is left to run out."""

@@ -65,6 +65,7 @@ class Lease:
     since: float  # When the request that was granted was sent.
     deadline: float
     depth: int  # Its acquires that have not been released.
+    renewed_at: float = 0.0  # When its last renewal was sent, if it has had one.
     renew_until: float = math.inf
     expiry_cause: str = TOO_LATE
     loss: str | None = None  # Why it ended before its release.
@@ -158,7 +159,7 @@ class Claim:
         if self.state in IN_FORCE and now < lease.deadline:
             lease.deadline = max(lease.deadline, lease_end(sent, ttl))
             if ttl >= self.entry.ttl:
-                lease.extension = None
+                lease.extension, lease.renewed_at = None, max(lease.renewed_at, sent)
 
     def renewal_failed(self, error: Exception) -> None:
         self.lease.failing = True

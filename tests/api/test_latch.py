@@ -145,7 +145,7 @@ def test_a_late_count_down_does_not_count_for_the_next_latch(real, proxy):
 
 def test_bad_arguments_are_refused(real):
     client = real.client()
-    with pytest.raises(ValueError, match="count must be from 0 to 100,000"):
+    with pytest.raises(ValueError, match="count must be from 0 to 20,000"):
         client.latch("jobs", -1)
     with pytest.raises(TypeError, match="id must be"):
         client.latch("jobs", 1).count_down(1.5)

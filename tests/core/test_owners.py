@@ -173,7 +173,7 @@ def test_a_log_handler_that_blocks_holds_up_nothing(client, monkeypatch):
     gate.set()
 
 
-@pytest.mark.parametrize("step", ["_move", "detach"])
+@pytest.mark.parametrize("step", ["_move", "unlist"])
 def test_a_release_that_was_cut_short_does_not_spoil_the_name(client, monkeypatch, step):
     def interrupt(*args):
         monkeypatch.undo()

@@ -206,6 +206,7 @@ def test_a_forked_child_holds_nothing_and_renews_its_own(program):
     assert parent.finish() == ["True False False", "not owner", "renewed", "child 0 True False"]
 
 
+@pytest.mark.usefixtures("no_alerts")
 def test_a_child_neither_renews_nor_keeps_alive_its_dead_parents_claims(server, client, program):
     with client.lock("queue"):
         parent = program("""

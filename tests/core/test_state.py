@@ -21,7 +21,7 @@ def claim():
     store = object()
     claim = Claim(Target("x", LOCK, Options(10)), current_owner(), (store, b"key"), store, entry)
     yield claim
-    claim.detach()
+    claim.unlist()
 
 
 def test_a_claim_that_waits_and_is_lost_passes_through_the_states_in_order(claim):

@@ -182,7 +182,7 @@ def test_1000_locks_share_one_watchdog_and_a_few_commands(server, proxy):
         assert proxy.count(marker("RENEW")) <= 20 * periods
         assert all(lock.owned() for lock in locks)
         ours = [each.name for each in set(threading.enumerate()) - before if each.name != "proxy"]
-        assert ours == ["redlock-watchdog"]
+        assert sorted(ours) == ["redlock-alerts", "redlock-subscriber", "redlock-watchdog"]
     assert not stored_claims(server.redis)
     eventually(lambda: all(each.name == "proxy" for each in set(threading.enumerate()) - before))
     eventually(lambda: not proxy.pairs)

@@ -146,6 +146,7 @@ def test_a_child_keeps_the_files_that_it_opened_in_place_of_its_parents_sockets(
     assert (tmp_path / "log").read_text() == "." * 10
 
 
+@pytest.mark.usefixtures("no_alerts")
 def test_a_child_does_not_keep_a_closed_asyncio_client_subscribed(server, forking):
     with Client(server.url) as client, client.lock("x"):
         parent = forking("""

@@ -130,3 +130,9 @@ end
 local function is_left_by(how, hold)
   return string.sub(hold.id, -#how) == how
 end
+
+-- Whether a holder has the id of an acquire. A lease that was left behind, a ledger and a latch
+-- do not.
+local function is_acquired(hold)
+  return not (is_left_by(RAN, hold) or is_left_by(DETACHED, hold) or match(hold.id, '^%a+:0$'))
+end

@@ -5,7 +5,7 @@
 -- hold back, but a new request may, as its client may never have heard of the grant.
 local function revoke(hash, record)
   remove(hash, record)
-  if record.status == HOLDER then
+  if record.status == HOLDER and is_acquired(record) then
     local seq = format('%d', math.max(record.seq, last_void(hash, record.id)))
     turn_away(hash, VOID .. record.id, seq, math.min(hash.now, record.ends) + LATEST)
   end
@@ -23,10 +23,13 @@ end
 -- Reads the whole hash. The pause before the next sweep grows with the number of holders, so the
 -- cost for each request stays flat.
 local function sweep(hash)
-  free_spent(hash)
+  local ledger = get(hash, LEDGER)
+  if ledger and ledger.ends > hash.now then free_spent(hash) end  -- else the loop below is quicker
   local now, first, inside = hash.now, hash.now + LINGER, 0
   each_stored(hash, function(id, status, ends)
-    if status ~= WAITER and ends <= now then
+    if status == TOMBSTONE and ends <= now and hash.records[id] == nil then
+      hash.records[id], hash.changed[id] = false, true  -- there may be thousands, so it is not read
+    elseif status ~= WAITER and ends <= now then
       local record = get(hash, id)
       -- This script may have just rewritten or removed it.
       if record and record.ends <= now then revoke(hash, record) end
