@@ -1,6 +1,5 @@
 """The part of the clients that both faces share: their settings, and making handles."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import redis
 from redlock_py.api import arguments, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.multi import Multi
+from redlock_py.api.naming import is_async
 from redlock_py.api.transfer import adoption
 from redlock_py.core.events import Listener
 from redlock_py.core.session import Session
@@ -44,7 +44,7 @@ class BaseClient(ABC, Generic[L]):
     def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float, on_event: Any) -> None:
         if not (on_event is None or callable(on_event)):
             raise TypeError(f"on_event must be callable, not {on_event!r}")
-        if self._library is redis and inspect.iscoroutinefunction(on_event):
+        if self._library is redis and on_event is not None and is_async(on_event):
             raise TypeError("on_event is an async def, which needs redlock_py.asyncio.Client")
         self._on_event: Listener | None = on_event
         self._deployment = deployment

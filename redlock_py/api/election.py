@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from redlock_py.api import arguments
 from redlock_py.api.client import BaseClient
 from redlock_py.api.hold import BaseHold, release_once, take
+from redlock_py.api.waits import ask
 from redlock_py.core.flag import Flag
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Target
@@ -92,8 +93,7 @@ class BaseElection:
         return hold_class._of(session, claim)
 
     async def _see(self, target: Target, timeout: float) -> Sight:
-        session = self._client._session(self.name)
-        claim = await session.acquire(target, current_owner(), timeout)
+        claim = await ask(self._client._session(self.name), target, timeout)
         return (not isinstance(claim, Busy) and claim.entry.sight) or Sight()
 
     async def _leader(self) -> Leader | None:

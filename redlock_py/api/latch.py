@@ -5,7 +5,7 @@ from uuid import UUID
 
 from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions
-from redlock_py.api.waits import passes
+from redlock_py.api.waits import ask, passes
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Options, Target
 from redlock_py.stores.base import LATCH, Extras
@@ -40,12 +40,12 @@ class BaseLatch:
         extras = self._target.extras._replace(counts_as=counts_as)
         target = replace(self._target, store="count down", extras=extras)
         wait = min(target.options.ttl, LONGEST_RETRY)  # Only an outage can make it wait.
-        await self._client._session(self.name).acquire(target, current_owner(), wait)
+        await ask(self._client._session(self.name), target, wait)
 
     async def _wait(self, timeout: object) -> bool:
         wait = arguments.wait_time(timeout)
         return await passes(self._client._session(self.name), self._target, current_owner(), wait)
 
     async def _count(self) -> int:
-        tried = await self._client._session(self.name).acquire(self._target, current_owner(), 0)
+        tried = await ask(self._client._session(self.name), self._target, 0)
         return self._target.limit - tried.counted if isinstance(tried, Busy) else 0

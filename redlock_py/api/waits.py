@@ -4,16 +4,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from redlock_py.api.hold import take
+from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
-from redlock_py.core.state import Owner
+from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Target
-from redlock_py.errors import DeadlockError, LockError
+from redlock_py.errors import DeadlockError, LockError, Unavailable
 from redlock_py.stores.base import FAIR
 from redlock_py.stores.results import Busy
 
 
 async def passes(session: Session, target: Target, owner: Owner, timeout: float) -> bool:
     return not isinstance(await take(session, target, owner, timeout), Busy)
+
+
+async def ask(session: Session, target: Target, timeout: float) -> Claim | Busy:
+    """For a claim that users see as a query, and not as a wait. Only an outage is an event."""
+    began = session.runtime.clock()
+    try:
+        return await session.acquire(target, current_owner(), timeout)
+    except Unavailable as error:
+        session.events.unavailable(target.name, session.runtime.clock() - began, str(error))
+        raise
 
 
 async def wait_free(session: Session, locks: Sequence[Target], owner: Owner, wait: float) -> bool:
@@ -34,7 +45,7 @@ async def wait_free(session: Session, locks: Sequence[Target], owner: Owner, wai
         for each in locks
     ]
     if len(targets) > 1:  # Look at all first, so that no later hold of a later name is waited for.
-        tries = [await session.acquire(each, owner, 0) for each in targets]
+        tries = [await ask(session, each, 0) for each in targets]
         pairs = zip(targets, tries, strict=True)
         targets = [replace(t, ticket=busy.arrived) for t, busy in pairs if isinstance(busy, Busy)]
     for target in targets:

@@ -6,7 +6,6 @@ import asyncio
 import builtins
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterable
-from inspect import iscoroutinefunction
 from typing import Any, Self, Unpack
 
 import redis.asyncio
@@ -15,7 +14,7 @@ from redlock_py.api import admin, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
 from redlock_py.api.deadlocks import check_lent
-from redlock_py.api.naming import Name
+from redlock_py.api.naming import Name, is_async
 from redlock_py.api.once import OnceOptions
 from redlock_py.asyncio.decorator import F, synchronize
 from redlock_py.asyncio.election import Election
@@ -31,9 +30,8 @@ from redlock_py.core.state import Claim
 from redlock_py.info import LockInfo
 from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
-from redlock_py.runtime.threads import ThreadRuntime, drive
+from redlock_py.runtime.threads import drive, helper_threads
 from redlock_py.transport.wires.loop import LoopWire
-from redlock_py.transport.wires.thread import ThreadWire
 
 Loop = asyncio.AbstractEventLoop
 
@@ -116,6 +114,7 @@ class AsyncClient(BaseClient[Lock]):
 
     def _reset(self) -> None:
         self._by_loop: dict[Loop, LoopSession] = {}
+        self._thread_events = Events(helper_threads(), self._on_event)
         weakref.finalize(self, _disconnect, self._by_loop).atexit = False
 
     def _sessions(self) -> Iterable[Session]:
@@ -124,6 +123,12 @@ class AsyncClient(BaseClient[Lock]):
 
     def _runtime(self, loop: Loop) -> LoopRuntime:
         return LoopRuntime(loop, LoopWire)
+
+    def _events_on(self, runtime: LoopRuntime) -> Events:
+        """A plain listener gets a thread, as on a loop a slow one would delay renewals."""
+        if self._on_event is not None and is_async(self._on_event):
+            return Events(runtime, self._on_event)
+        return self._thread_events
 
     def _session(self, name: str | None = None) -> Session:
         forks.notice()
@@ -134,11 +139,8 @@ class AsyncClient(BaseClient[Lock]):
             for ended in filter(lambda each: each.is_closed(), list(self._by_loop)):
                 self._by_loop.pop(ended, None)
             runtime = self._runtime(loop)
-            # A plain listener gets a thread, as on the loop a slow one would delay renewals.
-            threads, listener = ThreadRuntime(ThreadWire), self._on_event
-            events = Events(runtime if iscoroutinefunction(listener) else threads, listener)
-            session = self._by_loop[loop] = LoopSession(runtime, self._deployment, events)
-            threads.idle = lambda: True
+            session = LoopSession(runtime, self._deployment, self._events_on(runtime))
+            self._by_loop[loop] = session
             session.close_with_loop(self._by_loop)
             process.sessions.add(session)
         return session

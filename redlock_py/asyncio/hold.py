@@ -1,15 +1,13 @@
 """A hold, and its fenced pipeline."""
 
-import asyncio
-import contextvars
 import functools
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Literal, ParamSpec, Self, cast
 
 from redlock_py.api.arguments import Duration
-from redlock_py.api.deadlocks import working_for
 from redlock_py.api.hold import BaseHold, release_once
 from redlock_py.api.pipeline import BasePipeline
+from redlock_py.asyncio.threads import Work, outwait
 from redlock_py.core.session import Session
 from redlock_py.errors import NotOwner
 from redlock_py.runtime import Coro, T
@@ -49,8 +47,8 @@ class Hold(BaseHold):
     `on_lost` callbacks run on the event loop, and may be `async def`.
     """
 
-    __slots__ = ("_threads",)  # Unset until the first `to_thread`.
-    _threads: set[asyncio.Future[Any]]
+    __slots__ = ("_works",)  # Unset until the first `to_thread`.
+    _works: set[Work]
 
     async def extend(self, ttl: Duration | None = None) -> None:
         """Make the remaining lease at least `ttl`, by default the lock's. Never shortens it."""
@@ -62,7 +60,9 @@ class Hold(BaseHold):
 
     async def detach(self, ttl: Duration) -> str:
         """Give the hold up, and keep the name locked for `ttl`. Returns what `adopt` takes."""
-        return await self._after_threads(self._detach(ttl))
+        if cancel := await outwait(getattr(self, "_works", ())):
+            raise cancel
+        return await at_home(self._session, self._detach(ttl))
 
     async def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Sleep until the hold is lost (`True`), or is released or the time is up (`False`)."""
@@ -73,42 +73,31 @@ class Hold(BaseHold):
         self.check()
         if not self._held.depth:
             raise NotOwner(f"lock {self.name!r} was released already", name=self.name)
-        context = contextvars.copy_context()
-        context.run(working_for.set, (*working_for.get(), *self._claims))
-        call = functools.partial(context.run, function, *args, **kwargs)
-        thread = asyncio.get_running_loop().run_in_executor(None, call)
-        self._threads = getattr(self, "_threads", set())
-        self._threads.add(thread)
-        thread.add_done_callback(self._threads.discard)
-        if cancel := await _outwait({thread}):
-            raise cancel from thread.exception()
-        return thread.result()
+        work = Work(self, functools.partial(function, *args, **kwargs))
+        works = self._works = getattr(self, "_works", set())
+        works.add(work)
+        work.done.add_done_callback(lambda _: works.discard(work))
+        if cancel := await outwait([work]):
+            raise cancel from work.error
+        work.done.result()  # The executor may have been shut down.
+        if work.error is not None:
+            raise work.error
+        return cast(T, work.result)
 
     def pipeline(self) -> Pipeline:
         """Queue Redis writes that the server applies only while this hold stands."""
         return Pipeline(self)
 
-    def _after_threads(self, release: Coro[T]) -> Awaitable[T]:
+    def _after_threads(self, release: Coro[None]) -> Awaitable[None]:
         """Run a release, but not over work that other tasks have begun with `to_thread`."""
-        if self._held.depth == 1 and getattr(self, "_threads", None):
-            return at_home(self._session, self._outwait_threads(release))
+        if self._held.depth == 1 and getattr(self, "_works", None):
+            return self._outwait_and(release)
         return at_home(self._session, release)
 
-    async def _outwait_threads(self, release: Coro[T]) -> T:
-        cancel = await _outwait(self._threads)
+    async def _outwait_and(self, release: Coro[None]) -> None:
+        cancel = await outwait(self._works)
         try:
-            return await release
+            await at_home(self._session, release)
         finally:
             if cancel is not None:
                 raise cancel
-
-
-async def _outwait(threads: set[asyncio.Future[Any]]) -> asyncio.CancelledError | None:
-    """Wait until all have ended. Returns the cancel that arrived meanwhile, if any did."""
-    cancel = None
-    while running := [each for each in threads if not each.done()]:
-        try:
-            await asyncio.wait(running)
-        except asyncio.CancelledError as error:
-            cancel = error
-    return cancel

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 import signal
 import threading
 import time
@@ -13,7 +14,7 @@ from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import Guardian, await_group, end_group
 from redlock_py.cli.options import make_client
 from redlock_py.cli.output import duration, say, who
-from redlock_py.cli.status import LOST, OK, Failure
+from redlock_py.cli.status import LOST, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
 LONGEST_GRACE = 2.0
@@ -45,6 +46,8 @@ def _try_once(
 ) -> Hold | None:
     name, within, retry_failed = options.name, options.once_within, options.retry_failed
     once = client.once(name, within, retry_failed=retry_failed, ttl=options.ttl)
+    if not (shutil.which(program := options.command[0]) or os.path.exists(program)):
+        raise Failure(f"cannot run {program!r}: not found", NOT_FOUND)  # That is no run.
     client.start()  # Unlike the try itself, this rides out a short stall.
     hold = stack.enter_context(once)
     if hold is None and os.isatty(2):  # Under cron, any output would be mailed.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import inspect
 import time
@@ -9,10 +10,9 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from typing import Any
 
 from redlock_py.info import Event, EventKind
-from redlock_py.runtime import Runtime, log
+from redlock_py.runtime import Runtime, log, running_loop
 
 Listener = Callable[[Event], object]
 
@@ -33,7 +33,7 @@ class Slot:
 
 
 class Events:
-    """The events of one session. `runtime` runs the listeners, and need not be the session's."""
+    """A queue of events. `runtime` runs the listeners, and need not be a session's own."""
 
     def __init__(self, runtime: Runtime, listener: Listener | None) -> None:
         self.runtime = runtime
@@ -70,17 +70,27 @@ class Events:
     async def _deliver(self) -> None:
         while self._queue and (slot := self._queue[0]).ready:
             for listener in (*everywhere, self.listener):
-                try:
-                    if listener is not None and slot.event is not None:
-                        result: Any = slot.context.run(listener, slot.event)
-                        if inspect.iscoroutinefunction(listener):
-                            await result
-                except (Exception, SystemExit):
-                    log.exception("an on_event callback raised")
+                if listener is not None and slot.event is not None:
+                    await self._tell(listener, slot.event, slot.context)
             self._queue.popleft()
         if dropped := self._dropped:
             self._dropped -= dropped
             log.warning("%d events were dropped, as on_event could not keep up", dropped)
+
+    async def _tell(self, listener: Listener, event: Event, context: Context) -> None:
+        task = None
+        try:
+            if inspect.iscoroutine(result := context.run(listener, event)):
+                if running_loop() is None:
+                    result.close()
+                    raise TypeError("on_event returned a coroutine: make it an async def")
+                task = asyncio.create_task(result, context=context)
+        except BaseException:
+            log.exception("an on_event callback raised")
+        if task is not None:
+            await asyncio.wait([task])
+            if not task.cancelled() and task.exception():
+                log.error("an on_event callback raised", exc_info=task.exception())
 
 
 class Report:

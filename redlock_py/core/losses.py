@@ -6,7 +6,7 @@ from collections.abc import Callable
 from redlock_py.core.state import IN_FORCE, Claim
 from redlock_py.core.timers import Timers
 from redlock_py.errors import LockLost, lock_lost
-from redlock_py.runtime import Runtime, forks, log
+from redlock_py.runtime import Runtime, forks
 
 REMEMBERED = 1000  # How many fixed leases that were left to run out an owner keeps.
 
@@ -58,7 +58,7 @@ class Losses:
             fixed = not claim.target.options.renew
             if fixed and not claim.has_hold and len(claim.owner.claims) > REMEMBERED:
                 claim.end()
-        self.report(level, "lock %r was lost: %s", claim.target.name, reason)
+        self._runtime.log(level, "lock %r was lost: %s", claim.target.name, reason)
         for callback in callbacks:
             self._runtime.notify(callback)
 
@@ -74,11 +74,6 @@ class Losses:
         if lease.extension is not None and now >= lease.deadline:
             claim.settle(lease.extension())  # A blocked loop may not have read the reply yet.
         return claim.loss_at(now)
-
-    def report(self, level: int, message: str, *values: object) -> None:
-        """Log from elsewhere: a handler may block, and the caller may be the watchdog."""
-        if log.isEnabledFor(level):
-            self._runtime.log_later(lambda: log.log(level, message, *values))
 
     def watch(self, claim: Claim, callback: Callable[[], object]) -> None:
         """Have `callback` run if the claim is lost, or already was."""

@@ -214,7 +214,7 @@ class Renewer:
                 claim.stop_renewing(f"renewal stopped at max_hold ({max_hold:g} s)")
             elif orphan and claim.state is HELD:
                 claim.stop_renewing("its owner ended without releasing it")
-                self._losses.report(
+                self._runtime.log(
                     logging.WARNING,
                     "lock %r is no longer renewed: its owner %s ended without releasing it",
                     claim.target.name,

@@ -30,7 +30,7 @@ from redlock_py.errors import (
     not_owner,
     public,
 )
-from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T, log
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T
 from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry
 from redlock_py.stores.deployments import Deployment
 from redlock_py.stores.results import (
@@ -377,7 +377,7 @@ class Session(Opaque):
         if claim.target.tireless:
             if waiter.failures == FAILURES_TO_WARN:
                 name = claim.target.name
-                self.losses.report(logging.WARNING, "lock %r: still trying: %s", name, result)
+                self.runtime.log(logging.WARNING, "lock %r: still trying: %s", name, result)
                 self.events.unavailable(name, now - waiter.outage_since, str(result))
             return result
         limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
@@ -414,7 +414,8 @@ class Session(Opaque):
         for held in self.held():
             if held.resource == claim.resource and now - held.lease.since > ttl and not held.warned:
                 held.warned = True
-                log.warning(
+                self.runtime.log(
+                    logging.WARNING,
                     "%s has waited over %g s for lock %r, which %s holds in this very client. If "
                     "the holder is waiting for it, let it re-enter with hold.as_owner()",
                     *(claim.owner.label, ttl, claim.target.name, held.owner.label),

@@ -22,7 +22,7 @@ log = logging.getLogger("redlock_py")
 system_clock: Callable[[], float] = (
     functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
     if hasattr(time, "CLOCK_BOOTTIME")
-    else time.monotonic
+    else functools.partial(time.monotonic)  # So that freezegun does not find and replace it.
 )
 
 # Sleeps are measured on a clock that stops in a suspend, so no timer trusts one for longer.
@@ -123,8 +123,8 @@ class Runtime(Protocol):
     def notify(self, callback: Callable[[], object]) -> None:
         """Run a user's callback soon, away from the caller."""
 
-    def log_later(self, write: Callable[[], None]) -> None:
-        """The same for a log line. These keep their order, and wait for no callback."""
+    def log(self, level: int, message: str, *values: object) -> None:
+        """Log in order, from a thread of its own, as a handler may block."""
 
     def on_drain(self, wind_up: Callable[[], None]) -> None:
         """Register, weakly, a method that ends a job which lingers while the client is idle."""

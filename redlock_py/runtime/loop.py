@@ -13,6 +13,7 @@ from contextvars import Context
 from typing import Any
 
 from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Wire, forks, log, running_loop, system_clock
+from redlock_py.runtime.threads import helper_threads
 
 JOIN_TIME = 0.25
 
@@ -112,6 +113,7 @@ class LoopRuntime:
         self.random: random.Random = random.SystemRandom()  # A seed would be shared by forks.
         self.wire = wire
         self.stopped = self.inherited = False
+        self._threads = helper_threads()
         self._tickers: list[LoopTicker] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._callbacks: set[asyncio.Task[None]] = set()
@@ -161,8 +163,8 @@ class LoopRuntime:
 
         self.at_home(lambda: self._callbacks.add(self.start("an on_lost callback", call())))
 
-    def log_later(self, write: Callable[[], None]) -> None:
-        self.notify(write)
+    def log(self, level: int, message: str, *values: object) -> None:
+        self._threads.log(level, message, *values)
 
     def on_drain(self, wind_up: Callable[[], None]) -> None:
         """There are no threads to end."""
@@ -170,6 +172,7 @@ class LoopRuntime:
     def disown(self) -> None:
         forks.unlock(self.mutex)
         self.stopped = self.inherited = True
+        self._threads.disown()
 
     async def shielded(self, job: Coro[None]) -> None:
         task = asyncio.ensure_future(job)
@@ -194,3 +197,6 @@ class LoopRuntime:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=JOIN_TIME)
+        deadline = self.clock() + JOIN_TIME
+        while self._threads.has_threads and self.clock() < deadline:  # For the last log lines.
+            await asyncio.sleep(0.001)

@@ -198,8 +198,15 @@ class ThreadRuntime:
     def notify(self, callback: Callable[[], object]) -> None:
         self._callbacks.add(callback)
 
-    def log_later(self, write: Callable[[], None]) -> None:
-        self._log_lines.add(write)
+    def log(self, level: int, message: str, *values: object) -> None:
+        if log.isEnabledFor(level):
+            self._log_lines.add(partial(log.log, level, message, *values))
+
+    @property
+    def has_threads(self) -> bool:
+        with self.mutex:
+            self._forget_ended()
+            return bool(self._threads)
 
     async def shielded(self, job: Coro[None]) -> None:
         await job
@@ -209,3 +216,14 @@ class ThreadRuntime:
         for ticker in self._tickers:
             ticker.signal.set()
         self._join(system_clock() + JOIN_TIME)
+
+
+def helper_threads() -> ThreadRuntime:
+    """For the asyncio face, to run what must not block its loop. It opens no connections."""
+
+    def no_wire(connection: Any) -> Wire:
+        raise AssertionError("helper threads do no I/O")
+
+    runtime = ThreadRuntime(no_wire)
+    runtime.idle = lambda: True
+    return runtime

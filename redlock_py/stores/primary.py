@@ -20,11 +20,13 @@ from redlock_py.stores.results import (
     Renewal,
     RenewalResult,
 )
+from redlock_py.stores.scripts import script
 from redlock_py.transport.faults import SlotMigrating
-from redlock_py.transport.request import Request, Script, always, pack
+from redlock_py.transport.request import Request, Script, always
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
+PING = script("ping")
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
 OVERTAKEN = b"overtaken"  # A reply: a later request of the same claim got there first.
 
@@ -99,7 +101,8 @@ class PrimaryStore(Store):
 
     async def ping(self) -> None:
         topology = self.server.topology
-        pings = [Request.reading(topology.tag_at(n), pack(b"PING")) for n in topology.primaries()]
+        keys = [b"%b:ping%b" % (self.prefix, topology.tag_at(n)) for n in topology.primaries()]
+        pings = [Request.reading(key, PING.pack((key,), ())) for key in keys]
         for reply in await self.server.call(pings, REQUEST_TIMEOUT):
             if isinstance(reply, LockError):
                 raise reply

@@ -54,8 +54,9 @@ class Sight(NamedTuple):
     """What a waiter that takes nothing has found."""
 
     passed: range = range(0)  # The tickets whose wait is over.
-    token: int = 0  # Of the oldest hold, if there is one.
+    token: int = 0  # Of a hold that stands, if there is one.
     terms: bytes = b""
+    awaited: bytes = b""  # The id of a hold that has yet to end.
     counted: int = 0  # How many have counted a latch down.
 
 

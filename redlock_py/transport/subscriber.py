@@ -1,12 +1,13 @@
 """The pub/sub connection that a client keeps to a primary while it has waiters or long holds."""
 
+import logging
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import redis
 
 from redlock_py.errors import Outage
-from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire, log
+from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
@@ -103,7 +104,9 @@ class Subscriber:
                 try:
                     await self._read()
                 except Exception as error:  # redis-py raises all sorts when closed under a read.
-                    log.debug("the subscriber at %s failed: %r", self._address, error)
+                    self._runtime.log(
+                        logging.DEBUG, "the subscriber at %s failed: %r", self._address, error
+                    )
                     if isinstance(error, Outage):
                         longest = PAUSE_WHILE_DOWN
                 finally:
@@ -184,7 +187,8 @@ class Subscriber:
     def _refused(self, error: Exception) -> None:
         if isinstance(error, redis.exceptions.NoPermissionError) and not self._warned:
             self._warned = True
-            log.warning(
+            self._runtime.log(
+                logging.WARNING,
                 "%s denies a subscription, so waiters are served up to a second late, and holders "
                 "hear of a forced release only when they renew; "
                 "give the ACL user the prefix's channels: %s",

@@ -35,3 +35,17 @@ def test_a_quorum_can_be_embedded(url):
     urls = [f"{url}-{n}" for n in range(3)]
     with Redlock(urls) as one, Redlock(urls) as two, one.lock("x"):
         assert not two.lock("x").acquire(False)
+
+
+def test_a_task_that_locks_in_a_loop_lets_other_tasks_run(url):
+    async def main():
+        async with redlock_py.asyncio.Client(url) as client:
+            async with client.lock("x"):
+                pass
+            other = asyncio.ensure_future(asyncio.sleep(0))
+            for _ in range(10):
+                async with client.lock("x"):
+                    pass
+            assert other.done()
+
+    asyncio.run(main())

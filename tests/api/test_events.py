@@ -118,7 +118,7 @@ def test_the_listener_sees_the_callers_variables_and_may_be_an_async_def(server)
 
     async def listener(event):
         await asyncio.sleep(0)
-        seen.append(event.kind)
+        seen.append((event.kind, request.get()))
 
     async def main():
         request.set(7)
@@ -128,7 +128,7 @@ def test_the_listener_sees_the_callers_variables_and_may_be_an_async_def(server)
                     pass
 
     asyncio.run(main())
-    assert seen == [7, 7, "acquired", "released"]
+    assert seen == [7, 7, ("acquired", 7), ("released", 7)]
     for wrong in (listener, "print"):
         with pytest.raises(TypeError, match="on_event"):
             Client(server.url, on_event=wrong)
@@ -154,3 +154,63 @@ def test_a_lock_can_be_weakly_referenced(library):
     assert reference() is lock
     del lock
     assert reference() is None
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, GeneratorExit])
+def test_no_exception_ends_the_events(real, error):
+    events = []
+
+    def listener(event):
+        events.append(event)
+        raise error
+
+    async def async_listener(event):
+        listener(event)
+
+    on_loop = real.face == "asyncio" and error is asyncio.CancelledError
+    client = real.client(on_event=async_listener if on_loop else listener)
+    with client.lock("x"):
+        pass
+    client.close()
+    assert kinds(events) == ["acquired", "released"]
+
+
+def test_a_cancelled_wait_is_reported_and_all_loops_share_one_thread(server):
+    events, threads = [], set()
+
+    class Listener:
+        def __call__(self, event):
+            events.append(event)
+            threads.add(threading.current_thread())
+
+    async def give_up():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.05):
+                await client.lock("x").acquire()
+
+    client = redlock_py.asyncio.Client(server.url, on_event=Listener())
+    with Client(server.url) as holder, holder.lock("x"):
+        for _ in range(3):
+            asyncio.run(give_up())
+    assert kinds(events) == ["busy"] * 3 and "CancelledError" in events[0].reason
+    assert len(threads) == 1
+
+
+def test_every_query_reports_an_outage(real, proxy):
+    client = real.client(proxy.url, ttl=0.1, on_event=(events := []).append)
+    latch = client.latch("x", 1)
+    proxy.go_down()
+    for call in (latch.count, latch.count_down, client.election("x").leader, client.list):
+        with pytest.raises(Unavailable):
+            call()
+    client.close()
+    assert kinds(events) == ["unavailable"] * 4
+
+
+@pytest.mark.parametrize("setting", [("min-replicas-to-write", 1), ("maxmemory", 1)])
+def test_ping_fails_on_a_server_that_can_take_no_lock(real, start_server, setting):
+    client = real.client((server := start_server()).url)
+    assert client.ping() > 0 and server.redis.dbsize() == 0
+    server.redis.config_set(*setting)
+    with pytest.raises(Unavailable):
+        client.ping()

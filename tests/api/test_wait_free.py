@@ -1,6 +1,7 @@
 import pytest
 
 from redlock_py import DeadlockError, LockError
+from redlock_py.stores.native.passing import WatchStore
 from tests.support import eventually
 from tests.support.stage import MUTEXES, ONE_SERVER, await_queue, await_waiters, stored_claims
 
@@ -79,3 +80,14 @@ def test_the_holder_cannot_wait_for_itself(stage):
 def test_a_quorum_refuses(real, nodes):
     with pytest.raises(LockError, match="no wait_free"):
         real.client([node.url for node in nodes]).lock("x").wait_free()
+
+
+def test_among_many_holders_it_is_woken_only_by_the_one_that_it_waits_for(real, proxy):
+    permits, watcher = real.client().semaphore("x", 300), real.client(proxy.url)
+    holds = [permits.acquire() and permits.hold for _ in range(300)]
+    watching = real.other(watcher.lock("x")).soon.wait_free()
+    eventually(lambda: real.redis.pubsub_numsub("redlock:{x}:watch")[0][1])
+    for hold in holds:
+        assert not watching.done()
+        hold.release()
+    assert watching.result(15) and proxy.count(WatchStore.ACQUIRE.sha) < 50

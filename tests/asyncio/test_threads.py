@@ -1,14 +1,17 @@
 """Work that a task hands to a thread while it holds a lock."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import redlock_py
 from redlock_py import DeadlockError, LockLost, NotOwner
 from redlock_py.asyncio import Client
+from tests.support.stage import stored_claims
 
 
 def run(server, scenario):
@@ -140,3 +143,96 @@ def test_the_same_name_on_another_server_is_waited_for(server, start_server):
             (thread := threading.Thread(target=helper)).start()
             thread.join()
     assert results == [True]
+
+
+@pytest.mark.parametrize("how", ["cancel", "loss"])
+def test_work_that_has_yet_to_begin_is_dropped(server, how):
+    blocker, ran = Work(), []
+
+    async def scenario(client):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with client.lock("x", ttl=0.9, cancel_on_loss=False) as hold:
+            blocked = asyncio.ensure_future(asyncio.to_thread(blocker))
+            await asyncio.sleep(0)
+            queued = asyncio.ensure_future(hold.to_thread(ran.append, 1))
+            await asyncio.sleep(0)
+            if how == "cancel":
+                queued.cancel()
+                await asyncio.wait([queued], timeout=5)
+                assert queued.cancelled()
+            else:
+                await client.force_release("x")
+                await hold.wait_lost()
+            blocker.go.set()
+            await asyncio.gather(blocked, queued, asyncio.to_thread(int), return_exceptions=True)
+
+    try:
+        with contextlib.suppress(LockLost):
+            run(server, scenario)
+    finally:
+        blocker.go.set()
+    assert ran == []
+
+
+def test_closing_the_client_does_not_release_over_the_thread(server):
+    work = Work()
+
+    async def scenario(client):
+        await (lock := client.lock("x")).acquire()
+        working = asyncio.ensure_future(lock.hold.to_thread(work))
+        await asyncio.to_thread(work.began.wait)
+        await client.close()
+        held = stored_claims(server.redis)
+        work.go.set()
+        await working
+        assert held
+
+    run(server, scenario)
+
+
+def test_a_cancelled_detach_leaves_no_transfer_that_nobody_has(server):
+    work = Work()
+
+    async def scenario(client):
+        async with client.lock("x") as hold:
+            working = asyncio.ensure_future(hold.to_thread(work))
+            await asyncio.to_thread(work.began.wait)
+            detaching = asyncio.ensure_future(hold.detach(600))
+            await work.outlasts(detaching)
+            detaching.cancel()
+            work.go.set()
+            await asyncio.wait([working, detaching])
+        assert await client.inspect("x") is None
+
+    run(server, scenario)
+
+
+def test_stop_iteration_is_an_error_like_any_other(program):
+    app = program("""
+        import asyncio, signal, redlock_py.asyncio
+        signal.alarm(20)
+        async def main():
+            async with redlock_py.asyncio.Client(URL).lock("x") as hold:
+                try:
+                    await hold.to_thread(next, iter([]))
+                except RuntimeError as error:
+                    say(type(error.__cause__).__name__)
+        asyncio.run(main())
+    """)
+    assert app.finish() == ["StopIteration"]
+
+
+def test_an_anyio_cancel_scope_does_not_keep_the_loop_spinning(server):
+    anyio, work = pytest.importorskip("anyio"), Work()
+
+    async def scenario(client):
+        loop, passes = asyncio.get_running_loop(), []
+        run_once, loop._run_once = loop._run_once, lambda: passes.append(run_once())
+        loop.call_later(0.3, work.go.set)
+        async with client.lock("x") as hold:
+            passes.clear()
+            with anyio.move_on_after(0.05):
+                await hold.to_thread(work)
+            assert len(passes) < 100
+
+    run(server, scenario)

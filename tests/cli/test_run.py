@@ -237,3 +237,9 @@ def test_a_forced_release_ends_the_command_long_before_the_next_renewal(run, cli
     command.hear()
     client.force_release("job")
     assert command.finish() == 79
+
+
+def test_a_command_that_is_not_found_does_not_use_up_the_window(server, client):
+    words = ("run", "job", "--url", server.url, "--once-within", "1h", "--", "no-such-command")
+    assert_fails(redlock(*words), 127, "not found")
+    assert client.inspect("job") is None

@@ -1,5 +1,6 @@
 """A holder hears of a loss long before its next renewal, which is minutes away in these tests."""
 
+import logging
 import threading
 import time
 
@@ -112,3 +113,22 @@ def test_blocked_callbacks_hold_up_no_other_loss_and_no_log_line(server, caplog)
             go.set()
     with pytest.raises(LockLost):
         hold.check()
+
+
+def test_a_blocked_log_handler_holds_up_no_renewal_and_no_waiter(real, cleanup):
+    go, handler, logger = threading.Event(), logging.Handler(), logging.getLogger("redlock_py")
+    handler.emit = lambda record: go.wait(20)
+    logger.addHandler(handler)
+    cleanup.callback(logger.removeHandler, handler)
+    client, spectator = real.client(), Client(real.server.url)
+    try:
+        with client.lock("kept", ttl=0.9):
+            # After its ttl it warns that it may be stuck.
+            waiting = real.other(client.lock("kept", ttl=0.5)).soon.acquire()
+            held(client.lock("forced"))
+            spectator.force_release("forced")
+            time.sleep(2)
+        assert waiting.result(10)
+    finally:
+        go.set()
+        spectator.close()

@@ -121,8 +121,3 @@ def test_greenlets_are_owners_that_can_be_killed_or_end(program):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing(python, method):
     assert python(f"-u pool.py {method}", stdout=subprocess.PIPE).communicate()[0] == b"30\n"
-
-
-def test_a_users_own_suite_on_the_embedded_server(python):
-    suite = python("-m pytest -W error test_orders.py", stdout=subprocess.PIPE)
-    assert b"1 passed" in suite.communicate()[0] and suite.returncode == 0

@@ -54,8 +54,6 @@ def under_time_machine():
 
 @contextlib.contextmanager
 def under_freezegun(**keywords):
-    if sys.platform != "linux":
-        pytest.skip("here freezegun stops the client's clock too")
     with freezegun.freeze_time("2030-01-01", **keywords) as clock:
         yield clock.tick
 
@@ -166,3 +164,28 @@ def test_a_real_server_ignores_the_test_clock(server):
         assert runs(client, 3600)
         advance(7200)
         assert not runs(client, 3600)
+
+
+def test_under_a_frozen_clock_no_client_keeps_a_lock_from_the_others(url):
+    async def work():
+        async with redlock_py.asyncio.Client(url) as client:
+            for _ in range(3):
+                async with client.lock("x", timeout=5):
+                    await asyncio.sleep(0.02)
+        return "served"
+
+    async def main():
+        return await asyncio.gather(work(), work(), work())
+
+    with under_time_machine():
+        assert asyncio.run(main()) == ["served"] * 3
+
+
+def test_freezegun_does_not_stop_the_clients_clock_on_a_system_without_boot_time(program):
+    code = """
+        import freezegun, redlock_py.runtime
+        with freezegun.freeze_time("2030-01-01"):
+            print(redlock_py.runtime.system_clock() < 10**9)
+    """
+    prelude = "import time; vars(time).pop('CLOCK_BOOTTIME', None)\n"
+    assert program(code, prelude=prelude).finish() == ["True"]

@@ -9,6 +9,7 @@ import redis
 
 import redlock_py.asyncio
 from redlock_py import Client, LockError, Unavailable
+from redlock_py.transport.request import pack
 from tests.simulation import World
 from tests.support import eventually
 from tests.support.distance import Distance
@@ -54,7 +55,8 @@ def test_threads_share_round_trips(server, proxy):
 
 @pytest.mark.parametrize("script", ["ACQUIRE", "FENCE", "RELEASE"])
 def test_a_cancel_does_not_touch_the_requests_that_travel_with_it(server, proxy, script):
-    trap = proxy.trap("hold_reply", marker(script), skip=1)  # The first goes alone.
+    call = pack(marker(script), b"1", b"redlock:{n10}").partition(b"\r\n")[2]
+    trap = proxy.trap("hold_reply", call)  # Only the first few go alone.
 
     async def scenario(client):
         tasks = [asyncio.create_task(take(client, f"n{n}")) for n in range(40)]

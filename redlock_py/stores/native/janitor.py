@@ -5,11 +5,12 @@ only a search of the whole database can find it.
 """
 
 import contextlib
+import logging
 import math
 from typing import Any
 
 from redlock_py.errors import LockError, Outage
-from redlock_py.runtime import REQUEST_TIMEOUT, log
+from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.native import codec
 from redlock_py.stores.scripts import script
 from redlock_py.transport.node import Node
@@ -57,7 +58,9 @@ class Janitor:
             except LockError as error:
                 if not (isinstance(error, Outage) or self._warned):
                     self._warned = True
-                    log.warning("the keys of dead holders cannot be tidied away: %s", error)
+                    self._server.runtime.log(
+                        logging.WARNING, "the keys of dead holders cannot be tidied away: %s", error
+                    )
 
     async def _search(self, node: Node) -> None:
         _, steps, cursor = await self._share(node)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from redlock_py.errors import CountDiffers, LockError, LockLost
-from redlock_py.stores.base import ClaimView, Entry
+from redlock_py.stores.base import NOBODY, ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Granted, Heartbeat, Sight
@@ -51,7 +51,7 @@ class WatchStore(NativeStore):
 
     def condition(self, entry: Entry) -> tuple[bytes, ...]:
         """The script's own arguments."""
-        return (b"ended",)
+        return b"ended", entry.sight.awaited if entry.sight else NOBODY
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         return (Channel(key + b":watch", self.server.topology.sharded),)
@@ -67,8 +67,8 @@ class WatchStore(NativeStore):
             case [b"passed", first, last, token, terms]:
                 entry.sight = Sight(range(first, last + 1), token, terms)
                 return Granted(0)
-            case [b"watching", ticket, delay, counted]:
-                entry.ticket, entry.sight = ticket, Sight(counted=counted)
+            case [b"watching", ticket, delay, counted, awaited]:
+                entry.ticket, entry.sight = ticket, Sight(counted=counted, awaited=awaited)
                 return Busy(delay / 1e6, arrived=ticket, counted=counted)
             case [b"differs", count]:
                 return _count_differs(count)
@@ -90,7 +90,7 @@ class BegunStore(WatchStore):
     """Waits for a hold to begin."""
 
     def condition(self, entry: Entry) -> tuple[bytes, ...]:
-        return (b"begun",)
+        return b"begun", NOBODY
 
 
 class LatchStore(WatchStore):

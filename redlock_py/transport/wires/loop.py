@@ -83,6 +83,8 @@ class LoopWire:
                 return
 
     async def round_trip(self, data: bytes, timeout: float) -> Any:
+        if self._socket is None:
+            await self._let_others_run()
         timer = self._timer
         timer.start(timeout, self.abort)
         try:
@@ -97,6 +99,10 @@ class LoopWire:
         finally:
             timer.stop()
 
+    async def _let_others_run(self) -> None:
+        """fakeredis answers at once, so a task that locks in a loop would never be suspended."""
+        await asyncio.sleep(0)
+
     def _keep_loop_awake(self, request: float, until: float) -> None:
         """Blocks nothing: with a callback ready, the loop polls its sockets without sleeping."""
         answered = self._timer.started_at != request
@@ -106,6 +112,8 @@ class LoopWire:
             asyncio.get_running_loop().call_soon(self._keep_loop_awake, request, until)
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
+        if self._socket is None:
+            await self._let_others_run()
         connection, timer = self._connection, self._timer
         replies = []
         timer.start(timeout, self.abort)

@@ -13,7 +13,7 @@ local SLACK = 5000000    -- and at most this much longer, so that most scripts n
 -- argument 'pin', and a key then has no expiry while it is in use.
 local PINNED = 9000000000000000  -- the state's `expires` meanwhile
 local KEEP = 'keep'  -- the field that keeps an idle key pinned until its last tombstone has ended
-local WATCH = 'watch'  -- the field that asks for a message whenever a hold begins or ends
+local WATCH = 'watch'  -- the field that says that somebody is watching: see lib/watchers
 
 -- The state is its IDLE part (floor, token, expires), and while anyone is inside, its INSIDE part
 -- too (writers, readers, permits, due, newest).

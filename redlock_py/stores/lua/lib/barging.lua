@@ -17,7 +17,8 @@ local function barge(hash, claim, waits)
   local window = hash.window
   if not window or not allows_barging(claim.kind) then return false end
   local own_window = window.client == client_of(claim.id)
-  local offer = own_window and not window.used and sole_offer(hash)
+  local clock_runs = hash.now > window.ends - RETURN_WITHIN  -- on a frozen test clock it never ends
+  local offer = own_window and not window.used and clock_runs and sole_offer(hash)
   if offer and allows_barging(offer.kind) then
     requeue(hash, offer)
     window.used, window.just_used = true, true

@@ -2,6 +2,7 @@
 -- that fails halfway has changed nothing.
 --#include lib/grants
 local LATEST = 50000000  -- how late a copy of a request may arrive
+local AWAITED = '*'  -- with a hold's id: a watcher waits for it to end. Alone: for any to begin.
 
 -- `fields` are from read_fields(key, id).
 local function open(key, now, id, fields)
@@ -22,7 +23,7 @@ local function open(key, now, id, fields)
     changed = {},
     must_write = false,  -- even if no record has changed
     provisional = nil,  -- whether provisional holds may be given, once that is known
-    hold_ended = false,
+    ended = {},  -- the ids of the holds that this script has ended
     next_free = nil,  -- when a rate limiter's oldest spent permit comes back
   }
 end
@@ -68,7 +69,7 @@ end
 -- Deletes a record. A waiter must have been taken out of the queue first.
 local function remove(hash, record)
   if record.status == HOLDER or record.status == OFFER then count(hash.state, record, -1) end
-  if record.status == HOLDER then hash.hold_ended = true end
+  if record.status == HOLDER then hash.ended[record.id] = true end
   hash.records[record.id], hash.changed[record.id] = false, true
 end
 
@@ -108,7 +109,9 @@ end
 -- One message wakes all watchers, who then ask what has changed: see lib/watchers.
 local function tell_watchers(hash, watch)
   if watch.ends <= hash.now then return remove(hash, watch) end
-  if hash.hold_ended or hash.state.token ~= hash.stored.token then
+  local news = hash.state.token ~= hash.stored.token and get(hash, AWAITED)
+  for id in pairs(hash.ended) do news = news or get(hash, AWAITED .. id) end
+  if news then
     redis.pcall(watch.note == 's' and 'SPUBLISH' or 'PUBLISH', hash.key .. ':watch', '')
   end
 end

@@ -1,12 +1,13 @@
--- Waiters that take nothing. They stay out of the queue, so they delay nobody. While the WATCH
--- field lasts, a script that begins or ends a hold publishes one message for all of them.
+-- Waiters that take nothing. They stay out of the queue, so they delay nobody. Each marks what it
+-- waits for, and the script that brings that about publishes one message for all of them.
 --
 -- Their scripts have these arguments and replies in common.
 -- ARGV   id, terms  as in native/acquire
 --        ticket     what it waits for, as an earlier reply gave it, or 0
 --        channel    's' or 'p' for a sharded or plain one, or '' for a single try
 -- Reply  {'passed', ...}, with the first and last ticket whose wait is over too
---        {'watching', ticket, time to the next chance, ...}
+--        {'watching', ticket, time to the next chance, how many have counted down,
+--         the id of the hold that it waits for}
 --#include lib/offers
 
 -- For `inspect`, each client has one record, which names its watcher that asked last.
@@ -26,8 +27,10 @@ local function unwatch(hash, id)
   finish(hash)
 end
 
-local function watch(hash, id, terms, channel)
+-- `awaited` has the id of the hold whose end is news, and '' if a new hold is.
+local function watch(hash, id, terms, channel, awaited)
   if channel ~= '' then
+    for _, hold in ipairs(awaited) do put_tombstone(hash, AWAITED .. hold, '', hash.now + ALIVE) end
     local field = watcher_field(id)
     local record = get(hash, field)
     local since = record and record.ends > hash.now and match(record.note, '%d+') or format('%d', hash.now)

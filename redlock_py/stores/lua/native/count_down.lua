@@ -20,7 +20,7 @@ turn_away(hash, id, '')  -- also if it does not count, as a late copy could meet
 if not is_open(latch) and not (own_id and get(hash, own_id)) then
   if own_id then put(hash, {id = own_id, status = 'i', ends = 0, note = ''}) end
   latch.seq = latch.seq + 1
-  if is_open(latch) then latch.ends, hash.hold_ended = 0, true end
+  if is_open(latch) then latch.ends, hash.ended[LATCH] = 0, true end
   prolong(hash, latch, ttl)
 end
 save(hash)

@@ -3,7 +3,7 @@
 -- KEYS   the latch's hash
 -- ARGV   as in lib/watchers, where the ticket is the latch's token; then the latch's ttl, and how
 --        many the waiter has seen count down
--- Reply  as in lib/watchers. 'watching' ends with how many have counted down.
+-- Reply  as in lib/watchers.
 --        {'differs', the count that the latch has}
 --        {'forgotten'} if it has gone since the waiter's first request, or has lost count-downs
 --#include lib/latch
@@ -30,5 +30,5 @@ end
 if channel ~= '' then
   if latch.status then prolong(hash, latch, ttl) else begin_latch(hash, latch, ttl) end
 end
-watch(hash, id, ARGV[2], channel)
-return {'watching', latch.token, ALIVE, latch.seq}
+watch(hash, id, ARGV[2], channel, {LATCH, ''})
+return {'watching', latch.token, ALIVE, latch.seq, LATCH}
