@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 
 from tests.simulation import mutants
+from tests.simulation.coordination import EVERY_USE
 from tests.simulation.run import run
 
 
@@ -32,6 +33,7 @@ def parse_arguments():
     add("--counts", action="store_true", help="print the faults and excuses by kind")
     add("--replays", action="store_true", help="also run copies of requests that were answered")
     add("--evicting", action="store_true", help="let the servers evict in every seed")
+    add("--coordination", action="store_true", help="run all of the second workload in every seed")
     add("--mutant", choices=mutants.MUTANTS, metavar="NAME", help="break the library first")
     return parser.parse_args()
 
@@ -39,6 +41,7 @@ def parse_arguments():
 def run_seed(options, seed):
     with mutants.applied(options.mutant) if options.mutant else contextlib.nullcontext():
         choices = {"evicting": True} if options.evicting else {}
+        choices |= {"coordination": EVERY_USE} if options.coordination else {}
         return run(seed, options.steps, options.trace, replays=options.replays, **choices)
 
 

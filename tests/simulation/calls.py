@@ -4,15 +4,29 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from redlock_py.stores.native.codec import key_of
+from redlock_py.stores.native.codec import LATCH_KEY, RATE_KEY, key_of
 
 FOREIGN = ("simple", "redisson")
 SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
+ONCE, RETRIED, RATE, LEADER, LATCH = "once", "retried", "rate", "leader", "latch"  # Names.
+RAN, DETACHED = b".ran", b".detached"  # After a claim's id: the lease that its release has left.
+_SUFFIXES = {RATE: RATE_KEY, LATCH: LATCH_KEY}
 
 
 def key_for(name):
     """A name says which format it is in."""
-    return name.encode() if name in FOREIGN else key_of(b"redlock", name.encode())
+    if name in FOREIGN:
+        return name.encode()
+    return key_of(b"redlock", name.encode()) + _SUFFIXES.get(name, b"")
+
+
+def is_left_behind(id):
+    return id.endswith((RAN, DETACHED))
+
+
+def claim_behind(id):
+    """The id of the claim that has left this lease, or else the id itself."""
+    return id.partition(b".")[0]
 
 
 class Need(NamedTuple):
@@ -46,6 +60,9 @@ class Call:
     gives_up_at: float = math.inf
     cancelled: bool = False
     claims: dict[bytes, str] = field(default_factory=dict)  # The name for each id.
+    use: str = ""  # What it does, if it is of the second workload.
+    period: float = 0.0  # Its `within` or `per`, or the `ttl` of its latch or its `detach`.
+    adopts: "Transfer | None" = None
 
     def __repr__(self):
         return f"{self.process}/{self.label}"
@@ -110,6 +127,22 @@ class Write:
     number: int
     applied: bool = False
     refused: bool = False  # The caller was told that nothing was applied.
+
+
+@dataclass(eq=False)
+class Transfer:
+    """One call of `detach`."""
+
+    tenure: Tenure
+    text: str | None = None  # What it returned.
+    failed: bool = False
+
+    def __repr__(self):
+        return f"the transfer of {self.tenure}"
+
+    @property
+    def part(self):
+        return self.tenure.parts[0]
 
 
 @dataclass(eq=False)

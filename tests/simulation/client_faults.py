@@ -1,6 +1,7 @@
 """Faults that strike one process at a time, so that the others have no excuse."""
 
 from tests.simulation.calls import FOREIGN
+from tests.simulation.coordination import OWN_NAMES
 from tests.simulation.workload import USES
 
 MISHAP_RATE = 0.25  # Of the packets of a process whose network is bad.
@@ -108,7 +109,9 @@ class ClientFaults:
         return 0
 
     def _force(self, process):
-        name = USES[self._random.choice(self._plan.uses)][0][0]
+        names = [USES[use][0][0] for use in self._plan.uses]
+        names += [OWN_NAMES[use] for use in self._plan.coordination if use in OWN_NAMES]
+        name = self._random.choice(names)
         if name not in FOREIGN and (process not in self._forcing or self._forcing[process].done()):
             self._history.fault("force_release", process, name=name)
             self._forcing[process] = process.create_task(self._workload.force(process, name))

@@ -4,9 +4,13 @@ import redis
 
 from redlock_py.stores import scripts
 from tests.simulation import records
-from tests.simulation.calls import FOREIGN, key_for
+from tests.simulation.calls import DETACHED, FOREIGN, RAN, RATE, key_for
 from tests.simulation.checks.base import Step
 from tests.simulation.truth import DATA
+
+# These take the same arguments, and the same promises hold for them.
+COUNTS_AS = {"spend": "acquire", "adopt": "acquire", "keep": "release"}
+TAKING_NOTHING = ("watch", "latch_wait", "count_down")
 
 
 class Observer:
@@ -37,16 +41,20 @@ class Observer:
         arguments = words[first:]
         truth.met(server, packet.process)
         if type(reply) is redis.ResponseError:  # Nobody else would hear of it from a late copy.
-            self._history.violation("error", names[0], f"the {script} script failed: {reply}")
+            name = names[0] if names else None
+            self._history.violation("error", name, f"the {script} script failed: {reply}")
         steps = [(script, arguments, name) for name in names]
         if script == "acquire_many" and isinstance(reply, list):
             terms, ttl, *ids = arguments
             tried = zip(ids, names[: len(reply)], strict=False)
             steps = [("acquire", [id, terms, ttl, b"1", b"0", b"-"], name) for id, name in tried]
         for script, arguments, name in steps:
-            if script == "acquire":
+            kind = COUNTS_AS.get(script, script)
+            if kind == "acquire" or kind in TAKING_NOTHING:
                 self._attribute(packet, name, arguments)
             changes = _changes(server.keyspace, name)
+            if name == RATE and _tag(reply) == b"granted" and reply[1]:
+                self._show_spending(server, arguments[0], changes)
             self._history.note(
                 name,
                 *(server, script, packet.process, arguments[0] if arguments else ""),
@@ -55,7 +63,7 @@ class Observer:
             for id, (_, new) in changes.items():
                 if new and new.status == records.HOLDER:
                     truth.wrote(server, packet.process, id)
-            self._checks.script_ran(Step(server, packet, script, arguments, name, changes))
+            self._checks.script_ran(Step(server, packet, kind, arguments, name, changes, reply))
         for id in server.keyspace.fields.get(DATA, ()):
             truth.wrote(server, packet.process, id)
             self._checks.write_applied(server, id)
@@ -64,12 +72,20 @@ class Observer:
     def _attribute(self, packet, name, arguments):
         """Find the call behind a claim. Its owner is named after its task."""
         who = self._truth.owners[arguments[0]] if name in FOREIGN else arguments[1]
-        label = who.rpartition(b" ")[2].partition(b"#")[0].decode()
-        call = self._truth.call_of[arguments[0]] = self._truth.calls[label]
+        label = who.partition(b"\0")[0].rpartition(b" ")[2].partition(b"#")[0].decode()
+        call = self._truth.calls[label]
+        for suffix in (b"", RAN, DETACHED):
+            self._truth.call_of[arguments[0] + suffix] = call
         if packet.sent >= call.asked_at:
             call.asked_at = packet.sent
             call.claims[arguments[0]] = name
             call.waiting_for = call.waiting_for and name
+
+    def _show_spending(self, server, id, changes):
+        """A rate limiter's grant leaves no holder. Show the checks one that lasts for `per`."""
+        call, (old, _) = self._truth.call_of[id], changes.get(id, (None, None))
+        ends = server.keyspace.micros + int(call.period * 1e6)
+        changes[id] = (old, records.Record(records.HOLDER, ends, 1, kind="t", need=call.need))
 
 
 def _changes(keyspace, name):
@@ -82,7 +98,7 @@ def _changes(keyspace, name):
         return {id: (old.get(id), new.get(id)) for id in old | new}
     changes, before, after = {}, before or {}, after or {}
     for field in keyspace.fields.get(key, ()):
-        if b":" in field:
+        if records.is_claim(field):
             old, new = records.decode(before.get(field)), records.decode(after.get(field))
             if old != new:
                 changes[field] = (old, new)

@@ -4,11 +4,13 @@ import random
 from dataclasses import dataclass, replace
 
 from tests.simulation.calls import FOREIGN
+from tests.simulation.coordination import GROUPS
 from tests.simulation.network import Mishap
 from tests.simulation.workload import USES
 
 DEPLOYMENTS = ("single", "endpoint", "single", "quorum", "single", "sentinel", "single", "single")
 EVICTING = 0.35  # The share of seeds.
+COORDINATING = 0.5  # The share that has the second workload too. A quorum never has.
 FAMILIES = (
     ("lock", "lock"),
     ("lock", "other lock", "multi", "lock among fair"),
@@ -43,6 +45,9 @@ class Plan:
     server_calm: float  # The longest time between two faults of the servers.
     mishaps: tuple[Mishap, ...]
     evicting: bool  # The servers report volatile-lru, and evict keys that have an expiry.
+    coordination: tuple[str, ...]  # The uses of the second workload, if there is one.
+    coordinators: int  # Its callers in each process.
+    period: float  # Its `within` and `per`.
 
     @classmethod
     def of(cls, seed, replays=False, deployment=None, **choices):
@@ -77,8 +82,15 @@ class Plan:
             server_calm=draw.choice((3, 8, 8)),
             connections=draw.choice((1, 7)),
             evicting=draw.random() < EVICTING,
+            coordination=sum(draw.sample(GROUPS, draw.choice((2, 3, len(GROUPS)))), ())
+            if draw.random() < COORDINATING
+            else (),
+            coordinators=draw.choice((2, 3)),
+            period=draw.choice((0.3, 1, 3)),
         )
         plan = replace(plan, **choices)
+        if plan.quorum:
+            plan = replace(plan, coordination=())
         if plan.evicting:  # The foreign formats are refused there.
             native = tuple(use for use in plan.uses if use not in FOREIGN)
             plan = replace(plan, uses=native or FAMILIES[0])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tests.simulation.calls import FOREIGN, Need, key_for
 
 HOLDER, OFFER, WAITER = "h", "o", "w"
-_MODES = {"r": "read", "s": "permit"}
+LEDGER, LATCH_RECORD = b"spent:0", b"latch:0"  # Written as holds are, but no claim's.
+_MODES = {"r": "read", "s": "permit", "t": "permit"}
 
 
 class Record(NamedTuple):
@@ -40,7 +41,11 @@ def in_value(name, value, expiry):
     if name in FOREIGN:
         ends = 2**63 if expiry is None else (expiry + 1) * 1000
         return dict.fromkeys([value] if name == "simple" else value, Record(HOLDER, ends))
-    return {field: decode(text) for field, text in value.items() if text[0] in b"how"}
+    return {id: decode(text) for id, text in value.items() if text[0] in b"how" and is_claim(id)}
+
+
+def is_claim(field):
+    return b":" in field and field not in (LEDGER, LATCH_RECORD)
 
 
 def on_server(server, name):
@@ -55,6 +60,10 @@ def one(server, name, id):
         return on_server(server, name).get(id)
     record = decode((server.entry(key_for(name))[0] or {}).get(id))
     return record if record and (record.status == WAITER or record.ends > server.micros()) else None
+
+
+def holders(server, name):
+    return {id: each for id, each in on_server(server, name).items() if each.status == HOLDER}
 
 
 def holds(server, part):

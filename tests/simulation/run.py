@@ -13,6 +13,7 @@ from redlock_py.transport import pool
 from tests.simulation.calls import SURVIVOR
 from tests.simulation.checks import Checks
 from tests.simulation.client_faults import ClientFaults
+from tests.simulation.coordination import OWN_NAMES, Coordination
 from tests.simulation.evictions import Evictions
 from tests.simulation.history import History, describe
 from tests.simulation.observer import Observer
@@ -60,9 +61,12 @@ def run(seed, steps=60, trace=False, stop_at=None, **choices):
 
 def _play(world, plan, stop_at):
     world.network.latency = plan.latency
-    history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), NAMES)
-    checks = Checks(world, truth, history)
+    names = NAMES + tuple(dict.fromkeys(OWN_NAMES.values()))
+    history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), names)
+    checks = Checks(world, truth, history, bool(plan.coordination))
     workload = Workload(world, plan, truth, history, checks)
+    if plan.coordination:
+        Coordination(world, plan, truth, history, checks, workload)
     observer = Observer(world, truth, history, checks)
     if plan.evicting:
         Evictions(world, plan, truth, history, observer)

@@ -1,6 +1,6 @@
 """Which servers count, and what they have forgotten for a reason that the docs allow."""
 
-from tests.simulation import records
+from tests.simulation import journal, records
 
 DATA = b"data"  # The hash that fenced writes go to.
 
@@ -26,6 +26,7 @@ class Truth:
         self._in_quarantine = {}
         self._deposed = {}  # By server: whether any client may believe it, and those that may not.
         self._met = {server: set() for server in world.servers}
+        self._misled = {}  # By process: when a deposed primary last served it, and the excuse.
 
     def stands(self, part):
         def has_vote(server):
@@ -44,15 +45,25 @@ class Truth:
         """The excuses, for `History.judge`."""
         return {self.forgotten[id][1]: True for id in ids if id in self.forgotten}
 
+    def why_misled(self, process, since):
+        """The same, for a process that may have believed a deposed primary."""
+        when, why = self._misled.get(process, (-1, None))
+        return {why: True} if when >= since else {}
+
+    def record(self, step, fact, value):
+        """Add to the journal of a step's server."""
+        journal.write(step.server, step.name, fact, value)
+        self.wrote(step.server, step.packet.process, (step.name, fact))
+
     def forget(self, id, why):
         self.forgotten[id] = (self._world.now, why)
 
     def contents(self, server):
-        """When each hold ends, and 0 for each fenced write."""
+        """When each hold ends, and 0 for each fenced write and each fact in the journal."""
         found = dict.fromkeys(server.entry(DATA)[0] or (), 0)
         for name in self.names:
-            claims = records.on_server(server, name).items()
-            found |= {id: each.ends for id, each in claims if each.status == records.HOLDER}
+            found |= {id: each.ends for id, each in records.holders(server, name).items()}
+            found |= {(name, fact): 0 for fact in journal.read(server, name)}
         return found
 
     def restarted(self, server, before, excused=True):
@@ -77,15 +88,23 @@ class Truth:
 
     def met(self, server, process):
         self._met[server].add(process)
+        if why := self._why_believed(server, process):
+            self._misled[process] = (self._world.now, why)
 
     def wrote(self, server, process, id):
         """A server has granted or renewed a hold, or applied a write."""
+        if why := self._why_believed(server, process):
+            self.forget(id, why)
+
+    def _why_believed(self, server, process):
+        """The reason for which a process may take a deposed server for the primary, if any."""
         if server in self._deposed:
             believable, warned = self._deposed[server]
             if believable:
-                self.forget(id, "failover to a silent replica")
-            elif process not in warned and not self._world.sentinels:
-                self.forget(id, "client that started after the promotion")
+                return "failover to a silent replica"
+            if process not in warned and not self._world.sentinels:
+                return "client that started after the promotion"
+        return None
 
     def _forget_difference(self, before, server, why):
         after = self.contents(server)

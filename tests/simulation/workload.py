@@ -47,6 +47,7 @@ class Workload:
         self.callers = {}  # By process: its tasks that make calls.
         self.running = {}  # By call: its task.
         self.on_call = lambda call: None
+        self.on_process = lambda process: None
         self._world = world
         self._plan = plan
         self._truth = truth
@@ -67,6 +68,7 @@ class Workload:
         self.callers[process] = [
             process.create_task(self._keep_calling(process)) for _ in range(plan.callers)
         ]
+        self.on_process(process)
         return process
 
     def cancel(self, call):
@@ -81,7 +83,7 @@ class Workload:
 
     async def force(self, process, name):
         self._checks.force_began(force := Force(process, name, self._world.now))
-        with self._reporting(process):
+        with self.reporting(process):
             await self.clients[process].force_release(name)
         force.ended = self._world.now
         self._history.note(name, process, "force_release is over")
@@ -103,11 +105,20 @@ class Workload:
         """Whether the call got the lock."""
         (names, need, _), random = USES[use], self._random
         ttl, fixed = random.choice(self._plan.ttls), random.random() < 0.1
+        call = self.new_call(process, names, need, ttl, fixed)
+        call.brief = brief and random.random() < 0.95
+        return await self.run(call, self._call(call, use))
+
+    def new_call(self, process, names, need, ttl, fixed=False):
         label = f"call{next(self._numbers)}"
         call = Call(label, process, names, need, ttl, fixed, self._world.now, longest_ttl=ttl)
-        call.brief = brief and random.random() < 0.95
         self._truth.calls[label] = call
-        task = self.running[call] = process.create_task(self._call(call, use), name=label)
+        return call
+
+    async def run(self, call, job):
+        """The result of a call's coroutine, or `False` if it is cancelled."""
+        process = call.process
+        task = self.running[call] = process.create_task(job, name=call.label)
         self._checks.call_began(call)
         self.on_call(call)
         try:
@@ -129,7 +140,7 @@ class Workload:
         call.waiting_for = call.names[0]
         if timeout is not None:
             call.gives_up_at = call.process.true_time(call.process.time() + timeout)
-        with self._reporting(call.process):
+        with self.reporting(call.process):
             if use == "write" and random.random() < 0.3:
                 return await self._downgrade(call, lock, client.rw_lock("rw", **options).read)
             if random.random() < 0.3:
@@ -140,50 +151,50 @@ class Workload:
     async def _use_calls(self, call, lock):
         if not await lock.acquire():
             return False
-        tenure = self._enter(call, lock.hold, call.need, call.began)
+        tenure = self.enter(call, lock.hold, call.need, call.began)
         try:
-            await self._work(tenure, lock)
+            await self.work(tenure, lock)
         finally:
-            await self._release(tenure, lock)
+            await self.release(tenure, lock)
         return True
 
     async def _use_block(self, call, lock):
         tenure = None
         try:
             async with lock as hold:
-                tenure = self._enter(call, hold, call.need, call.began)
+                tenure = self.enter(call, hold, call.need, call.began)
                 try:
-                    await self._work(tenure, lock)
+                    await self.work(tenure, lock)
                 finally:
-                    self._leave(tenure)
+                    self.leave(tenure)
         except LockTimeout:
             return False
         except BaseException as error:
             if tenure is not None:
-                self._left(tenure, error)
+                self.left(tenure, error)
             raise
-        self._left(tenure, None)
+        self.left(tenure, None)
         return True
 
     async def _downgrade(self, call, write, read):
         if not await write.acquire():
             return False
-        writing, reading = self._enter(call, write.hold, call.need, call.began), None
+        writing, reading = self.enter(call, write.hold, call.need, call.began), None
         try:
             try:
                 asked = self._world.now
                 if await read.acquire(timeout=0):
-                    reading = self._enter(call, read.hold, READ, asked)
+                    reading = self.enter(call, read.hold, READ, asked)
             finally:
-                await self._release(writing, write)
+                await self.release(writing, write)
             if reading is not None:
-                await self._work(reading, read)
+                await self.work(reading, read)
         finally:
             if reading is not None:
-                await self._release(reading, read)
+                await self.release(reading, read)
         return True
 
-    def _enter(self, call, hold, need, asked):
+    def enter(self, call, hold, need, asked):
         tenure, world = Tenure.of(call, hold, need, asked, self._world.now), self._world
         call.waiting_for = None
         self._history.acquisitions += 1
@@ -198,31 +209,31 @@ class Workload:
         hold.on_lost(told)
         return tenure
 
-    def _leave(self, tenure):
+    def leave(self, tenure):
         self._history.note(tenure.parts[0].name, tenure.call, "releases")
         self._checks.leaving(tenure)
 
-    def _left(self, tenure, error):
+    def left(self, tenure, error):
         outcome = type(error).__name__ if error else "returned"
         self._history.note(tenure.parts[0].name, tenure.call, "release:", outcome)
         self._checks.released(tenure, error)
 
-    async def _release(self, tenure, lock):
-        self._leave(tenure)
+    async def release(self, tenure, lock):
+        self.leave(tenure)
         try:
             await lock.release()
         except BaseException as error:
-            self._left(tenure, error)
+            self.left(tenure, error)
             raise
-        self._left(tenure, None)
+        self.left(tenure, None)
 
-    async def _work(self, tenure, lock):
+    async def work(self, tenure, lock):
         call, random, writes = tenure.call, self._random, itertools.count()
         if call.brief:
             return
         for _ in range(random.choice((0, 1, 1, 1, 2, 4))):
             draw = random.random()
-            with self._reporting(call.process, tenure):
+            with self.reporting(call.process, tenure):
                 if draw < self._plan.long_holds:
                     await asyncio.sleep(random.uniform(0.2, 1.5) * min(call.ttl, 3))
                 elif draw < 0.65:
@@ -268,7 +279,7 @@ class Workload:
         self._checks.write_ended(write, None)
 
     @contextlib.contextmanager
-    def _reporting(self, process, tenure=None):
+    def reporting(self, process, tenure=None):
         """Hand any error to the checks, and go on."""
         since = self._world.now
         try:

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from tests.simulation.calls import is_left_behind
+from tests.simulation.records import HOLDER
+
 
 class Step(NamedTuple):
     """What one script did to one name."""
@@ -12,6 +15,35 @@ class Step(NamedTuple):
     arguments: list[bytes]
     name: str
     changes: dict  # By id, a claim's record before and after. Either may be `None`.
+    reply: Any
+
+    @property
+    def now(self):
+        """On the server's clock, in microseconds."""
+        return self.server.keyspace.micros
+
+    @property
+    def tag(self):
+        return self.reply[0] if isinstance(self.reply, list) and self.reply else None
+
+    def began(self):
+        """The holds that it has granted, by id."""
+        return {
+            id: new
+            for id, (old, new) in self.changes.items()
+            if new
+            and new.status == HOLDER
+            and not (old and old.status == HOLDER and old.number == new.number)
+            and not is_left_behind(id)
+        }
+
+    def ended(self):
+        """The holds that it has ended before their time, by id."""
+        return {
+            id: old
+            for id, (old, new) in self.changes.items()
+            if old and old.status == HOLDER and old.ends > self.now and not new
+        }
 
 
 class Check:
@@ -50,6 +82,21 @@ class Check:
         pass
 
     def force_began(self, force):
+        pass
+
+    def returned(self, call, result):
+        """A call of the second workload has its result, which may be a `LockLost`."""
+
+    def run_ended(self, tenure, succeeded):
+        """The block of a `once` is about to be left."""
+
+    def term_began(self, tenure, term):
+        pass
+
+    def leader_seen(self, call, leader):
+        """`watch()` has yielded."""
+
+    def detach_began(self, transfer):
         pass
 
     def failed(self, process, since, error):

@@ -1,6 +1,6 @@
 """No acquire or forced release acts after what superseded it."""
 
-from tests.simulation.calls import FOREIGN
+from tests.simulation.calls import FOREIGN, claim_behind, is_left_behind
 from tests.simulation.checks.base import Check
 from tests.simulation.records import HOLDER
 
@@ -24,7 +24,7 @@ class LateRequests(Check):
             self._released.add((era, step.arguments[0]))
         for id, (old, new) in step.changes.items():
             was_held, is_held = old and old.status == HOLDER, new and new.status == HOLDER
-            if is_held and not was_held:
+            if is_held and not was_held and not is_left_behind(id):
                 self._granted[id] = self.world.now
             if was_held and not new:
                 self._ended[era, id] = old.seq
@@ -46,7 +46,7 @@ class LateRequests(Check):
             for each in reversed(self._forces)
             if each.process is packet.process and each.began <= packet.sent
         )
-        if force.ended is not None and self._granted[id] > force.ended:
+        if force.ended is not None and self._granted[claim_behind(id)] > force.ended:
             text = f"{id.decode()} began after the call that forced it had ended"
             self.history.violation("late force", step.name, text)
         else:

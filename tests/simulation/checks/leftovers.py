@@ -1,7 +1,7 @@
 """A call leaves nothing behind, no lease is longer than was asked for, and every key expires."""
 
-from tests.simulation import records
-from tests.simulation.calls import SURVIVOR, key_for
+from tests.simulation import journal, records
+from tests.simulation.calls import SURVIVOR, is_left_behind, key_for
 from tests.simulation.checks.base import Check
 from tests.simulation.records import HOLDER, OFFER
 from tests.simulation.truth import DATA
@@ -9,7 +9,7 @@ from tests.simulation.truth import DATA
 SETTLE_TIME = 0.1  # A quorum's release returns before the slower nodes have had theirs.
 LONGEST_OFFER = 3.0
 ROUNDING = 0.0021  # The foreign formats count in whole milliseconds.
-IN_USE = (DATA, key_for(SURVIVOR), b"redlock:search")  # To the very end.
+IN_USE = (DATA, key_for(SURVIVOR), b"redlock:search", journal.KEY)  # To the very end.
 
 
 class Leftovers(Check):
@@ -20,7 +20,9 @@ class Leftovers(Check):
         for id, (_, new) in step.changes.items():
             if new and new.status in (HOLDER, OFFER):
                 short = new.status == OFFER or new.provisional
-                most = LONGEST_OFFER if short else self.truth.call_of[id].longest_ttl
+                call = self.truth.call_of[id]
+                asked_for = call.period if is_left_behind(id) else call.longest_ttl
+                most = LONGEST_OFFER if short else asked_for
                 if (left := (new.ends - now) / 1e6) > most + ROUNDING:
                     text = f"{id.decode()} was given {left:g} s, and not {most:g} s"
                     self.history.violation("leftover", step.name, text)

@@ -1,12 +1,20 @@
-"""Fair locks, readers, writers and permits are served in order of arrival."""
+"""Fair locks, readers, writers, permits and candidates are served in order of arrival."""
 
 import math
 
 from tests.simulation import records
+from tests.simulation.calls import is_left_behind
 from tests.simulation.checks.base import Check
 from tests.simulation.records import HOLDER, WAITER
 
-KINDS = {"f": "fair order", "r": "read/write order", "w": "read/write order", "s": "permit order"}
+KINDS = {
+    "f": "fair order",
+    "r": "read/write order",
+    "w": "read/write order",
+    "s": "permit order",
+    "t": "rate order",
+    "e": "candidate order",
+}
 HEARTBEAT_LASTS = 3.0
 LONG_OUTAGE = 0.9
 RESUBSCRIBE_TIME = 1.0
@@ -36,6 +44,8 @@ class Order(Check):
 
     def _check_entry(self, step, id, old, new):
         if new.kind not in KINDS:
+            return
+        if is_left_behind(id) or self.truth.call_of[id].adopts:  # The same hold goes on.
             return
         ticket = old.number if old else new.number
         if not old and new.status == HOLDER:

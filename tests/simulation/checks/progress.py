@@ -1,8 +1,10 @@
 """No name stays idle while a caller that could enter is waiting for it."""
 
 from tests.simulation import records
+from tests.simulation.calls import RATE
 from tests.simulation.checks.base import Check
 from tests.simulation.checks.leftovers import LONGEST_OFFER
+from tests.simulation.checks.rates import spent
 from tests.simulation.records import HOLDER, OFFER, WAITER
 
 LOOK_EVERY = 0.1
@@ -93,7 +95,7 @@ class Progress(Check):
             if not any(excuses.values()):
                 self._busy_at[name] = now
             text = f"idle for {idle:.1f} s while {calls} waited"
-            self.history.judge("progress", name, text, excuses)
+            self.history.judge("idle permits" if name == RATE else "progress", name, text, excuses)
 
     def _killed_waiter_is_first(self, name):
         """Only the next request can find that out."""
@@ -109,7 +111,7 @@ class Progress(Check):
         return process.outages.any(self.world.now - HEARTBEAT, self.world.now)
 
     def _obstacles(self, name):
-        found = []
+        found = spent(self.truth.servers[0]) if name == RATE else []
         for server in self.truth.servers:
             waiters = []
             for id, record in records.on_server(server, name).items():

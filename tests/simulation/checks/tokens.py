@@ -4,7 +4,6 @@ import bisect
 from collections import defaultdict
 
 from tests.simulation.checks.base import Check
-from tests.simulation.records import HOLDER
 
 
 class Tokens(Check):
@@ -18,14 +17,7 @@ class Tokens(Check):
     def script_ran(self, step):
         if self.truth.quorum or step.server not in self.truth.servers:
             return
-        grants = [
-            (new.number, id)
-            for id, (old, new) in step.changes.items()
-            if new
-            and new.status == HOLDER
-            and new.number
-            and not (old and old.number == new.number)
-        ]
+        grants = [(new.number, id) for id, new in step.began().items() if new.number]
         for token, id in sorted(grants):  # One release can grant several readers.
             if token <= (last := self._granted[step.name]):
                 text = f"{id.decode()} was granted {token} after {last}"
