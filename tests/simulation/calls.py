@@ -135,7 +135,6 @@ class Transfer:
 
     tenure: Tenure
     text: str | None = None  # What it returned.
-    failed: bool = False
 
     def __repr__(self):
         return f"the transfer of {self.tenure}"

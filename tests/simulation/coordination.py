@@ -263,7 +263,6 @@ class Coordination:
         try:
             transfer.text = await tenure.hold.detach(call.period)
         except BaseException as error:
-            transfer.failed = True
             call.claims[transfer.part.id + DETACHED] = transfer.part.name  # It must not be left.
             workload.left(tenure, error)
             raise

@@ -15,7 +15,7 @@ from tests.simulation.run import run
 
 LATE = (Mishap.CUT_LATE_REQUEST, Mishap.DUPLICATE)
 CUT = (Mishap.CUT_REQUEST,)
-CROWD = {"processes": 3, "callers": 3, "server_calm": 2, "evicting": False}
+CROWD = {"processes": 3, "callers": 3, "server_calm": 2, "evicting": False, "coordination": ()}
 
 # Runs of the kind in which a mutant shows soonest. No seed is named, as any change to the
 # library's requests changes every history.
@@ -106,7 +106,7 @@ def test_a_failing_seed_prints_the_steps_that_led_there():
     assert verdict.startswith("seed 2: dropped write: ") and " 0 violations" not in counts
 
 
-@pytest.mark.parametrize("mutant", mutants.MUTANTS)
+@pytest.mark.parametrize("mutant", mutants.OF_LOCKS)
 def test_the_simulation_catches_a_broken_lock(mutant):
     expected = mutants.MUTANTS[mutant][0]
     choices = {"deployment": "single", "uses": ("fair",)} | CROWD | HABITATS.get(mutant, {})

@@ -67,5 +67,6 @@ class Elections(Check):
     def _is_behind(self, call):
         holds = records.holders(self.truth.servers[0], LEADER).values()
         true, shown = max((each.number for each in holds), default=0), self._shown[call]
-        # It must not go back to a term that a server has brought back, but can say "nobody".
-        return shown != true and not (shown == 0 and true <= self._newest[call])
+        if 0 < true <= self._newest[call] and self.truth.went_back(call.began):
+            return False  # It must not show a hold that has come back, and waits for it to end.
+        return shown != true

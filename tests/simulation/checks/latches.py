@@ -107,8 +107,8 @@ class Latches(Check):
             self.truth.record(step, LATCH, latch)
             self._most_seen[latch.began] = max(self._most_seen[latch.began], len(latch.counted))
         elif step.tag == b"forgotten" and latch.began in self._diminished:
-            # The first to find that out gives the latch a new token, and a new lease.
-            if (stored := _stored(step.server)) and stored.number >= step.now:
+            stored = _stored(step.server)
+            if stored and stored.number >= step.now:  # It has a new token, and so a new lease.
                 self.truth.record(step, LATCH, latch._replace(ends=stored.ends))
         if latch.is_open:
             self._shown_open[call.process] = self.world.now

@@ -10,7 +10,7 @@ from tests.simulation.records import WAITER
 
 
 class State(NamedTuple):
-    """What a journal has under a transfer. It also has a fact for each adoption."""
+    """What a journal has under a transfer, unless that is undone. Each adoption is a fact too."""
 
     ends: int
     adopter: bytes | None = None
@@ -32,6 +32,8 @@ class Transfers(Check):
     def script_ran(self, step):
         if not self._transfers:
             return
+        if step.script == "release" and step.arguments[4:5] == [b"undo detach"]:
+            self.truth.record(step, self._transfers[step.arguments[0]], None)
         for id in step.ended():
             if step.script == "release" and id == step.arguments[0]:
                 self._note_release(step, id)
@@ -59,7 +61,7 @@ class Transfers(Check):
         name = call.names[0]
         refused = isinstance(result, LockLost) and call in self._refused
         if isinstance(result, Transfer):
-            if result not in journal.read(self.truth.servers[0], name):
+            if not journal.read(self.truth.servers[0], name).get(result):
                 excuses = self.truth.why_forgotten((name, result))
                 self.history.judge("lost transfer", name, f"the primary lacks {result}", excuses)
         elif call.adopts and result is not True and not refused:
@@ -69,16 +71,13 @@ class Transfers(Check):
         return [
             fact
             for fact, state in journal.read(step.server, step.name).items()
-            if isinstance(state, State)
-            and state.adopter is None
-            and state.ends > step.now
-            and not fact.failed
+            if isinstance(state, State) and state.adopter is None and state.ends > step.now
         ]
 
     def _note_release(self, step, id):
         call = self.truth.call_of[id]
-        if transfer := self._transfers.get(id):
-            self.truth.record(step, transfer, State(step.now + int(call.period * 1e6)))
+        if step.arguments[4:5] == [b"detach"]:
+            self.truth.record(step, self._transfers[id], State(step.now + int(call.period * 1e6)))
         elif call.adopts and not any(each.call is call for each in self._adopters[call.adopts]):
             state = journal.read(step.server, step.name).get(call.adopts)
             if state and state.adopter == id:  # Its adoption has failed, which puts it back.

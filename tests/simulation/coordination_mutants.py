@@ -1,0 +1,135 @@
+"""Deliberately broken versions of what the second workload uses, and the violation for each."""
+
+from dataclasses import replace
+
+from redlock_py.api.election import BaseElection, BaseTerm, Changes
+from redlock_py.api.once import BaseOnce
+from tests.torture.mutants import in_lua, newcomers_go_first
+
+PATCHED = (
+    (BaseOnce, "__init__"),
+    (BaseElection, "__init__"),
+    (BaseTerm, "ended"),
+    (Changes, "next"),
+)
+TAKING_OVER = "  remove(hash, detached)\n  turn_away(hash, detached.id,"
+ADOPTED = "  put(hash, hold)\nend\nreturn acquire(hash, asked)"
+
+
+def after_init(owner, change):
+    def apply():
+        init = owner.__init__
+
+        def changed(self, *arguments):
+            init(self, *arguments)
+            change(self)
+
+        owner.__init__ = changed
+
+    return apply
+
+
+def ask_for_one_ttl(once):
+    once._extras = once._extras._replace(first_lease=0)
+
+
+def tire(election):
+    election._target = replace(election._target, tireless=False)
+
+
+def terms_outlast_their_lease():
+    BaseTerm.ended = property(lambda term: term._stop.is_set)
+
+
+def watch_repeats_the_first_leader():
+    next_change = Changes.next
+
+    async def or_first(changes):
+        leader = await next_change(changes)
+        return leader and vars(changes).setdefault("first", leader)
+
+    Changes.next = or_first
+
+
+MUTANTS = {
+    "finished runs leave no mark": ("second run", in_lua("how == 'ran' and released", "false")),
+    "killed runs leave no mark": ("second run", after_init(BaseOnce, ask_for_one_ttl)),
+    "windows begin when a run ends": (
+        "needless skip",
+        in_lua("RAN, hold.since + ARGV[6]", "RAN, hash.now + ARGV[6]"),
+    ),
+    "permits come back early": (
+        "rate exceeded",
+        in_lua("entry.ends <= hash.now do", "entry.ends <= hash.now + 50000 do"),
+    ),
+    "tries spend nothing": (
+        "unspent permit",
+        in_lua(
+            "asked.on_grant = spend",
+            "asked.on_grant = spend if ARGV[7] == '' then return {'granted', 0} end",
+        ),
+    ),
+    "resent requests spend again": (
+        "spent twice",
+        in_lua("put_tombstone(hash, hold.id, SPENT, ends)", "hash.records[hold.id] = false"),
+    ),
+    "new spenders go first": ("rate order", newcomers_go_first("t")),
+    "nobody asks when permits come back": (
+        "idle permits",
+        in_lua("if hash.next_free and client_of", "if false and client_of"),
+    ),
+    "terms outlast their lease": ("two leaders", terms_outlast_their_lease),
+    "campaigns end in an outage": ("election given up", after_init(BaseElection, tire)),
+    "new candidates go first": ("candidate order", newcomers_go_first("e")),
+    "watch repeats the first leader": ("older term", watch_repeats_the_first_leader),
+    "values are not kept": ("false leader", in_lua("oldest.terms or", "oldest.terms .. '?' or")),
+    "watchers miss a new leader": (
+        "stale watch",
+        in_lua("hash.state.token ~= hash.stored.token", "false"),
+    ),
+    "transfers outlast their adoption": ("two adopters", in_lua(TAKING_OVER, "select('#',")),
+    "transfers end early": (
+        "gap",
+        in_lua("DETACHED, hash.now + ARGV[6]", "DETACHED, hash.now + ARGV[6] / 2"),
+    ),
+    "adopters keep the token": (
+        "adopted token",
+        in_lua(ADOPTED, f"hold.token = detached.token {ADOPTED}"),
+    ),
+    "adoptions are refused early": (
+        "lost transfer",
+        in_lua("detached.ends > hash.now", "detached.ends > hash.now + 100000"),
+    ),
+    "failed adoptions use the transfer up": (
+        "gap",
+        in_lua("how == 'undo adopt' and hold", "false"),
+    ),
+    "latches open at one": (
+        "latch opened early",
+        in_lua("latch.seq >= latch.limit", "latch.seq >= latch.limit - 1"),
+    ),
+    "resent count-downs count again": (
+        "latch count",
+        in_lua("turn_away(hash, id, '')  -- also", "-- also"),
+    ),
+    "latches open in silence": (
+        "asleep at a latch",
+        in_lua("latch.ends, hash.hold_ended = 0, true", "latch.ends = 0"),
+    ),
+    "waiters miss that a latch is gone": (
+        "asleep at a latch",
+        in_lua("ticket > 0 and latch.token ~= ticket", "false"),
+    ),
+    "count-downs are taken for a loss": (
+        "latch given up",
+        in_lua("latch.seq < ARGV[6] + 0", "latch.seq ~= ARGV[6] + 0"),
+    ),
+    "adoption ends a hold for its watchers": (
+        "not free",
+        in_lua(ADOPTED, f"hold.since = hash.now {ADOPTED}"),
+    ),
+    "fast releases wake no watcher": (
+        "asleep at a free lock",
+        in_lua("if watch or not (own", "if not (own"),
+    ),
+}
