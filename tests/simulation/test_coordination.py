@@ -60,11 +60,10 @@ HABITATS = {
     "count-downs are taken for a loss": {"coordination": LATCH},
     "adoption ends a hold for its watchers": {"coordination": ("detach", "wait free")},
     "fast releases wake no watcher": {
-        "coordination": ("wait free",),
+        "coordination": ("detach", "wait free", "wait free"),
         "processes": 2,
-        "callers": 1,
-        "long_holds": 0.05,
-        "ttls": (4,),
+        "coordinators": 1,
+        "long_holds": 0.6,
     },
 }
 

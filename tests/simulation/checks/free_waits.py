@@ -54,7 +54,7 @@ class FreeWaits(Check):
             self.history.violation("wait given up", name, f"{call} gave up before its time")
 
     def _note_foreign_request(self, step):
-        """Each call may wait for the first hold that its process is shown, or is in doubt about."""
+        """A call may wait for the hold that its first answered request finds."""
         for call, holds in self._at_request.items():
             if call.process is step.packet.process and call.names[0] == step.name:
                 just_began = self.world.now - call.began < FIRST_REQUEST

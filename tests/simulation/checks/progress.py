@@ -90,6 +90,7 @@ class Progress(Check):
             excuses = {
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
+                "frozen waiter ahead": over <= HEARTBEAT and self._troubled_spender_is_first(name),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):
@@ -106,6 +107,12 @@ class Progress(Check):
             if status == WAITER and self.truth.call_of[id].process.killed_at is not None:
                 return True
         return False
+
+    def _troubled_spender_is_first(self, name):
+        """No release announces a rate limiter's permits. Only the first waiter asks for them."""
+        claims = records.on_server(self.truth.servers[0], name).items() if name == RATE else ()
+        queue = [(each.number, id) for id, each in claims if each.status == WAITER]
+        return bool(queue) and self._troubled(self.truth.call_of[min(queue)[1]].process)
 
     def _troubled(self, process):
         return process.outages.any(self.world.now - HEARTBEAT, self.world.now)
