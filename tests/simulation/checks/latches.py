@@ -35,7 +35,7 @@ class Latches(Check):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._seen = defaultdict(list)  # By call: each request's packet, and the latch after it.
+        self._seen = defaultdict(list)  # By call: each request's step, and the latch after it.
         self._most_seen = defaultdict(int)  # By `began`: the count that some waiter was told.
         self._diminished = set()  # Those that a server has had with less than that.
         self._shown_open = {}  # By process: when last.
@@ -112,7 +112,7 @@ class Latches(Check):
                 self.truth.record(step, LATCH, latch._replace(ends=stored.ends))
         if latch.is_open:
             self._shown_open[call.process] = self.world.now
-        self._seen[call].append((step.packet, latch))
+        self._seen[call].append((step, latch))
 
     def _compare(self, step):
         latch, stored = _latch(step.server), _stored(step.server)
@@ -122,8 +122,13 @@ class Latches(Check):
             self.history.violation("latch count", LATCH, text)
 
     def _awaited(self, call):
-        """The latch as each of a waiter's answered requests found it."""
-        return [latch for packet, latch in self._seen[call] if packet.answered]
+        """The latch as each of a waiter's answered requests found it, since it got its ticket."""
+        found = []
+        for step, latch in self._seen[call]:
+            if step.packet.answered:
+                # One that still has no ticket has believed no earlier reply, as in a failover.
+                found = [latch] if step.arguments[2] == b"0" else [*found, latch]
+        return found
 
     def _judge_loss(self, call):
         """The last of its requests was told that the latch of the first is forgotten."""
