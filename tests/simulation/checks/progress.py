@@ -1,8 +1,10 @@
 """No name stays idle while a caller that could enter is waiting for it."""
 
 from tests.simulation import records
+from tests.simulation.calls import RATE
 from tests.simulation.checks.base import Check
 from tests.simulation.checks.leftovers import LONGEST_OFFER
+from tests.simulation.checks.rates import spent
 from tests.simulation.records import HOLDER, OFFER, WAITER
 
 LOOK_EVERY = 0.1
@@ -88,12 +90,13 @@ class Progress(Check):
             excuses = {
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
+                "frozen waiter ahead": over <= HEARTBEAT and self._troubled_spender_is_first(name),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):
                 self._busy_at[name] = now
             text = f"idle for {idle:.1f} s while {calls} waited"
-            self.history.judge("progress", name, text, excuses)
+            self.history.judge("idle permits" if name == RATE else "progress", name, text, excuses)
 
     def _killed_waiter_is_first(self, name):
         """Only the next request can find that out."""
@@ -105,11 +108,17 @@ class Progress(Check):
                 return True
         return False
 
+    def _troubled_spender_is_first(self, name):
+        """No release announces a rate limiter's permits. Only the first waiter asks for them."""
+        claims = records.on_server(self.truth.servers[0], name).items() if name == RATE else ()
+        queue = [(each.number, id) for id, each in claims if each.status == WAITER]
+        return bool(queue) and self._troubled(self.truth.call_of[min(queue)[1]].process)
+
     def _troubled(self, process):
         return process.outages.any(self.world.now - HEARTBEAT, self.world.now)
 
     def _obstacles(self, name):
-        found = []
+        found = spent(self.truth.servers[0]) if name == RATE else []
         for server in self.truth.servers:
             waiters = []
             for id, record in records.on_server(server, name).items():
