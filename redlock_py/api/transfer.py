@@ -34,11 +34,11 @@ async def detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
         if held.state is not DONE:
             message = f"lock {name!r} was not detached, as the server did not confirm it"
             raise Unavailable(f"{message}: it is being released", name=name)
-    except BaseException:
+    except BaseException as error:
         # The server may have detached it, but nobody will ever have the transfer.
         held.keep(None if held.lease.depth else Keep("undo detach", ttl))
         if not held.lease.depth:
-            session.releases.send_later(held)
+            await session.clean_up([held], error)
         raise
     return _encode(b"%b%b %b" % (held.target.terms, held.entry.id, held.target.encoded))
 

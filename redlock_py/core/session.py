@@ -164,7 +164,7 @@ class Session(Opaque):
             time_left = began + timeout - self.runtime.clock()
             (left,) = await self.releases.send([claim])
         except BaseException as error:
-            await self._clean_up([claim], error)
+            await self.clean_up([claim], error)
             if isinstance(error, LockError) and error.name is None:
                 raise public(error, target.name) from None
             raise
@@ -199,13 +199,13 @@ class Session(Opaque):
                 break
             rest = claims[len(taken) - before :]
             if not isinstance(stop, Busy) or rest[0].entry.in_doubt:
-                await self._clean_up(rest, None)
+                await self.clean_up(rest, None)
             else:  # The server knows nothing of them.
                 for claim in rest:
                     self._end(claim)
                     claim.finish()
         except BaseException as error:
-            await self._clean_up(claims[len(taken) - before :], error)
+            await self.clean_up(claims[len(taken) - before :], error)
             raise
         return stop
 
@@ -449,7 +449,7 @@ class Session(Opaque):
                     if result is not RELEASED:
                         self._judge_release(ending[index], result)
         except BaseException as error:
-            await self._clean_up(ending, error)
+            await self.clean_up(ending, error)
             raise
         for claim in ending + nested:
             if claim.lease.loss is not None:
@@ -485,7 +485,7 @@ class Session(Opaque):
             if claim.entry.id in self.wait_queue.claims:
                 self.wait_queue.remove(claim)
 
-    async def _clean_up(self, claims: Sequence[Claim], cause: BaseException | None) -> None:
+    async def clean_up(self, claims: Sequence[Claim], cause: BaseException | None) -> None:
         """After a failure or a cancel, end these claims, whatever the server has made of them."""
         for claim in claims:
             self._end(claim)

@@ -220,13 +220,15 @@ class AllReplicas(Replicas):
         # WAIT alone will not do. Before Redis 7.2 each one waits for all writes so far, by any
         # client, so a replica that is further away than one WAIT lasts would never satisfy it.
         written = await self._probe(trip)
+        # If this process was held up, the replicas may have answered until long after the trip.
+        since = max(trip.sent, self._runtime.clock() - 3 * WAIT_SLICE)
         while True:
             with self._runtime.mutex:
                 if known.reached(written) >= len(known.in_step):
                     return
                 if count >= len(known.in_step) and not known.silence:
                     return
-                known.note_silence(trip.sent)
+                known.note_silence(since)
                 silence = cast(Silence, known.silence)
             grace_ends = silence.since + self._authority.grace
             if self._runtime.clock() < grace_ends:

@@ -1,8 +1,10 @@
+import asyncio
 import json
 
 import pytest
 
 from redlock_py import LockError, LockLost, NotOwner, Unavailable
+from tests.simulation import World
 from tests.support import eventually
 from tests.support.stage import MUTEXES, await_queue, await_waiters, marker, stored_claims
 
@@ -157,3 +159,40 @@ def test_an_adoption_that_fails_leaves_the_transfer_good(real, proxy):
     proxy.heal()
     (holder,) = eventually(lambda: [h for h in client.inspect("x").holders if not h.depth])
     assert holder.lease_left > 500 and client.adopt(transfer).acquire()
+
+
+def test_wait_free_waits_for_the_adopter_of_a_hold_that_began_as_provisional():
+    with World() as world:
+        first, second, watcher = (world.client() for _ in range(3))
+
+        async def take_and_detach():
+            async with second.fair_lock("x") as hold:
+                await asyncio.sleep(0.1)
+                return await hold.detach(30)
+
+        async def scenario():
+            async with first.fair_lock("x"):
+                detaching = asyncio.create_task(take_and_detach())
+                await asyncio.sleep(0.5)
+            transfer = await detaching
+            watching = asyncio.create_task(watcher.lock("x").wait_free(5))
+            await asyncio.sleep(0.5)
+            async with first.adopt(transfer):
+                return await watching
+
+        assert not world.run(scenario())
+
+
+def test_a_detach_that_is_cancelled_has_freed_the_name_when_it_ends():
+    with World() as world:
+        world.network.latency = 0.01
+        client = world.client()
+
+        async def scenario():
+            await (lock := client.lock("x")).acquire()
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0.015):
+                    await lock.hold.detach(600)
+            return await client.inspect("x")
+
+        assert world.run(scenario()) is None

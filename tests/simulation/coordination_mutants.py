@@ -82,7 +82,7 @@ MUTANTS = {
     "campaigns end in an outage": ("election given up", after_init(BaseElection, tire)),
     "new candidates go first": ("candidate order", newcomers_go_first("e")),
     "watch repeats the first leader": ("older term", watch_repeats_the_first_leader),
-    "values are not kept": ("false leader", in_lua("oldest.terms or", "oldest.terms .. '?' or")),
+    "values are not kept": ("false leader", in_lua("found.terms}", "found.terms .. '?'}")),
     "watchers miss a new leader": (
         "stale watch",
         in_lua("hash.state.token ~= hash.stored.token", "false"),
@@ -114,7 +114,7 @@ MUTANTS = {
     ),
     "latches open in silence": (
         "asleep at a latch",
-        in_lua("latch.ends, hash.hold_ended = 0, true", "latch.ends = 0"),
+        in_lua("latch.ends, hash.ended[LATCH] = 0, true", "latch.ends = 0"),
     ),
     "waiters miss that a latch is gone": (
         "asleep at a latch",

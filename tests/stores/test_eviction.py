@@ -201,3 +201,9 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
             return all(server.redis.ttl(key) > 0 for key in keys)
 
     eventually(tidied)
+
+
+def test_a_watched_name_that_nobody_holds_is_not_evicted(server, program):
+    program("for leader in client.election('x').watch(): pass")
+    eventually(lambda: server.redis.hexists(KEY, "watch"))
+    assert server.redis.ttl(KEY) == PINNED

@@ -1,5 +1,6 @@
 """A grant or renewal counts only once the replicas have it, or their grace is over."""
 
+import asyncio
 import contextlib
 import itertools
 import threading
@@ -10,6 +11,7 @@ import pytest
 
 from redlock_py import LockLost, Unavailable, UnsafeServer
 from redlock_py.transport.topology import Standalone
+from tests.simulation import World
 from tests.support import eventually
 from tests.support.proxy import Proxy
 from tests.support.stage import MUTEXES, stored_claims
@@ -253,3 +255,24 @@ def test_a_client_follows_its_address_to_a_new_primary(real, pair, cleanup):
         assert real.client(pair.replica.url).lock("x").locked()
     assert not hold.lost
     eventually(lambda: not stored_claims(pair.replica.redis))
+
+
+def test_a_pause_of_the_client_does_not_use_up_the_grace():
+    with World(replicas=1) as world:
+        (feed,) = world.server.feeds
+        client = world.client()
+
+        async def scenario():
+            await client.lock("first").acquire()
+            feed.silence(1)  # It misses the first WAIT, and catches up during the pause.
+            world.scheduler.after(1e-6, world.main.pause, 10)
+            await client.lock("x").acquire()
+            return world.now
+
+        async def promote_near_the_end_of_the_pause():
+            await asyncio.sleep(9.9)
+            feed.silence(60)
+            await world.client(replicas=0).lock("other").acquire()
+
+        world.process("other").create_task(promote_near_the_end_of_the_pause())
+        assert world.run(scenario()) > 12

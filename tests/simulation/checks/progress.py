@@ -26,7 +26,8 @@ class Progress(Check):
         self._busy_at = dict.fromkeys(self.truth.names, 0.0)
         self._offered_alive = set()
         self._entered = set()
-        self._last_heard = {}  # By id: when its latest acquire or heartbeat arrived.
+        self._heard = {}  # By process and name: when each request was sent, and arrived.
+        self._ended_at = {}
         self._released = set()
         self._outlived_data = {}  # By id: whether a late acquire found its tombstone forgotten.
         self._looking = False
@@ -38,6 +39,7 @@ class Progress(Check):
 
     def call_ended(self, call):
         self._calls.pop(call, None)
+        self._ended_at[call] = self.world.now
 
     def entered(self, tenure):
         for part in tenure.parts:
@@ -45,10 +47,9 @@ class Progress(Check):
             self._entered.add(part.id)
 
     def script_ran(self, step):
-        if step.script == "acquire":
-            self._last_heard[step.arguments[0]] = self.world.now
-        elif step.script == "heartbeat":
-            self._last_heard |= dict.fromkeys(step.arguments[1:], self.world.now)
+        if step.script in ("acquire", "heartbeat"):
+            heard = self._heard.setdefault((step.packet.process, step.name), [])
+            heard.append((step.packet.sent, self.world.now))
         elif step.script == "release":
             self._released.add(step.arguments[0])
         for id, (old, new) in step.changes.items():
@@ -133,12 +134,16 @@ class Progress(Check):
 
     def _left_in_outage(self, call, id):
         """Whether it is what an acquire left that could not be withdrawn, and may still last."""
+        # One heartbeat serves all of a client's waiters for a name.
+        ended_at = self._ended_at.get(call, self.world.now)
+        heard = reversed(self._heard.get((call.process, call.claims.get(id)), ()))
+        last_heard = next((arrived for sent, arrived in heard if sent <= ended_at), 0.0)
         lasts = max(call.ttl, LONGEST_OFFER)
         return (
             call not in self._calls
             and call.process.outages.any(call.began, self.world.now)
             and id not in self._released
-            and self.world.now <= self._last_heard[id] + lasts
+            and self.world.now <= last_heard + lasts
         )
 
     def _may_block(self, server, id, record):

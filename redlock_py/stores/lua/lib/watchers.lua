@@ -35,7 +35,7 @@ local function watch(hash, id, terms, channel, awaited)
     local record = get(hash, field)
     local since = record and record.ends > hash.now and match(record.note, '%d+') or format('%d', hash.now)
     put_tombstone(hash, field, since .. ' ' .. terms, hash.now + ALIVE)
-    put_tombstone(hash, WATCH, channel, hash.now + ALIVE)
+    turn_away(hash, WATCH, channel, hash.now + ALIVE)  -- so that an idle key is not evicted
   end
   finish(hash)
 end

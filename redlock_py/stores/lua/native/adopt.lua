@@ -20,7 +20,8 @@ if not get(hash, asked.id) then
   turn_away(hash, detached.id, format('%d', detached.ends))  -- in case this adoption is undone
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
-  hold.since = detached.since  -- it is the same hold, also to those who wait for it to end
+  -- It is the same hold, also to those who wait for it to end: see `began` in native/watch.
+  hold.since = math.min(detached.since, detached.token)
   put(hash, hold)
 end
 return acquire(hash, asked)
