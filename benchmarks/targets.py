@@ -10,6 +10,8 @@ from benchmarks.solo import (
     crowd,
     limiter,
     lingering,
+    listeners,
+    losses,
     queues,
     quorum,
     round_trips,
@@ -241,6 +243,8 @@ TARGETS = [
         growth("limiter-cost", limiter.LARGE, limiter.SMALL, column, 2)
         for column in (limiter.WAITING, limiter.NOT_WAITING)
     ),
+    *(cell("losses", row, "longest, ms", "at most", 100) for row in losses.ROWS),
+    cell("listeners", listeners.NOBODY, listeners.COST, "under", 2),
     cell("simple-wake", "redis-py to simple_lock", "longest, ms", "at most", 100),
     cell("java-wake", "Java to Python", "longest, ms", "under", 50),
     cell("java-wake", "Python to Java", "longest, ms", "under", 50),

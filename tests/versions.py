@@ -23,7 +23,7 @@ ROWS = [
 ]
 TOOLS = "fakeredis[lua] gevent hypothesis opentelemetry-distro pytest pytest-timeout pytest-xdist"
 # These need the hosts, a browser or Java, or take minutes.
-LEFT_OUT = ["tests/examples", "tests/stores/test_redisson.py", "tests/torture"]
+LEFT_OUT = ["tests/examples", "tests/stores/test_redisson.py", "tests/simulation", "tests/torture"]
 
 
 def conda(package):
@@ -43,6 +43,8 @@ def passes(number):
     ignored = [f"--ignore={path}" for path in LEFT_OUT]
     command = [environment / "bin/pytest", "-q", "-n4", "--dist=loadgroup", "--tb=short", *ignored]
     variables = {**os.environ, "REDIS_SERVER": str(conda(server) / server.split("=")[0])}
+    if "freethreading" in python:
+        variables["PYTHON_GIL"] = "0"  # Or importing fakeredis's Lua would switch the GIL back on.
     return subprocess.run(command, cwd=ROOT, env=variables).returncode == 0
 
 

@@ -10,6 +10,8 @@ from benchmarks.solo import (
     holding,
     limiter,
     lingering,
+    listeners,
+    losses,
     pauses,
     queues,
     quorum,
@@ -48,6 +50,8 @@ SOLOS = {
     "limiter": Solo("A rate limiter with 12 callers in 3 processes, 1 ms away", limiter.delivered),
     "limiter-cost": Solo("Server time as a rate limit grows, 1 ms away", limiter.cost),
     "pauses": Solo("The server's pauses for the largest latch and rate limiter", pauses.longest),
+    "losses": Solo("Until a holder of one second hears of a loss", losses.heard_after),
+    "listeners": Solo("What events cost", listeners.cost),
     "simple-wake": Solo("From redis-py's release to simple_lock's grant", foreign.simple_wake),
     "java-wake": Solo("From one language's release to the other's grant", foreign.java_wake, True),
 }

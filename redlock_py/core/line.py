@@ -1,6 +1,7 @@
 """This client's waiters for one name."""
 
 import math
+from collections import deque
 
 from redlock_py.core.state import WAITING, Claim, Resource, lease_end
 from redlock_py.runtime import Runtime
@@ -52,10 +53,11 @@ class Waiter:
         self.request_by(0)
 
     def pass_with(self, sight: Sight) -> None:
-        """For a waiter that takes nothing: another one's request has shown that it may go on."""
-        if self.handed is None:
-            self.shown = sight
-            self.hand_off(0, 0.0)
+        """For a waiter that takes nothing: another one's request has shown that it may go on.
+
+        The caller has to see that it is woken.
+        """
+        self.shown, self.handed, self.request_at = sight, (0, 0.0), 0
 
 
 class Line:
@@ -69,6 +71,7 @@ class Line:
         self.heard = ServerTime(0.0, 0)  # Its last heartbeat or request that was answered.
         self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
         self.shared: Sight | None = None  # The last that its waiters were shown.
+        self.to_wake: deque[Waiter] = deque()  # They have passed. Each that leaves wakes one more.
         self.checked_at = 0.0  # When it last looked for a holder in this very client.
 
     def request_by(self, when: float, awake: Waiter | None = None) -> None:
@@ -77,3 +80,10 @@ class Line:
             self.request_at = when
             if self.waiters[0] is not awake:
                 self.waiters[0].signal.set()
+
+    def wake_some(self, count: float) -> None:
+        """Needs the mutex."""
+        while self.to_wake and count > 0:
+            if (waiter := self.to_wake.popleft()).line is self:
+                waiter.signal.set()
+                count -= 1

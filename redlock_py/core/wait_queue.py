@@ -16,7 +16,10 @@ from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter
 from redlock_py.core.state import Claim, Resource
 from redlock_py.core.strays import Strays
 from redlock_py.runtime import Runtime
+from redlock_py.stores.base import RATE
 from redlock_py.stores.results import Busy, Provisional, ServerTime
+
+EARLY = 0.9  # Of a round trip. A request that arrives too soon costs a whole one.
 
 
 class WaitQueue:
@@ -36,6 +39,7 @@ class WaitQueue:
         self._announced_at = -math.inf  # When a message for a whole line last arrived.
         self._by_channel: dict[bytes, dict[Line, None]] = {}
         self._closed: OrderedDict[Resource, float] = OrderedDict()  # Lines that emptied lately.
+        self._round_trip = math.inf  # About the shortest of late.
         self._strays = Strays(runtime, self._live)
         self._heartbeats = Heartbeats(runtime)
 
@@ -65,8 +69,9 @@ class WaitQueue:
                     line.request_by(0)  # That message may have been for it, and beaten its reply.
             self._heartbeats.keep(waiter.line, sent)
             waiter.line.heard = max(waiter.line.heard, ServerTime(sent, busy.now))
+            self._round_trip = min(self._runtime.clock() - sent, self._round_trip * 1.05)
             if busy.retry_in < resource[0].heartbeat:  # Else the next heartbeat is in time.
-                waiter.line.request_by(self._runtime.clock() + busy.retry_in, awake=waiter)
+                waiter.line.request_by(self._time_to_ask(waiter, busy.retry_in), awake=waiter)
         if busy.ahead and busy.ahead not in self._live:
             self._strays.suspect(resource)
 
@@ -114,10 +119,12 @@ class WaitQueue:
         line.shared = sight
         staying = []
         for waiter in line.waiters:
-            if waiter.claim.entry.ticket in sight.passed:
-                waiter.pass_with(sight)
-            else:
+            if waiter.claim.entry.ticket not in sight.passed:
                 staying.append(waiter)
+            elif waiter.handed is None:
+                waiter.pass_with(sight)
+                line.to_wake.append(waiter)
+        line.wake_some(self._runtime.wakes_at_once)
         if staying:  # The line's last wake-up may have gone to one that is leaving.
             staying[0].request_by(0)
 
@@ -140,7 +147,7 @@ class WaitQueue:
 
     def on_chance(self, claim_id: bytes, delay: float) -> None:
         if waiter := self._addressee(claim_id):
-            waiter.request_by(self._runtime.clock() + delay)
+            waiter.request_by(self._time_to_ask(waiter, delay))
 
     def on_release(self, channel: bytes) -> None:
         with self._mutex:
@@ -166,6 +173,14 @@ class WaitQueue:
                     if waiter.claim.entry.subscribed:
                         waiter.request_by(0)
 
+    def _time_to_ask(self, waiter: Waiter, delay: float) -> float:
+        """The delay was counted on the server, so the way here and back is a part of it.
+
+        Only a rate limiter allows for that, as it would lose a round trip in every window.
+        """
+        early = waiter.claim.target.kind == RATE and delay > 2 * self._round_trip
+        return self._runtime.clock() + delay - (EARLY * self._round_trip if early else 0)
+
     def _addressee(self, claim_id: bytes) -> Waiter | None:
         with self._mutex:
             waiter = self.waiters.get(claim_id)
@@ -180,6 +195,8 @@ class WaitQueue:
         with contextlib.suppress(ValueError):
             line.waiters.remove(waiter)
         line.vacated = True
+        if line.to_wake:
+            line.wake_some(1)
         if not line.waiters:
             self._heartbeats.remove(line)
             if self.lines.get(line.resource) is line:

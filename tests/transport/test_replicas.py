@@ -258,7 +258,7 @@ def test_a_client_follows_its_address_to_a_new_primary(real, pair, cleanup):
 
 
 def test_a_pause_of_the_client_does_not_use_up_the_grace():
-    with World(replicas=1) as world:
+    with World(replicas=1, version=(7, 0)) as world:  # There WAIT covers all writes so far.
         (feed,) = world.server.feeds
         client = world.client()
 
