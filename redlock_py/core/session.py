@@ -553,3 +553,5 @@ class Session(Opaque):
         self.closed = True
         for claim in self.held():
             claim.lose("it belongs to the process that this one was forked from")
+        for waiter in self.wait_queue.waiters.values():  # A signal handler may fork in a wait.
+            waiter.signal.set()

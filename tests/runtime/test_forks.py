@@ -121,7 +121,7 @@ def test_a_wait_that_goes_on_in_a_child_does_not_give_up_the_parents_place(serve
             signal.signal(signal.SIGUSR1, split)
             threading.Thread(target=lambda: (idle(), os.kill(os.getpid(), signal.SIGUSR1))).start()
             try:
-                client.lock("x").acquire()
+                client.lock("x", ttl=3600).acquire()
             except ClientClosed:
                 os._exit(0)
         """)

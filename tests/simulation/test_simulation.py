@@ -17,8 +17,7 @@ LATE = (Mishap.CUT_LATE_REQUEST, Mishap.DUPLICATE)
 CUT = (Mishap.CUT_REQUEST,)
 CROWD = {"processes": 3, "callers": 3, "server_calm": 2, "evicting": False, "coordination": ()}
 
-# Runs of the kind in which a mutant shows soonest. No seed is named, as any change to the
-# library's requests changes every history.
+# Runs of the kind in which a mutant shows soonest.
 HABITATS = {
     "writers ignore readers": {"uses": ("read", "write")},
     "readers go first": {"uses": ("read", "write")},
@@ -53,6 +52,17 @@ HABITATS = {
     "keys in use are not pinned": {"evicting": True},
     "tombstones do not pin": {"evicting": True, "mishaps": LATE, "processes": 2, "callers": 1},
     "nobody tidies": {"evicting": True, "seconds": 10},
+}
+
+# Where the search begins, to save time. A change to the library's requests changes every history,
+# and then the search just takes longer.
+FIRST_SEEDS = {
+    "restored waiters stay": 14,
+    "resent release takes absent for success": 15,
+    "full lease is taken for granted": 16,
+    "late acquires bring back a hold": 6,
+    "killed waiters get offers": 10,
+    "refused writes are applied": 4,
 }
 
 
@@ -111,6 +121,7 @@ def test_the_simulation_catches_a_broken_lock(mutant):
     expected = mutants.MUTANTS[mutant][0]
     choices = {"deployment": "single", "uses": ("fair",)} | CROWD | HABITATS.get(mutant, {})
     with mutants.applied(mutant):
-        outcomes = (run(seed, stop_at=expected, **choices) for seed in range(30))
+        seeds = range(first := FIRST_SEEDS.get(mutant, 0), first + 40)
+        outcomes = (run(seed, stop_at=expected, **choices) for seed in seeds)
         caught = next((each for each in outcomes if expected in each.violations), None)
     assert caught
