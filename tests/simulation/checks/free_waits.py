@@ -34,10 +34,8 @@ class FreeWaits(Check):
         for id, hold in step.began().items():
             if transfer := self.truth.call_of[id].adopts:
                 self._first_token[step.name, hold.number] = self._hold(*transfer.part)[1]
-        if step.script == "watch" and step.arguments[2] == b"0":
-            call = self.truth.call_of[step.arguments[0]]
-            if call in self._at_request:
-                self._at_request[call] |= self._holds(step.server, step.name)
+        if step.script == "watch":
+            self._note_request(step, self.truth.call_of[step.arguments[0]], int(step.arguments[2]))
         elif step.script == "holder":  # In a foreign format, it does not say whose it is.
             self._note_foreign_request(step)
 
@@ -52,6 +50,15 @@ class FreeWaits(Check):
             self.history.judge("not free", name, f"{call} passed {sorted(standing)}", excuses)
         elif not result and self.world.now < call.gives_up_at:
             self.history.violation("wait given up", name, f"{call} gave up before its time")
+
+    def _note_request(self, step, call, ticket):
+        if call not in self._at_request:
+            return
+        holds = self._holds(step.server, step.name)
+        if not ticket:
+            self._at_request[call] |= holds
+        elif self.truth.went_back(call.began):  # That brings back holds from before the call.
+            self._at_request[call] |= {hold for hold in holds if hold[1] <= ticket}
 
     def _note_foreign_request(self, step):
         """A call may wait for the hold that its first answered request finds."""
