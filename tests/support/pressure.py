@@ -41,7 +41,9 @@ class Pressure(contextlib.ExitStack):
         self._db, self._every, self._over = db, every, threading.Event()
         for server in servers:
             with open(server.directory / "redis.conf", "a") as config:
-                for name, value in SETTINGS.items():
+                # Redis 8 refuses a write if its sample finds no key, as a sample of one often does.
+                usual_sample = {"maxmemory-samples": "5"} if server.version >= (8,) else {}
+                for name, value in (SETTINGS | usual_sample).items():
                     server.redis.config_set(name, value)
                     config.write(f"{name} {value}\n")
         for server in servers:  # A thread each, as one may be frozen.
