@@ -212,5 +212,9 @@ def test_ping_fails_on_a_server_that_can_take_no_lock(real, start_server, settin
     client = real.client((server := start_server()).url)
     assert client.ping() > 0 and server.redis.dbsize() == 0
     server.redis.config_set(*setting)
-    with pytest.raises(Unavailable):
-        client.ping()
+    if server.version < (7,) and setting[0] == "min-replicas-to-write":  # Scripts ignore it there.
+        assert client.lock("x").acquire(False) and client.ping()
+        return
+    for call in (lambda: client.lock("x").acquire(False), client.ping):
+        with pytest.raises(Unavailable):
+            call()
