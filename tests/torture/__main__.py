@@ -43,6 +43,8 @@ for topology in topologies:
     report = judge(record)
     print(f"{topology}: {report}")
     print("  faults:", ", ".join(f"{n} {kind}" for kind, n in sorted(report.landed.items())))
+    if report.jobs.total():
+        print("  jobs:", report.of_jobs())
     if record.eviction:
         print(f"  eviction: {record.eviction}, {report.receipts_excused:,} lost receipts excused")
     by_kind = defaultdict(list)

@@ -8,7 +8,10 @@ from tests.torture.harm import Span
 
 
 class ClientFaults:
-    KINDS = ("kill", "pause", "cut", "lose_reply", "stall", "late_write", "delay", "black_hole")
+    KINDS = (
+        *("kill", "pause", "cut", "lose_reply", "stall", "late_write", "job_request"),
+        *("delay", "black_hole"),
+    )
 
     def __init__(self, world, dice, harm):
         self.world, self.dice, self.harm = world, dice, harm
@@ -45,6 +48,12 @@ class ClientFaults:
         """A hold's first fenced write arrives after its second."""
         return self._trap("stall", b" first\r\n")
 
+    def job_request(self):
+        """Strikes one step of a job, which the other traps seldom do among so many locks."""
+        action = self.dice.choice(["lose_reply", "stall"])
+        marker = self.dice.choice([b"{once:", b"{once:", b"{latch:", b"{transfer:"])
+        return self._trap(action, marker, skip=self.dice.randrange(3))
+
     def delay(self):
         worker, proxies = self._proxies()
         for proxy in proxies:
@@ -70,9 +79,9 @@ class ClientFaults:
             self.harm.outages.append(since(began, worker))
         return worker
 
-    def _trap(self, action, marker):
+    def _trap(self, action, marker, skip=0):
         worker, proxies = self._proxies()
-        traps, end = [proxy.trap(action, marker) for proxy in proxies], now() + 1
+        traps, end = [proxy.trap(action, marker, skip) for proxy in proxies], now() + 1
         while now() < end and not any(trap.sprung.is_set() for trap in traps):
             time.sleep(0.01)
         time.sleep(0.1)

@@ -1,6 +1,7 @@
 """The servers of each topology, and how each replaces a primary."""
 
 import time
+from dataclasses import dataclass
 
 from redis.crc import key_slot
 
@@ -34,7 +35,7 @@ class Target:
     server_faults = ("restart", "snapshot_restart")
     kinds = (LOCK, LOCK, FAIR, FAIR, READ, READ, WRITE, PERMIT, PERMIT)
     long_ttls = (10, 10, 20)  # Enough for a silent replica, and for a failover.
-    fenced = True
+    fenced = has_jobs = True
     log = LOG
     proxied = (0, 1)  # The other workers connect directly, which is several times cheaper.
     longest_freeze = 1.3
@@ -83,7 +84,7 @@ class Quorum(Target):
     kinds = (LOCK,) * 9
     long_ttls = (MAX_TTL,)
     spare = 2
-    fenced = False
+    fenced = has_jobs = False
 
     def start(self):
         return FiveServers()
@@ -173,6 +174,16 @@ class Sentinel(Replicated):
         eventually(lambda: all(map(named_by, self.group.sentinels[:2])), 60)
 
 
+@dataclass(frozen=True)
+class NamesInSlots:
+    """All the names of one shard. They cannot be listed, as each round of a job has a new one."""
+
+    ranges: tuple
+
+    def __contains__(self, name):
+        return any(key_slot(name.encode()) in each for each in self.ranges)
+
+
 class Cluster(Replicated):
     log = LOG_IN_SLOT
 
@@ -193,7 +204,7 @@ class Cluster(Replicated):
     def names_on(self, primary):
         spans = self.group.command(primary, "SLOTS")
         mine = [range(first, last + 1) for first, last, at, *_ in spans if at[1] == primary.port]
-        return frozenset(n for n in ALL_NAMES if any(key_slot(n.encode()) in each for each in mine))
+        return NamesInSlots(tuple(mine))
 
     def read_log(self):
         """One name after another, as the order of writes counts only within a name."""

@@ -3,13 +3,14 @@
 import bisect
 from collections import defaultdict
 
-from tests.torture.history import CALLERS, FAIR, PERMIT, READ, WRITE
+from tests.torture.history import CALLERS, FAIR, LATCH_WAIT, PERMIT, READ, WRITE
 
 ORDERED = (FAIR, READ, WRITE, PERMIT)
 SLACK = 0.25  # For a client to notice that a fault is over, and to send its request again.
 CHECK_IN = 1  # A waiter that was skipped is back in its place by its next check-in.
 # A waiter that is silent for this long may be granted a lease of 1 s, and see it run out.
 LONG_SILENCE = 0.9
+REQUEST_TIME = 2  # A request gets a second, and then another on a new connection.
 RENEWAL_TIME = 0.65  # The share of a ttl in which a renewal must get through.
 
 
@@ -125,6 +126,23 @@ class Excuses:
     def release_cut_off(self, hold):
         """Whether its release may have reached no server."""
         return bool(self.outages.during(hold.releasing, hold.released, hold))
+
+    def went_back(self, calls):
+        """Whether a server went back in time between the first and the last of a round's calls."""
+        began = min(each.asked for each in calls)
+        ended = max(each.ended or each.entered for each in calls)
+        return any(began < e.crashed < ended and e.touches(calls[0]) for e in self._rollbacks)
+
+    def calm(self, call, since):
+        """The longest time without an outage that this call had after `since`."""
+        return longest_calm(since, call.ended, self.outages.during(since, call.ended, call))
+
+    def may_give_up(self, call):
+        """Whether a call that raised `Unavailable` was cut off for as long as it must try."""
+        limit = call.asked + call.patience
+        # A latch's waiter may have been served well until just before its timeout.
+        since = limit - REQUEST_TIME if call.kind == LATCH_WAIT else call.asked
+        return call.ended > limit - SLACK and self.calm(call, since) < REQUEST_TIME - SLACK
 
     def share_of_grants(self, grants):
         """Of those that had an excuse at hand, whether they needed it or not."""

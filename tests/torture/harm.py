@@ -1,5 +1,6 @@
 """What the nemesis did, and to whom. The checker excuses nothing that is not recorded here."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ class Span(NamedTuple):
     began: float
     ended: float
     workers: frozenset | None = None
-    names: frozenset | None = None
+    names: Container | None = None
     recovery: float = 0  # It goes on until a worker is served again, but at most this much longer.
 
     def touches(self, attempt):
@@ -25,7 +26,7 @@ class Rollback(NamedTuple):
     kept: float
     lost: float
     crashed: float
-    names: frozenset | None = None
+    names: Container | None = None
 
     def touches(self, attempt):
         return self.names is None or attempt.name in self.names

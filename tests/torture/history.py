@@ -10,13 +10,28 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-LOCK, FAIR, READ, WRITE, PERMIT, PRIVATE, LONG = range(7)
-NAMES = {LOCK: "lock", FAIR: "fair", READ: "rw", WRITE: "rw", PERMIT: "semaphore"}
+LOCK, FAIR, READ, WRITE, PERMIT, PRIVATE, LONG = LOCK_KINDS = range(7)
+TERM, ONCE, COUNT_DOWN, LATCH_WAIT, GIVER, ADOPTER, RIVAL = range(7, 14)
+KIND_WORDS = (
+    *("lock", "fair", "reader", "writer", "permit", "private", "long"),
+    *("term", "once", "count-down", "latch waiter", "giver", "adopter", "rival"),
+)
+NAMES = {LOCK: "lock", FAIR: "fair", READ: "rw", WRITE: "rw", PERMIT: "semaphore", TERM: "election"}
+# These names end in a number. For a job that is its round, so that each round has a fresh name.
+STEMS = {PRIVATE: "private", LONG: "long", ONCE: "once", COUNT_DOWN: "latch", LATCH_WAIT: "latch"}
+STEMS |= dict.fromkeys((GIVER, ADOPTER, RIVAL), "transfer")
 LIMIT = 2  # Of the semaphore.
 NUMBERS = 24  # Of long names, and at most of private ones.
 ALL_NAMES = {*NAMES.values(), *(f"{w}:{n}" for w in ("long", "private") for n in range(NUMBERS))}
 CALLERS = 4  # In each worker. They share a client, and contend for a few names with short holds.
 LONG_CALLERS = 4  # Each has a client of its own, which is idle while it holds.
+JOB_CALLER = CALLERS + LONG_CALLERS  # The number under which a worker records all its jobs.
+COUNT = 3  # Of a latch.
+WINDOW = 40  # The `within` of a run, and the `ttl` of a latch or a transfer. No round is as long.
+# How a job's call ended. YES is a run that succeeded, a latch that it opened or found open, or a
+# hold that it detached. The last three are `LockLost`, `Unavailable`, and an `Unavailable` which
+# says that the run may have been counted.
+UNFINISHED, YES, NO, LOST, GAVE_UP, IN_DOUBT = range(6)
 UNSENT, UNKNOWN, ACCEPTED, REFUSED = range(4)
 LOG = "log"  # The list to which every fenced write appends.
 LOG_IN_SLOT = "{{{name}}}:log"  # On Cluster each name has its own, in the lock's slot.
@@ -33,12 +48,12 @@ class Write(NamedTuple):
 
 @dataclass(slots=True)
 class Attempt:
-    """One call of acquire. Times are on the machine's monotonic clock, and 0 if never reached."""
+    """One acquire, term or job's call. Times are on the monotonic clock, and 0 if never reached."""
 
     kind: int
     worker: int = 0
     caller: int = 0
-    number: int = 0  # Which of the long or private names.
+    number: int = 0  # Which of the long or private names, or which round.
     permits: int = 1
     ttl: float = 1
     renewed: bool = True
@@ -62,12 +77,17 @@ class Attempt:
     released: float = 0
     told: bool = False  # Whether the release raised `LockLost`.
     ended: float = 0
+    # The rest are for jobs.
+    outcome: int = UNFINISHED
+    patience: float = 0  # For how long the call must ride out an outage.
+    new_client: bool = False
+    waits: bool = False  # Whether `once` has `wait`.
+    retries: bool = False  # Whether it has `retry_failed`.
+    id: int = 0  # Of a count-down.
 
     @property
     def name(self):
-        if self.kind in NAMES:
-            return NAMES[self.kind]
-        return f"{'long' if self.kind == LONG else 'private'}:{self.number}"
+        return NAMES.get(self.kind) or f"{STEMS[self.kind]}:{self.number}"
 
     def entry(self, which):
         return f"{self.name} {self.token} {which}".encode()
@@ -87,8 +107,7 @@ class Attempt:
         for name in FIELDS[3:]:
             if (value := getattr(self, name)) != getattr(usual, name):
                 words.append(f"{name}={round(value, 3)}")
-        kind = ["lock", "fair", "reader", "writer", "permit", "private", "long"][self.kind]
-        return f"<{kind} of worker {self.worker}.{self.caller}: {' '.join(words)}>"
+        return f"<{KIND_WORDS[self.kind]} of worker {self.worker}.{self.caller}: {' '.join(words)}>"
 
 
 def conflicting(holds):

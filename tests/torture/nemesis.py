@@ -27,7 +27,8 @@ class Nemesis:
     def strike_for(self, seconds):
         end, deployment = now() + seconds, self.world.deployment
         major = self._deck(deployment.server_faults)
-        minor = self._deck([k for k in MINOR if deployment.fenced or k != "late_write"])
+        applies = {"late_write": deployment.fenced, "job_request": deployment.has_jobs}
+        minor = self._deck([kind for kind in MINOR if applies.get(kind, True)])
         while now() < end:
             self.strike(next(major))
             began, count = now(), 0

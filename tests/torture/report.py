@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import NamedTuple
 
-from tests.torture.checks import check, progress
+from tests.torture.checks import check, check_jobs, progress
 from tests.torture.excuses import Excuses, Timeline
+from tests.torture.history import LOCK_KINDS
 
 
 class Report(NamedTuple):
@@ -17,6 +18,7 @@ class Report(NamedTuple):
     overlaps_excused: int
     places_excused: int
     receipts_excused: int
+    jobs: Counter  # What `check_jobs` counts.
     violations: list
 
     def __str__(self):
@@ -30,13 +32,20 @@ class Report(NamedTuple):
             f"{len(self.violations):,} violations"
         )
 
+    def of_jobs(self):
+        """The columns of the second table there."""
+        return ", ".join(f"{count:,} {what}" for what, count in self.jobs.items())
+
 
 def judge(record):
     attempts, harm, readings, names, began, ended, violations, _ = record
     grants = [each for each in attempts if each.entered]
     excuses = Excuses(harm, grants)
     found, excused = check(grants, excuses, harm.rollbacks, readings)
+    found_in_jobs, jobs = check_jobs(attempts, excuses)
+    found += found_in_jobs
     found += progress.idle_names(grants, names, began, ended, excuses)
+    grants = [each for each in grants if each.kind in LOCK_KINDS]
     found += progress.resumed(grants, harm.resumptions)
     return Report(
         acquisitions=len(grants),
@@ -48,6 +57,7 @@ def judge(record):
         overlaps_excused=excused["overlaps"],
         places_excused=excused["places"],
         receipts_excused=excused["receipts"],
+        jobs=jobs,
         violations=violations + found,
     )
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tests.torture.checks import progress
 from tests.torture.eviction import Eviction, finish
 from tests.torture.harm import Harm
-from tests.torture.history import CALLERS
+from tests.torture.history import CALLERS, JOB_CALLER, NAMES, TERM
 from tests.torture.nemesis import Nemesis
 from tests.torture.world import World
 
@@ -54,17 +54,21 @@ def run(
             figures, left = None, [e for each in servers for e in progress.leftovers(each.redis)]
         violations += left
         attempts = world.attempts()
-    return Record(
-        attempts, nemesis.harm, world.readings, world.names, began, ended, violations, figures
-    )
+    names = world.names | {NAMES[TERM]} if world.has_jobs else world.names
+    return Record(attempts, nemesis.harm, world.readings, names, began, ended, violations, figures)
 
 
 def await_everybody(world, patience):
-    """Wait until every caller has had every contended name. Returns the complaints if not."""
-    callers = list(itertools.product(world.workers, range(CALLERS)))
+    """Wait until every caller has had every contended name, and every candidate has led.
+
+    Returns the complaints if not.
+    """
+    wishes = list(itertools.product(world.workers, range(CALLERS), sorted(world.names)))
+    if world.has_jobs:
+        wishes += [(worker, JOB_CALLER, NAMES[TERM]) for worker in world.workers]
     since = time.monotonic()
     while True:
         time.sleep(0.5)
-        complaints = list(progress.everybody_served(world.attempts(since), callers, world.names))
+        complaints = list(progress.everybody_served(world.attempts(since), wishes))
         if not complaints or time.monotonic() > since + patience:
             return complaints

@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.xdist_group("torture"), pytest.mark.timeout(240)]
 SHORT_RUNS = {
     "single": ["late_write", "pause", "snapshot_restart", "cut", "kill", "restart"],
     "endpoint": ["planned_failover", "silent_replica"],
-    "sentinel": ["lose_reply", "partition"],
+    "sentinel": ["lose_reply", "job_request", "partition"],
     "cluster": ["planned_failover", "partition"],
     "quorum": ["black_hole", "restart", "kill", "stall", "freeze"],
 }
@@ -39,6 +39,8 @@ SHORT_RUNS = {
 def test_a_short_fault_run_breaks_no_promise(redis_installed, topology):
     report = judge(run(topology, seed=1, faults=SHORT_RUNS[topology]))
     assert report.violations == [] and report.contended and report.landed
+    done = [report.jobs[each] for each in ("rounds of once", "terms", "latches", "transfers")]
+    assert all(done) == (topology != "quorum")
 
 
 def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_installed):

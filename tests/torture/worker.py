@@ -1,20 +1,16 @@
-"""A process whose threads or tasks take locks at random, until its stdin closes."""
+"""The threads or tasks of a worker that take locks at random."""
 
 import asyncio
 import contextlib
 import inspect
-import json
-import logging
 import random
 import sys
 import threading
 import time
 
-import redlock_py
-import redlock_py.asyncio
 from redlock_py import LockError, LockLost, Unavailable
-from tests.torture import history, mutants
-from tests.torture.history import CALLERS, LONG, LONG_CALLERS, PERMIT, PRIVATE, READ, WRITE, Attempt
+from tests.torture import history
+from tests.torture.history import CALLERS, LONG, PERMIT, PRIVATE, READ, WRITE, Attempt
 
 MAX_TTL = 2  # Of the quorum.
 stopping = threading.Event()
@@ -27,6 +23,12 @@ def ticket_of(hold):
 
 async def settled(result):
     return await result if inspect.isawaitable(result) else result
+
+
+def drive(coroutine):
+    """Runs it in this thread. On the sync face it never suspends."""
+    with contextlib.suppress(StopIteration):
+        coroutine.send(None)
 
 
 class Caller:
@@ -66,9 +68,8 @@ class Caller:
             await self.sleep(0.03)
 
     async def take(self, attempt, timeout, dwell, writes):
-        lock, self.slot = self.handle(attempt), next(self.journal.slots)
-        attempt.asked, attempt.asked_at = time.monotonic(), time.time_ns() // 1000
-        self.save(attempt)
+        lock = self.handle(attempt)
+        self.begin(attempt)
         granted = False
         try:
             granted = await settled(lock.acquire(timeout=timeout))
@@ -81,9 +82,17 @@ class Caller:
             attempt.token, attempt.ticket = hold.token, ticket_of(hold)
             await self.work(hold, attempt, dwell, writes and self.plan["fenced"])
             await self.release(lock, hold, attempt)
+        self.end(attempt)
+        return granted
+
+    def begin(self, attempt):
+        self.slot = next(self.journal.slots)
+        attempt.asked, attempt.asked_at = time.monotonic(), time.time_ns() // 1000
+        self.save(attempt)
+
+    def end(self, attempt):
         attempt.ended = time.monotonic()
         self.save(attempt)
-        return granted
 
     def handle(self, attempt):
         client, name, options = self.client, attempt.name, {"ttl": attempt.ttl}
@@ -165,43 +174,7 @@ class Caller:
         await settled((time if self.plan["face"] == "sync" else asyncio).sleep(seconds))
 
 
-def in_threads(callers):
-    def drive(caller):  # On the sync face the coroutine never suspends.
-        with contextlib.suppress(StopIteration):
-            caller.run().send(None)
-
-    threads = [threading.Thread(target=drive, args=(caller,)) for caller in callers]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-
-
-async def in_tasks(callers):
-    await asyncio.gather(*(caller.run() for caller in callers))
-
-
 def connect(library, server):
     if isinstance(server, list):
         return library.Redlock(server, ttl=1, max_ttl=MAX_TTL)
     return library.Client(server)
-
-
-def main(plan):
-    logging.getLogger("redlock_py").setLevel(logging.ERROR)
-    if plan["mutant"]:
-        mutants.apply(plan["mutant"])
-    library = redlock_py if plan["face"] == "sync" else redlock_py.asyncio
-    shared, *others = (connect(library, plan["server"]) for _ in range(1 + LONG_CALLERS))
-    clients = [shared] * CALLERS + others
-    journal = history.Journal(plan["journal"])
-    callers = [Caller(client, plan, journal, number) for number, client in enumerate(clients)]
-    threading.Thread(target=lambda: (sys.stdin.read(), stopping.set()), daemon=True).start()
-    if plan["face"] == "sync":
-        in_threads(callers)
-    else:
-        asyncio.run(in_tasks(callers))
-
-
-if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))

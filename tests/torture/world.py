@@ -29,6 +29,7 @@ class World(contextlib.ExitStack):
             self.pressure = self.enter_context(Pressure(deployment.servers)) if evicting else None
             self.hosts = {worker: deployment.group.client_host() for worker in deployment.proxied}
             self.names = {history.NAMES[kind] for kind in deployment.kinds}  # The contended ones.
+            self.has_jobs = deployment.has_jobs and not mutant  # The mutants are broken locks.
             self._plan = {
                 "seed": seed,
                 "mutant": mutant,
@@ -37,6 +38,8 @@ class World(contextlib.ExitStack):
                 "long_ttls": deployment.long_ttls,
                 "fenced": deployment.fenced,
                 "log": deployment.log,
+                "jobs": self.has_jobs,
+                "folder": str(self._folder),
             }
             eventually(deployment.whole)
             self.callback(lambda: [self.kill(worker) for worker in self.workers])
@@ -54,7 +57,7 @@ class World(contextlib.ExitStack):
             "journal": str(path),
         }
         self.workers[worker] = subprocess.Popen(
-            [sys.executable, "-m", "tests.torture.worker", json.dumps(plan)],
+            [sys.executable, "-m", "tests.torture.process", json.dumps(plan)],
             stdin=subprocess.PIPE,
             stderr=self._errors,
             cwd=Path(__file__).parents[2],

@@ -2,8 +2,15 @@
 
 from collections import Counter, defaultdict
 
-from tests.torture.checks import exclusion, losses, order, writes
+from tests.torture.checks import exclusion, jobs, losses, order, writes
 from tests.torture.excuses import ORDERED
+from tests.torture.history import LOCK_KINDS, STEMS, TERM
+
+ROUNDS = {"once": jobs.once, "latch": jobs.latch, "transfer": jobs.transfer}
+FIGURES = (
+    *("rounds of once", "terms", "latches", "transfers"),
+    *("lost jobs excused", "second runs excused", "latches excused", "transfers excused"),
+)
 
 
 def check(grants, excuses, rollbacks, readings):
@@ -25,3 +32,18 @@ def check(grants, excuses, rollbacks, readings):
     violations += writes.survival(grants, readings, rollbacks)
     violations += writes.log_order(grants, readings)
     return violations, excused
+
+
+def check_jobs(attempts, excuses):
+    """The violations of what only jobs promise, and the figures. `check` covers their holds."""
+    terms = [each for each in attempts if each.kind == TERM]
+    figures = Counter(dict.fromkeys(FIGURES, 0), terms=sum(bool(each.entered) for each in terms))
+    rounds = defaultdict(list)
+    for call in attempts:
+        if call.kind not in (*LOCK_KINDS, TERM):
+            rounds[call.name].append(call)
+    violations = [*jobs.campaigns(terms)]
+    for calls in rounds.values():
+        violations += jobs.gave_up(calls, excuses)
+        violations += ROUNDS[STEMS[calls[0].kind]](calls, excuses, figures)
+    return violations, figures

@@ -26,9 +26,9 @@ def resumed(grants, resumptions):
             yield f"no grants: a silent replica stopped them until after {span.ended:.3f}"
 
 
-def everybody_served(attempts, callers, names):
+def everybody_served(attempts, wishes):
     served = {(each.worker, each.caller, each.name) for each in attempts if each.entered}
-    for (worker, caller), name in itertools.product(callers, sorted(names)):
+    for worker, caller, name in wishes:
         if (worker, caller, name) not in served:
             yield f"progress: caller {caller} of worker {worker} never got {name}"
 
