@@ -34,7 +34,8 @@ def run(
     If `evicting`, the servers are under memory pressure. Unless it is `brief`, such a run then
     waits until no key is pinned, which takes about a minute.
     """
-    with World(topology, seed, mutant, evicting) as world:
+    # The mutants are broken locks, and a job's key stays pinned for its whole window.
+    with World(topology, seed, mutant, evicting, jobs=not (mutant or brief)) as world:
         nemesis = Nemesis(world, random.Random(seed))
         with nemesis.noting_stalls():
             await_everybody(world, patience)

@@ -18,7 +18,7 @@ FACES = ["sync", "asyncio", "sync", "asyncio"]
 
 
 class World(contextlib.ExitStack):
-    def __init__(self, topology, seed, mutant=None, evicting=False):
+    def __init__(self, topology, seed, mutant=None, evicting=False, jobs=True):
         super().__init__()
         self.workers, self.readings, self._journals = {}, [], []
         with closed_on_failure(self):
@@ -29,7 +29,7 @@ class World(contextlib.ExitStack):
             self.pressure = self.enter_context(Pressure(deployment.servers)) if evicting else None
             self.hosts = {worker: deployment.group.client_host() for worker in deployment.proxied}
             self.names = {history.NAMES[kind] for kind in deployment.kinds}  # The contended ones.
-            self.has_jobs = deployment.has_jobs and not mutant  # The mutants are broken locks.
+            self.has_jobs = jobs and deployment.has_jobs
             self._plan = {
                 "seed": seed,
                 "mutant": mutant,
