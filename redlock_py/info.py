@@ -7,6 +7,7 @@ Kind = Literal[
     "lock", "fair_lock", "rw_lock", "semaphore", "once", "election", "rate_limiter", "latch"
 ]
 Mode = Literal["exclusive", "read", "permit", "watch"]
+RunState = Literal["running", "done", "failed", "dead"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class HolderInfo:
     held_for: float
     lease_left: float
     value: str | None = None  # A leader's.
+    state: RunState | None = None  # Of a run of `once`, from when it has begun.
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,13 +86,14 @@ def lease(value: object, what: str, longest: float = LONGEST_LEASE) -> float:
     return ttl
 
 
-def wait_time(value: object) -> float:
-    timeout = -1 if value is None else seconds(value, "timeout")
+def wait_time(value: object, what: str = "timeout") -> float:
+    timeout = -1 if value is None else seconds(value, what)
     # A timedelta of minus one second is a deadline that has passed, not a wish to wait for ever.
     if timeout == -1 and not isinstance(value, timedelta):
         return math.inf
     if not timeout >= 0:
-        raise ValueError(f"timeout must be 0 or more, or None or -1 for no limit, not {value!r}")
+        endless = "None or -1" if what == "timeout" else "math.inf"
+        raise ValueError(f"{what} must be 0 or more, or {endless} for no limit, not {value!r}")
     return timeout
 
 

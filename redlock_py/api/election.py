@@ -1,18 +1,20 @@
 """The part of `Election` and `Term` that both faces share."""
 
 import contextlib
+import logging
 import math
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from redlock_py.api import arguments
+from redlock_py.api.arguments import Duration
 from redlock_py.api.client import BaseClient
 from redlock_py.api.hold import BaseHold, release_once, take
-from redlock_py.api.waits import ask
+from redlock_py.api.waits import see
 from redlock_py.core.flag import Flag
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Target
-from redlock_py.errors import LockLost, Unavailable
+from redlock_py.errors import LockError, LockLost, Unavailable
 from redlock_py.info import Leader
 from redlock_py.stores.base import FAIR, LEADER
 from redlock_py.stores.native.reports import decode_leader
@@ -40,10 +42,29 @@ class BaseTerm(Generic[H]):
         return self.ended
 
     def _explains(self, error: BaseException) -> bool:
-        """Whether an exception from `lead` only says that this term's lease was lost."""
+        """Whether an exception from `lead` only says that this term's hold is lost or cut off."""
         if isinstance(error, BaseExceptionGroup):
             return all(map(self._explains, error.exceptions))
-        return isinstance(error, LockLost) and error.name == self.hold.name and self.hold.lost
+        ours = isinstance(error, LockError) and error.name == self.hold.name
+        return ours and (
+            isinstance(error, Unavailable) or (isinstance(error, LockLost) and self.hold.lost)
+        )
+
+    def _resigned(self, error: BaseException | None, lost_before: bool) -> bool:
+        """After the release, given what `lead` raised: whether to campaign again.
+
+        Raises what `run` is to pass on.
+        """
+        hold, log = self.hold, self.hold._session.runtime.log
+        if (loss := hold._loss()) and not lost_before:  # Nobody has been told yet.
+            log(logging.WARNING, "%s", loss)
+        if error is not None and not self._explains(error):
+            if loss is not None:
+                error.add_note(str(loss))
+            raise error
+        if error is not None and loss is None:
+            log(logging.WARNING, "the leader has resigned in an outage: %s", error)
+        return (error is not None or loss is not None) and not self._stop.is_set
 
 
 class BaseElection:
@@ -59,15 +80,20 @@ class BaseElection:
         self._client = client
         self._stop = Flag()
         self._target = Target(
-            name, LEADER, options, value=b"\0" + encoded, stop=self._stop, tireless=True
+            name, LEADER, options, value=b"\0" + encoded, stop=self._stop, patience=math.inf
         )
         self._look = Target(name, FAIR, options, "native begun")
+        self._grace = 0.0
 
-    def stop(self) -> None:
-        """End the campaign or the term, for good. From any thread, or a signal handler.
+    def stop(self, grace: Duration = 0) -> None:
+        """End the campaign or the term, and any `watch()`. From any thread, or a signal handler.
 
-        It does not wait: `run` returns when `lead` has.
+        It is final, and does not wait: `run` returns when `lead` has, and keeps the lease until
+        then. In asyncio `lead` is cancelled after `grace`, once.
         """
+        if not (seconds := arguments.seconds(grace, "grace")) >= 0:
+            raise ValueError(f"grace must be 0 or more, not {grace!r}")
+        self._grace = seconds
         self._stop.set()
 
     def __repr__(self) -> str:
@@ -78,23 +104,19 @@ class BaseElection:
         if self._stop.is_set:
             return None
         session = self._client._session(self.name)
-        try:
-            claim = await take(session, self._target, current_owner(), math.inf)
-        except Unavailable:  # Its place in the queue is withdrawn in the background.
-            if not self._stop.is_set:
-                raise
-            return None
+        claim = await take(session, self._target, current_owner(), math.inf)
         if isinstance(claim, Busy):
             return None
         if self._stop.is_set:
             with contextlib.suppress(LockLost):
                 await release_once(session, claim)
             return None
+        with session.runtime.mutex:
+            session.stoppable.update(claim.claims)
         return hold_class._of(session, claim)
 
     async def _see(self, target: Target, timeout: float) -> Sight:
-        claim = await ask(self._client._session(self.name), target, timeout)
-        return (not isinstance(claim, Busy) and claim.entry.sight) or Sight()
+        return await see(self._client._session(self.name), target, timeout)
 
     async def _leader(self) -> Leader | None:
         sight = await self._see(self._look, 0)
@@ -105,14 +127,15 @@ class Changes:
     """Follows the holds of an election's name, each with a greater token than the last."""
 
     def __init__(self, election: BaseElection) -> None:
-        self._see = election._see
-        self._target = replace(election._look, tireless=True)
+        self.leader: Leader | None = None
+        self._see, self._stop = election._see, election._stop
+        self._target = replace(election._look, stop=self._stop, patience=math.inf)
         self._token = 0  # The greatest so far.
         self._held = self._begun = False
-        self._leader: Leader | None = None
 
-    async def next(self) -> Leader | None:
-        while True:
+    async def next(self) -> bool:
+        """Wait until `leader` is another. False if the election is stopped first."""
+        while not self._stop.is_set:
             # The first look waits for the holds up to token 1 to end, and so returns at once.
             store = "native begun" if self._begun and not self._held else "native ended"
             target = replace(self._target, store=store, ticket=self._token or 1)
@@ -120,6 +143,7 @@ class Changes:
             self._held = sight.token > self._token
             self._token = max(self._token, sight.token)
             leader = decode_leader(sight.token, sight.terms) if self._held else None
-            if leader != self._leader or not self._begun:
-                self._begun, self._leader = True, leader
-                return leader
+            if leader != self.leader or not self._begun:
+                self._begun, self.leader = True, leader
+                break
+        return not self._stop.is_set

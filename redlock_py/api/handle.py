@@ -1,12 +1,11 @@
 """The part of `Lock` that both faces share: finding an owner's hold, and leaving `with` blocks."""
 
 from collections.abc import Iterable, Sequence
-from types import FrameType
 from typing import Generic, Protocol, TypeVar
 
 from redlock_py.api.hold import BaseHold, Held, release_once
 from redlock_py.api.multi import Multi
-from redlock_py.api.pairing import Block, pair
+from redlock_py.api.pairing import Block, Blocks
 from redlock_py.api.waits import wait_free
 from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
@@ -34,16 +33,16 @@ def timeout_error(name: str, wait: float, busy: Busy) -> LockTimeout:
     return LockTimeout(f"lock {name!r} not acquired in {wait:g} s: {busy.obstacle}", name=name)
 
 
-class BaseLock(Generic[H]):
+class BaseLock(Blocks, Generic[H]):
     """A handle: a target, and the `with` blocks that are inside it."""
 
-    __slots__ = ("__weakref__", "_blocks", "_client", "_target", "_unpaired_exits")
+    __slots__ = ("__weakref__", "_client", "_target")
     _hold_class: type[H]
 
     def __init__(self, client: Sessions, target: Target | Multi) -> None:
         self._client = client
         self._target = target
-        self._blocks: list[Block] = []
+        self._blocks = []
         self._unpaired_exits = 0
 
     @property
@@ -98,38 +97,10 @@ class BaseLock(Generic[H]):
     def _timeout_error(self, busy: Busy) -> LockTimeout:
         return timeout_error(self.name, self._target.options.timeout, busy)
 
-    def _take_block(self, frame: FrameType | None) -> Block:
-        """The block that `frame` is leaving. Another thread may have run its entry."""
-        while blocks := self._blocks[::-1]:
-            block = blocks[0] if len(blocks) == 1 else pair(blocks, frame)
-            if block is None:
-                self._unpaired_exits += 1
-                self._drop_finished_blocks()
-                raise NotOwner(
-                    f"lock {self.name!r} was not released: several `with` blocks are inside this "
-                    "handle, and nothing shows which of them is being left. Make the handle inside "
-                    "the dependency or generator that uses it",
-                    name=self.name,
-                )
-            try:
-                self._blocks.remove(block)
-            except ValueError:  # Another thread's exit took it.
-                continue
-            if self._unpaired_exits:
-                self._drop_finished_blocks()
-            return block
-        raise not_owner(self.name)
-
-    def _drop_finished_blocks(self) -> None:
-        # Once every block has had its exit, stop keeping the holds, so that they can expire.
-        if self._unpaired_exits >= len(self._blocks):
-            while self._blocks:
-                self._blocks.pop().abandon()
-            self._unpaired_exits = 0
-
     def _leave(self, block: Block, leaving: BaseException | None) -> Coro[None]:
         block.end()
-        session, held = block.session, block.held
+        session: Session = block.hold._session
+        held: Held = block.held
         if not held.depth or held.owner.blocks:
             left = self._left_to(session, held)
             if left is None and held.claims[0].detached:

@@ -48,6 +48,10 @@ def take(
     return reporting.acquiring(session, target, job) if heard else job
 
 
+Take = Callable[[Session, Any, Owner, float], Coro[Held | Busy]]
+"""`take`, or what a recipe does in its place."""
+
+
 def release_once(session: Session, held: Held) -> Coro[None]:
     forks.notice()
     job = held.release(session) if isinstance(held, Bundle) else session.release((held,))
@@ -172,7 +176,7 @@ class BaseHold:
         runtime = self._session.runtime
         signal, deadline = runtime.signal(), runtime.clock() + timeout
         try:
-            stop.sleepers.append(signal)
+            stop.sleepers.append(signal.set)
             with runtime.mutex:
                 for claim in self._claims:
                     claim.sleepers += (signal,)
@@ -183,4 +187,4 @@ class BaseHold:
                 for claim in self._claims:
                     claim.sleepers = tuple(each for each in claim.sleepers if each is not signal)
             with contextlib.suppress(ValueError):
-                stop.sleepers.remove(signal)
+                stop.sleepers.remove(signal.set)

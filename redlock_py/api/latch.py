@@ -5,14 +5,14 @@ from uuid import UUID
 
 from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions
-from redlock_py.api.waits import ask, passes
+from redlock_py.api.waits import ask, passes, see
 from redlock_py.core.owner import current_owner
 from redlock_py.core.target import Options, Target
 from redlock_py.stores.base import LATCH, Extras
 from redlock_py.stores.results import Busy
 
 LARGEST_COUNT = 20_000  # The server pauses for a moment to sweep out their tombstones.
-LONGEST_RETRY = 30.0  # The server knows a second copy of a count-down for 50 s.
+DEFAULT_LATCH_TTL = 7 * 86_400  # The counts must last until the slowest worker has come.
 
 CountId = str | int | UUID
 
@@ -33,14 +33,14 @@ class BaseLatch:
     def __repr__(self) -> str:
         return f"<Latch {self.name!r}>"
 
-    async def _count_down(self, id: object) -> None:
+    async def _count_down(self, id: object) -> bool:
         if id is not None and (isinstance(id, bool) or not isinstance(id, CountId)):
             raise TypeError(f"id must be a str, an int or a UUID, not {type(id).__name__}")
         counts_as = b"" if id is None else arguments.text(str(id), "id")
         extras = self._target.extras._replace(counts_as=counts_as)
-        target = replace(self._target, store="count down", extras=extras)
-        wait = min(target.options.ttl, LONGEST_RETRY)  # Only an outage can make it wait.
-        await ask(self._client._session(self.name), target, wait)
+        patience = self._target.options.patience
+        target = replace(self._target, store="count down", extras=extras, patience=patience)
+        return (await see(self._client._session(self.name), target, 0)).opened
 
     async def _wait(self, timeout: object) -> bool:
         wait = arguments.wait_time(timeout)

@@ -1,15 +1,16 @@
-"""Names a lock from a function's arguments, for `synchronized` and `once`."""
+"""What `synchronized` and `once` ask of a function: a name from its arguments, and no work left."""
 
 import contextlib
 import inspect
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from datetime import datetime
 from typing import Any
 
 from redlock_py.api.arguments import text
 from redlock_py.api.canonical import canonical
+from redlock_py.runtime import T
 
 Name = str | Callable[..., str]
 
@@ -83,6 +84,20 @@ def namer(
 def is_async(function: Callable[..., Any]) -> bool:
     tests = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     return any(test(each) for test in tests for each in (function, type(function).__call__))
+
+
+def finished(result: T, function: object) -> T:
+    """A function's result, unless that is work which would run only after the release."""
+    lazy = result.gen if isinstance(result, contextlib._GeneratorContextManagerBase) else result
+    if not isinstance(lazy, Coroutine | Generator | AsyncGenerator):
+        return result
+    if not isinstance(lazy, AsyncGenerator):
+        lazy.close()
+    raise TypeError(
+        f"{getattr(function, '__qualname__', function)} returned a {type(lazy).__name__}, which "
+        "would run after the lock was released: await it or make a list of it before returning, "
+        "or lock the async def or generator function itself"
+    )
 
 
 def _refuse_hidden_body(function: Callable[..., Any], decorator: str) -> None:

@@ -1,21 +1,38 @@
-"""The part of `Once` that both faces share."""
+"""The part of `Once` that both faces share.
+
+A run is a try for a lock, whose release leaves a window behind: see `lua/native/once.lua`.
+"""
 
 import inspect
+import math
 from collections.abc import Callable
-from typing import Any, Generic, TypedDict, TypeVar, cast
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any, Generic, Self, TypedDict, TypeVar, cast
 
-from redlock_py.api import arguments
+from redlock_py.api import arguments, reporting
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient
-from redlock_py.api.hold import BaseHold
+from redlock_py.api.handle import timeout_error
+from redlock_py.api.hold import Held
 from redlock_py.api.naming import Name, namer
+from redlock_py.api.pairing import Block, Blocks
+from redlock_py.core import events
+from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.owner import current_owner
+from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
-from redlock_py.core.target import Target
-from redlock_py.errors import NotOwner
-from redlock_py.stores.base import ONCE, Extras, Keep
+from redlock_py.core.target import Options, Target
+from redlock_py.errors import DeadlockError
+from redlock_py.runtime import Coro, log
+from redlock_py.stores.base import FAIR, ONCE, Extras, Keep
+from redlock_py.stores.results import Busy
 
 L = TypeVar("L")
+
+ENDINGS = {"done": "", "failed": "failed", "dead": "fell silent"}  # With what to warn of.
+
+skip_log = log.getChild("once")
 
 
 class OnceOptions(TypedDict, total=False):
@@ -26,57 +43,118 @@ class OnceOptions(TypedDict, total=False):
     cancel_on_loss: bool
 
 
-class BaseOnce(Generic[L]):
-    """A run is a try for a lock, whose release leaves the lease behind until `within` is over."""
+class NotBegun(Exception):
+    """Internal: a block that raises this has done none of its work, so its run does not count."""
 
-    def __init__(
-        self,
-        client: BaseClient[L],
-        name: Name,
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The arguments of `once`, checked."""
+
+    within: float
+    retry_failed: bool
+    wait: float | None
+    options: Options
+
+    @classmethod
+    def of(
+        cls,
+        client: BaseClient[Any],
         within: object,
         retry_failed: object,
+        wait: object,
         given: OnceOptions,
-    ) -> None:
-        if not callable(name):
-            arguments.text(name)
+    ) -> Self:
         for unknown in given.keys() - OnceOptions.__annotations__.keys():
             raise TypeError(
-                f"unexpected keyword argument {unknown!r}: once() never waits, and takes within, "
-                "retry_failed, ttl and max_hold"
+                f"unexpected keyword argument {unknown!r}: once() takes within, retry_failed, "
+                "wait, ttl and max_hold"
             )
+        return cls(
+            arguments.lease(within, "within"),
+            arguments.flag(retry_failed, "retry_failed"),
+            None if wait is None else arguments.wait_time(wait, "wait"),
+            client._options(cast(LockOptions, given)),
+        )
+
+
+class BaseOnce(Blocks, Generic[L]):
+    """A handle. `L` is the `Lock` through which its face enters and leaves a block."""
+
+    def __init__(self, client: BaseClient[L], name: Name, rules: Rules) -> None:
+        if not callable(name):
+            arguments.text(name)
         self._client = client
         self._name = name
-        self._options = client._options(cast(LockOptions, given))
-        self._ran = Keep("ran", arguments.lease(within, "within"))
-        # Unless a failed run may be repeated, even one that is killed has to leave its mark.
-        self._extras = Extras(max(self._options.ttl, self._ran.seconds), self._ran)
-        if arguments.flag(retry_failed, "retry_failed"):
-            self._extras = Extras()
-        self._blocks: list[tuple[Owner, Any]] = []  # Who is in a `with`, and its context manager.
+        self._rules = rules
+        self._blocks = []
+        self._unpaired_exits = 0
 
-    def _lock(self, name: object) -> L:
-        arguments.text(name)
-        target = Target(str(name), ONCE, self._options, extras=self._extras)
+    @property
+    def name(self) -> str:
+        return str(self._name)
+
+    def _lock(self) -> L:
+        arguments.text(self._name)  # Only a decorator has the arguments for a callable.
+        rules, patience = self._rules, self._client._defaults.patience
+        # Until its block is entered, a claim's release takes the run back.
+        extras = Extras(keep=Keep("undo run", rules.within), retry_failed=rules.retry_failed)
+        target = Target(self.name, ONCE, rules.options, "once", extras=extras, patience=patience)
         return self._client._handle(self._client, target)
 
-    def _succeeded(self, hold: BaseHold | None) -> None:
-        if hold is not None:
-            hold._claims[0].keep(self._ran)
-
-    def _namer(self, function: Callable[..., Any]) -> Callable[..., list[str]]:
+    def _for_calls_of(self, function: Callable[..., Any]) -> Callable[..., Self]:
+        """Returns what takes the function's arguments, and gives the handle for that call."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("once cannot decorate a generator: use `with client.once(...)` in it")
-        return namer(self._name, function, "once")
-
-    def _take_block(self) -> Any:
-        """The context manager of the block that is being left."""
-        blocks, me = self._blocks[::-1], current_owner(acting=False)
-        # A framework may run the two halves of a generator on different threads.
-        for block in blocks:
-            if block[0] is me or len(blocks) == 1:
-                self._blocks.remove(block)
-                return block[1]
-        raise NotOwner(
-            f"nothing shows which block of once({self._name!r}) is being left: call "
-            "client.once() inside the dependency or generator that uses it"
+        name_for = namer(self._name, function, "once")
+        return lambda *args, **kwargs: type(self)(
+            self._client, name_for(*args, **kwargs)[0], self._rules
         )
+
+    def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:
+        job = self._try_and_wait(session, target, owner)
+        heard = session.events.listener or events.everywhere
+        return reporting.acquiring(session, target, job) if heard else job
+
+    async def _try_and_wait(self, session: Session, target: Target, owner: Owner) -> Held | Busy:
+        clock, wait = session.runtime.clock, self._rules.wait
+        deadline = clock() + (wait or 0)
+        while isinstance(found := await session.acquire(target, owner, 0), Busy):
+            # A reservation may lapse, and then somebody has to be there to run.
+            left = math.inf if found.run == "reserved" else deadline - clock()
+            if found.run in ENDINGS or left <= 0:
+                break
+            if not found.run:
+                message = f"once({target.name!r}) would wait for itself: this owner holds the name"
+                raise DeadlockError(message, name=target.name)
+            await _outwait(session, target, owner, found.arrived, left)
+        return found
+
+    def _skip(self, busy: Busy, frame: FrameType | None) -> Block:
+        """The block of a caller that does not run."""
+        if busy.run not in ENDINGS and self._rules.wait is not None:
+            raise timeout_error(self.name, self._rules.wait, busy)
+        if ending := ENDINGS.get(busy.run):
+            message = "once(%r) is skipped, though its last run %s. force_release() clears that run"
+            skip_log.warning(message, self.name, ending)
+        return Block(None, current_owner(acting=False), frame)
+
+    def _begin(self, block: Block) -> None:
+        """From now on a release that is not the block's own, as by `close()`, is a failure."""
+        block.held.keep(Keep("failed", self._rules.within))
+
+    def _end(self, block: Block, error: BaseException | None) -> None:
+        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+            block.held.keep(Keep("done", self._rules.within))
+        elif isinstance(error, NotBegun):
+            block.held.keep(Keep("undo run", self._rules.within))
+
+
+async def _outwait(session: Session, run: Target, owner: Owner, token: int, wait: float) -> None:
+    """Sleep until the hold with this token has ended, or the time is up."""
+    store = "native ended"
+    if not token:  # An ordinary lock has been offered to a waiter, which has yet to take it up.
+        store, wait = "native begun", min(wait, HEARTBEAT_LASTS)
+    options = replace(run.options, ttl=run.patience)
+    watch = Target(run.name, FAIR, options, store, ticket=token, patience=run.patience)
+    await session.acquire(watch, owner, wait)

@@ -11,6 +11,7 @@ from typing import Any
 from redlock_py.api.hold import BaseHold
 from redlock_py.core.owner import current_owner
 from redlock_py.core.state import BlockRecord, Owner
+from redlock_py.errors import NotOwner, not_owner
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _RESUMABLE = _GENERATOR | inspect.CO_COROUTINE
@@ -18,13 +19,18 @@ _ENTRIES = frozenset(("__enter__", "__aenter__", "enter_context", "enter_async_c
 
 
 class Block:
-    """A running `with` block. It keeps its `Hold`, so the lease is renewed while it runs."""
+    """A running `with` block. It keeps its `Hold`, so the lease is renewed while it runs.
 
-    __slots__ = ("frame", "guard", "held", "hold", "opener", "session")
+    A block that `once` skips has no hold, and never begins. It is there to take its own exit.
+    """
 
-    def __init__(self, hold: BaseHold, opener: Owner, frame: FrameType | None = None) -> None:
+    __slots__ = ("frame", "guard", "held", "hold", "opener")
+
+    def __init__(
+        self, hold: BaseHold | None, opener: Owner, frame: FrameType | None = None
+    ) -> None:
         self.hold: Any = hold
-        self.session, self.held = hold._session, hold._held
+        self.held: Any = hold and hold._held
         self.opener = opener  # Who runs it, which under `as_owner` is not the hold's owner.
         self.frame = frame  # The caller of `__enter__`.
         self.guard: Any = None  # For the asyncio face.
@@ -34,7 +40,8 @@ class Block:
 
     def end(self) -> None:
         self.frame = None
-        self.held.owner.blocks.pop(id(self), None)
+        if self.held is not None:
+            self.held.owner.blocks.pop(id(self), None)
 
     def abandon(self) -> None:
         """End it without a release, and let its lease run out."""
@@ -42,6 +49,47 @@ class Block:
         self.hold = None  # A traceback may still refer to this block.
         if self.guard is not None:
             self.guard.disarm(None)
+
+
+class Blocks:
+    """A handle that `with` blocks may share."""
+
+    __slots__ = ("_blocks", "_unpaired_exits")
+    _blocks: list[Block]  # Those that are inside it, oldest first.
+    _unpaired_exits: int
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def _take_block(self, frame: FrameType | None) -> Block:
+        """The block that `frame` is leaving. Another thread may have run its entry."""
+        while blocks := self._blocks[::-1]:
+            block = blocks[0] if len(blocks) == 1 else pair(blocks, frame)
+            if block is None:
+                self._unpaired_exits += 1
+                self._drop_finished_blocks()
+                raise NotOwner(
+                    f"lock {self.name!r} was not released: several `with` blocks are inside this "
+                    "handle, and nothing shows which of them is being left. Make the handle inside "
+                    "the dependency or generator that uses it",
+                    name=self.name,
+                )
+            try:
+                self._blocks.remove(block)
+            except ValueError:  # Another thread's exit took it.
+                continue
+            if self._unpaired_exits:
+                self._drop_finished_blocks()
+            return block
+        raise not_owner(self.name)
+
+    def _drop_finished_blocks(self) -> None:
+        # Once every block has had its exit, stop keeping the holds, so that they can expire.
+        if self._unpaired_exits >= len(self._blocks):
+            while self._blocks:
+                self._blocks.pop().abandon()
+            self._unpaired_exits = 0
 
 
 def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:

@@ -48,9 +48,12 @@ def _after_fork_in_child() -> None:
 @atexit.register
 def _close_all() -> None:
     forks.notice()
+    closer = owner.current_owner(acting=False)
+    for session in all_sessions():  # An event loop may be running in a daemon thread.
+        drive(session.outwait_stopped(closer, ThreadRuntime.signal()))
     for session in all_sessions():
         if isinstance(session.runtime, ThreadRuntime):  # The others end with their loops.
-            session.stop_claims(owner.current_owner(acting=False), quietly=True)
+            session.stop_claims(closer, quietly=True)
             with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread by now.
                 drive(session.close(None))
 

@@ -66,10 +66,10 @@ def _obstacle(session: Session, claim: Claim) -> str | None:
     target = claim.target
     if session.deployment.quorum:
         return "it is on a quorum"
-    if target.store != "native":
-        return "it is in another library's format"
     if target.kind in (ONCE, LEADER):
         return "it belongs to once() or an election"
+    if target.store != "native":
+        return "it is in another library's format"
     if claim.lease.depth > 1:
         return f"its owner has acquired it {claim.lease.depth} times, and outer code relies on it"
     if target.kind != PERMIT and len(claim.owner.held(claim.resource)) > 1:

@@ -10,7 +10,7 @@ from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Target
 from redlock_py.errors import DeadlockError, LockError, Unavailable
 from redlock_py.stores.base import FAIR
-from redlock_py.stores.results import Busy
+from redlock_py.stores.results import Busy, Sight
 
 
 async def passes(session: Session, target: Target, owner: Owner, timeout: float) -> bool:
@@ -25,6 +25,12 @@ async def ask(session: Session, target: Target, timeout: float) -> Claim | Busy:
     except Unavailable as error:
         session.events.unavailable(target.name, session.runtime.clock() - began, str(error))
         raise
+
+
+async def see(session: Session, target: Target, timeout: float) -> Sight:
+    """`ask`, for what the claim finds. That is nothing if its wait ends first."""
+    claim = await ask(session, target, timeout)
+    return (not isinstance(claim, Busy) and claim.entry.sight) or Sight()
 
 
 async def wait_free(session: Session, locks: Sequence[Target], owner: Owner, wait: float) -> bool:

@@ -14,8 +14,9 @@ from redlock_py.api import admin, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
 from redlock_py.api.deadlocks import check_lent
+from redlock_py.api.latch import DEFAULT_LATCH_TTL
 from redlock_py.api.naming import Name, is_async
-from redlock_py.api.once import OnceOptions
+from redlock_py.api.once import OnceOptions, Rules
 from redlock_py.asyncio.decorator import F, synchronize
 from redlock_py.asyncio.election import Election
 from redlock_py.asyncio.hold import at_home
@@ -165,13 +166,15 @@ class Client(AsyncClient, BaseServerClient[Lock]):
         within: Duration,
         *,
         retry_failed: bool = False,
+        wait: Duration | None = None,
         **options: Unpack[OnceOptions],
     ) -> Once:
         """A block or decorator that only the first caller runs, until `within` after it began.
 
-        That stays so if the run fails, unless `retry_failed` is true.
+        That stays so if the run fails, unless `retry_failed` is true. With `wait`, a caller waits
+        so long for a run that is under way to end, and raises `LockTimeout` if it has not.
         """
-        return Once(self, name, within, retry_failed, options)
+        return Once(self, name, Rules.of(self, within, retry_failed, wait, options))
 
     def rate_limiter(
         self,
@@ -189,7 +192,7 @@ class Client(AsyncClient, BaseServerClient[Lock]):
         """One leader at a time. Others see its `value`, such as the address to reach it at."""
         return Election(self, name, value, ttl)
 
-    def latch(self, name: str, count: int, *, ttl: Duration = 3600) -> Latch:
+    def latch(self, name: str, count: int, *, ttl: Duration = DEFAULT_LATCH_TTL) -> Latch:
         """Opens after `count` count-downs. The server keeps it for `ttl` after its last use."""
         return Latch(self, self._defaults, name, count, ttl)
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any, TypeVar, cast
 
 from redlock_py.api.hold import running_under
-from redlock_py.api.naming import Name, is_async, namer
+from redlock_py.api.naming import Name, finished, is_async, namer
 from redlock_py.asyncio.lock import Lock
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +20,7 @@ def synchronize(function: F, name: Name, handle: Callable[[list[str]], Lock]) ->
     async def call(*args: Any, **kwargs: Any) -> Any:
         async with handle(name_for(*args, **kwargs)) as hold:
             with running_under(hold):
-                return await function(*args, **kwargs)
+                return finished(await function(*args, **kwargs), function)
 
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         lock = handle(name_for(*args, **kwargs))

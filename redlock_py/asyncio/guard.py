@@ -1,6 +1,7 @@
 """Cancels a block whose lease is lost until it exits, and tells those cancels from any other."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from redlock_py.api.hold import BaseHold
@@ -27,14 +28,15 @@ class Guard:
         self._earlier: list[asyncio.CancelledError] = []  # Being handled before the loss.
         self._last_cancel: dict[asyncio.Task[Any], float] = {}
         self._armed = True
+        self._repeating = False
         for claim in self._claims:
-            self._session.losses.watch(claim, self.set)
+            self._session.losses.watch(claim, self._on_loss)
 
     def disarm(self, leaving: BaseException | None) -> bool:
         """Stop cancelling. Returns whether `LockLost` is to take the place of `leaving`."""
         self._armed = False
         for claim in self._claims:
-            self._session.losses.unwatch(claim, self.set)
+            self._session.losses.unwatch(claim, self._on_loss)
         if not self.fired or self._task is None:
             # The children of a TaskGroup may have seen the loss first.
             return isinstance(leaving, ExceptionGroup) and leaving.split(LockLost)[1] is None
@@ -58,22 +60,36 @@ class Guard:
     def _cancelled_by_others(self) -> bool:
         return self._task is not None and self._task.cancelling() > self._old_cancels
 
-    def set(self) -> None:
-        """Begin to cancel the block. From any thread, or a signal handler."""
+    def cancel_once(self, delay: float) -> None:
+        """Unless it has been cancelled by then. From any thread, or a signal handler."""
+        if delay:
+            self._soon(lambda task: task.get_loop().call_later(delay, self._cancel, task))
+        else:  # A timer would let a task that this also wakes run on into its clean-up.
+            self._soon(self._cancel)
+
+    def _on_loss(self) -> None:
+        self._soon(self._start)
+
+    def _soon(self, callback: Callable[[asyncio.Task[Any]], object]) -> None:
         # Not at once: as an eager task this may be running inside the block, and the cancel would
         # then strike whatever the task awaits next, even after the block.
         if self._task is not None and not self._task.done():
-            self._task.get_loop().call_soon_threadsafe(self._start, self._task)
+            self._task.get_loop().call_soon_threadsafe(callback, self._task)
 
     def _start(self, task: asyncio.Task[Any]) -> None:
+        self._cancel(task, self._message)
+        if not self._repeating:
+            self._repeating = True
+            task.get_loop().call_soon(self._repeat, task, 1)
+
+    def _cancel(self, task: asyncio.Task[Any], message: str | None = None) -> None:
         if not self._armed or self.fired:
             return
         state = TaskState(task)
         if not state.pending and not state.handling:
             self._old_cancels = task.cancelling()  # Before 3.13, a failed TaskGroup leaves a count.
         self._earlier, self._last_cancel[task] = state.handling, self._session.runtime.clock()
-        self.fired = task.cancel(self._message)
-        task.get_loop().call_soon(self._repeat, task, 1)
+        self.fired = task.cancel(message)
 
     def _repeat(self, task: asyncio.Task[Any], count: int) -> None:
         if self._armed and not task.done():

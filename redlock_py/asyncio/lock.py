@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
-from redlock_py.api.hold import take
+from redlock_py.api.hold import Take, take
 from redlock_py.api.pairing import Block
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold
@@ -94,7 +94,7 @@ class Lock(BaseLock[Hold]):
             raise self._not_held()
         await hold.release()
 
-    async def _open(self, timeout: float) -> Block | Busy:
+    async def _open(self, timeout: float, take: Take = take) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session(self.name)
         outcome = await take(session, self._target, me.acting_as or me, timeout)
         if isinstance(outcome, Busy):

@@ -1,12 +1,6 @@
 """A request to stop, which a signal handler may make."""
 
-from typing import Protocol
-
-
-class Sleeper(Protocol):
-    """What a flag wakes, such as a `Signal`."""
-
-    def set(self) -> None: ...
+from collections.abc import Callable
 
 
 class Flag:
@@ -14,9 +8,10 @@ class Flag:
 
     def __init__(self) -> None:
         self.is_set = False
-        self.sleepers: list[Sleeper] = []  # Each looks at `is_set` after it has joined.
+        # What to call then. Each looks at `is_set` after it has joined.
+        self.sleepers: list[Callable[[], None]] = []
 
     def set(self) -> None:
         self.is_set = True
-        for sleeper in self.sleepers[:]:
-            sleeper.set()
+        for wake in self.sleepers[:]:
+            wake()

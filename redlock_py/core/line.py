@@ -31,6 +31,13 @@ class Waiter:
     def is_head(self) -> bool:
         return self.line is not None and self.line.waiters[0] is self
 
+    @property
+    def gives_up_at(self) -> float:
+        """Its deadline, or later if it is in an outage and has the patience."""
+        if self.outage_since == math.inf:
+            return self.deadline
+        return max(self.deadline, self.outage_since + self.claim.target.patience)
+
     def request_by(self, when: float) -> None:
         if when < self.request_at:
             self.request_at = when

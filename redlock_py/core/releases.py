@@ -51,13 +51,9 @@ class Releases:
         return results
 
     def send_later(self, claim: Claim) -> None:
-        """Keep trying, for as long as the server might have the claim."""
-        now, lease, extras = self._runtime.clock(), claim.lease, claim.entry.extras
-        longest = claim.entry.ttl
-        if claim.store.holds and not lease.since:  # A grant that nobody has heard of.
-            longest = max(longest, extras.first_lease)
-        elif extras.keep and extras.keep.how == "undo detach":
-            longest = max(longest, extras.keep.seconds)
+        """Keep trying, for as long as the server might have the claim, or what it leaves behind."""
+        now, lease, keep = self._runtime.clock(), claim.lease, claim.entry.extras.keep
+        longest = max(claim.entry.ttl, keep.seconds if keep else 0)
         give_up_at = max(lease.deadline if lease.since else 0, now + longest)
         if now >= self.pending.setdefault(claim, give_up_at):
             self._done(claim)

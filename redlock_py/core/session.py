@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import logging
 import math
+import weakref
 from collections.abc import Sequence
 
 from redlock_py.core.alerts import Alerts
@@ -17,7 +18,7 @@ from redlock_py.core.reentry import outer_claim, reenters
 from redlock_py.core.references import Opaque
 from redlock_py.core.releases import Releases
 from redlock_py.core.renewer import Renewer, unanswered
-from redlock_py.core.state import IN_FORCE, Claim, Owner, Resource
+from redlock_py.core.state import DONE, IN_FORCE, Claim, Owner, Resource
 from redlock_py.core.target import Target
 from redlock_py.core.wait_queue import WaitQueue
 from redlock_py.errors import (
@@ -30,7 +31,7 @@ from redlock_py.errors import (
     not_owner,
     public,
 )
-from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, Signal, T
 from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry
 from redlock_py.stores.deployments import Deployment
 from redlock_py.stores.results import (
@@ -45,10 +46,11 @@ from redlock_py.stores.results import (
 
 LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
 LONGEST_BACKOFF = 0.25
-FAILURES_TO_WARN = 5  # In a row, of a wait that would otherwise never say that it has an outage.
+FAILURES_TO_WARN = 5  # In a row, of a call that has the patience to go on in silence.
 SHORTEST_PROVISIONAL = 1.5  # With less of its lease left, a provisional hold is taken as an offer.
 CLEAN_UP_TIMEOUT = 0.25
 IDLE_CHECK = 0.5
+WIND_UP_TIME, WIND_UP_CHECK = 1.0, 0.005  # For a holder that has been told to stop, at a close.
 
 
 class Session(Opaque):
@@ -64,6 +66,7 @@ class Session(Opaque):
         self.renewer = Renewer(runtime, self.losses, alerts)
         self.wait_queue = WaitQueue(runtime, alerts)
         self.releases = Releases(runtime, self.wait_queue)
+        self.stoppable = weakref.WeakSet[Claim]()  # Holds whose targets have a `stop`.
         self._id = b"%016x" % runtime.random.getrandbits(64)
         self._numbers = itertools.count(1)
         self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
@@ -81,7 +84,7 @@ class Session(Opaque):
 
     def resource(self, target: Target) -> Resource:
         store = self.stores[target.store]
-        return store, store.key(target.encoded)
+        return store.home or store, store.key(target.encoded)
 
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
@@ -168,7 +171,9 @@ class Session(Opaque):
             if isinstance(error, LockError) and error.name is None:
                 raise public(error, target.name) from None
             raise
-        if time_left > 0 and not target.stopped:  # Another call of this owner got the name.
+        if not timeout or target.stopped:  # The outcome does not depend on what the release found.
+            return busy
+        if time_left > 0:  # Another call of this owner got the name.
             return await self.acquire(target, owner, time_left, limited)
         if isinstance(left, LockError):
             raise public(left, target.name)
@@ -217,7 +222,7 @@ class Session(Opaque):
         entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket, target.extras)
         # Only the watchdog would mend a failure to get the full lease.
         entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
-        return Claim(target, owner, resource, resource[0], entry)
+        return Claim(target, owner, resource, self.stores[target.store], entry)
 
     async def _request(
         self, claim: Claim, waits: bool, likely: bool, timeout: float
@@ -303,6 +308,8 @@ class Session(Opaque):
                 checked = True
                 await self.before_waiting(claim)
             if isinstance(result, Busy):
+                if not timeout:
+                    return result
                 await self._join_line(waiter, result)
                 if not await self._sleep(waiter):
                     return result
@@ -325,8 +332,8 @@ class Session(Opaque):
             sent = clock()
             if waiter.line is not None and waiter.is_head:
                 waiter.line.request_at = math.inf
-            allowed = self._allowance(waiter.failures, waiter.deadline)
-            result = await self._request(claim, True, not is_heartbeat, allowed)
+            allowed = self._allowance(waiter.failures, waiter.gives_up_at)
+            result = await self._request(claim, timeout > 0, not is_heartbeat, allowed)
             if isinstance(result, LockError):
                 continue
             if waiter.outage_since != math.inf:
@@ -374,11 +381,12 @@ class Session(Opaque):
         waiter.failures += 1
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
         waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
-        if claim.target.tireless:
+        name, patience = claim.target.name, claim.target.patience
+        if now < waiter.outage_since + patience:
             if waiter.failures == FAILURES_TO_WARN:
-                name = claim.target.name
                 self.runtime.log(logging.WARNING, "lock %r: still trying: %s", name, result)
-                self.events.unavailable(name, now - waiter.outage_since, str(result))
+                if patience == math.inf:  # No error will ever tell of it.
+                    self.events.unavailable(name, now - waiter.outage_since, str(result))
             return result
         limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
         if now >= limit or not (claim.store.reached or isinstance(result, Stalled)):
@@ -390,7 +398,7 @@ class Session(Opaque):
         while True:
             self.check_open(waiter.claim.target.name)
             now = self.runtime.clock()
-            if now >= waiter.deadline or self._called_off(waiter.claim):
+            if now >= (deadline := waiter.gives_up_at) or self._called_off(waiter.claim):
                 return False
             request_at, check_at, ttl = waiter.request_at, math.inf, waiter.claim.entry.ttl
             if (line := waiter.line) is not None and waiter.is_head:
@@ -400,7 +408,7 @@ class Session(Opaque):
                     self._warn_if_stuck(waiter.claim, now)
             if now >= request_at:
                 return True
-            await waiter.signal.wait(min(request_at, check_at, waiter.deadline) - now)
+            await waiter.signal.wait(min(request_at, check_at, deadline) - now)
 
     def _called_off(self, claim: Claim) -> bool:
         """Whether it was stopped, or is to re-enter what its owner got in a concurrent call."""
@@ -503,6 +511,20 @@ class Session(Opaque):
 
     # Close.
 
+    async def outwait_stopped(self, closer: Owner | None, signal: Signal) -> None:
+        """Give holders that have been told to stop a moment to release, or their successors would
+        wait for the leases to run out."""
+
+        def is_winding_up(claim: Claim) -> bool:
+            over = claim.state is DONE or claim.lease.loss or claim in self.releases.pending
+            return claim.target.stopped and claim.owner is not closer and not over
+
+        deadline = self.runtime.clock() + WIND_UP_TIME
+        with self.runtime.mutex:
+            claims = list(self.stoppable)
+        while any(map(is_winding_up, claims)) and self.runtime.clock() < deadline:
+            await signal.wait(WIND_UP_CHECK)
+
     def stop_claims(self, closer: Owner | None, quietly: bool = False) -> None:
         """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
         with self.runtime.mutex:
@@ -527,8 +549,11 @@ class Session(Opaque):
 
     async def close(self, closer: Owner | None) -> None:
         """Release what no running code depends on, and shut down."""
-        self.stop_claims(closer)
-        await self.runtime.shielded(self._shut_down())
+        try:
+            await self.outwait_stopped(closer, self.runtime.signal())
+        finally:
+            self.stop_claims(closer)
+            await self.runtime.shielded(self._shut_down())
 
     async def _shut_down(self) -> None:
         try:

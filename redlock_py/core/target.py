@@ -7,6 +7,7 @@ from redlock_py.core.flag import Flag
 from redlock_py.stores.base import NO_EXTRAS, Extras
 
 LONGEST_LEASE = 30 * 86_400.0
+LONGEST_RETRY = 30.0  # The server knows a second copy of a request for 50 s.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,11 @@ class Options:
     timeout: float = math.inf
     max_hold: float = math.inf
     cancel_on_loss: bool | None = None  # None on the sync face, which cannot cancel.
+
+    @property
+    def patience(self) -> float:
+        """How long a call that must not be lost, and that has no timeout, rides out an outage."""
+        return min(self.ttl, LONGEST_RETRY)
 
 
 @dataclass(eq=False, slots=True)
@@ -36,7 +42,7 @@ class Target:
     before_name: bytes = b""  # What another library puts before the name, in its key.
     ticket: int = 0  # What a waiter that takes nothing waits for.
     stop: Flag | None = None  # Ends its wait, as if the time were up.
-    tireless: bool = False  # Its wait rides out any outage, also before first contact.
+    patience: float = 0.0  # It rides out an outage for so long, even as a try or at first contact.
     encoded: bytes = field(init=False)
     terms: bytes = field(init=False)
 

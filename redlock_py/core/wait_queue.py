@@ -49,7 +49,7 @@ class WaitQueue:
             self.waiters[claim.entry.id] = waiter
             claim.owner.waits.append(waiter.signal)
             if claim.target.stop is not None:
-                claim.target.stop.sleepers.append(waiter.signal)
+                claim.target.stop.sleepers.append(waiter.signal.set)
             if claim.entry.id in self._woken_early:
                 waiter.request_at = 0
         return waiter
@@ -83,7 +83,7 @@ class WaitQueue:
                 claim.owner.waits.remove(waiter.signal)
             if claim.target.stop is not None:
                 with contextlib.suppress(ValueError):
-                    claim.target.stop.sleepers.remove(waiter.signal)
+                    claim.target.stop.sleepers.remove(waiter.signal.set)
             if waiter.line is not None:
                 self._leave_line(waiter, waiter.line)
             del self.waiters[claim_id]

@@ -26,6 +26,9 @@ LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 ONCE, LEADER = b"o", b"e"
 """Exclusive too, and never re-entered."""
 
+RESERVED = b"c"
+"""What a claim of `once` is on the server until its run begins."""
+
 RATE, LATCH = b"t", b"d"
 """These have keys of their own, beside that of the name's locks."""
 
@@ -35,8 +38,8 @@ NOBODY = b"-"
 class Keep(NamedTuple):
     """What a release leaves behind: see `lua/native/keep.lua`."""
 
-    how: Literal["ran", "detach", "undo detach"]
-    seconds: float
+    how: Literal["done", "failed", "undo run", "detach", "undo detach"]
+    seconds: float  # For how long it may last.
 
 
 class Extras(NamedTuple):
@@ -44,6 +47,7 @@ class Extras(NamedTuple):
 
     first_lease: float = 0.0  # What its acquire asks the server for, if that is not its `ttl`.
     keep: Keep | None = None
+    retry_failed: bool = False  # A run that fails or dies does not count.
     adopts: bytes = b""  # The id of the detached claim that it takes over.
     counts_as: bytes = b""  # The id under which it counts a latch down.
     signal: bytes = b""  # The list that python-redis-lock's waiters for the name block on.
@@ -77,6 +81,7 @@ class Entry:
     release_resent: bool = False
     withdrawn: bool = False  # No more acquires may be sent.
     subscribed: bool = False  # Its last acquire was sent with the subscription in place.
+    run_in_doubt: bool = False  # It has asked the server to count its run of `once`.
     run_began: int = 0  # The first token in the run of hand-offs that led to it.
     writing: tuple[int, ...] = ()  # The numbers of its fenced writes that are under way.
     abandoned: int = 0  # The number of the last fenced write whose outcome is unknown.
@@ -126,6 +131,7 @@ class Store(ABC):
     heartbeat = 1.0  # The longest that a waiting client goes without asking.
     timeout = REQUEST_TIMEOUT  # How long the server has to answer. Its URL may ask for longer.
     queued = True  # Whether the server keeps the waiters, and picks the one to wake.
+    home: "Store | None" = None  # Another store, if its claims are of that one's names.
     holds = True  # If not, a claim is over once it is granted, and has no lease to release.
     encoding = ("utf-8", "strict")  # How the user's client writes text, for fenced writes.
 

@@ -10,7 +10,9 @@ from redlock_py.stores.foreign import RedissonStore, RedissonWatch, SimpleStore,
 from redlock_py.stores.native import passing
 from redlock_py.stores.native.codec import Messages
 from redlock_py.stores.native.janitor import Janitor
+from redlock_py.stores.native.runs import RunStore
 from redlock_py.stores.native.store import NativeStore
+from redlock_py.stores.primary import Sender
 from redlock_py.stores.quorum.node_set import NodeSet
 from redlock_py.stores.quorum.store import QuorumStore
 from redlock_py.transport.preflight import Policy
@@ -34,10 +36,13 @@ def one_deployment(
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
         server = Server(runtime, settings, policy, Messages(listener))
-        foreign = (server, prefix, client_id)
+        foreign = (server, Sender(prefix, client_id))
         native = (*foreign, Janitor(server, prefix))
+        runs = RunStore(*native)
+        runs.home = NativeStore(*native)
         return {
-            "native": NativeStore(*native),
+            "native": runs.home,
+            "once": runs,
             "native ended": passing.WatchStore(*native),
             "native begun": passing.BegunStore(*native),
             "rate": passing.RateStore(*native),
@@ -68,7 +73,7 @@ def quorum_of(
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
         nodes = [Server(runtime, settings, policy, Messages(listener)) for settings in servers]
-        stores = [NativeStore(node, prefix, client_id, Janitor(node, prefix)) for node in nodes]
+        stores = [NativeStore(n, Sender(prefix, client_id), Janitor(n, prefix)) for n in nodes]
         return {"native": QuorumStore(NodeSet(runtime, stores, max_ttl, first_run_ids))}
 
     databases = (f"{each.address}/{each.address.options.get('db', 0)}" for each in servers)

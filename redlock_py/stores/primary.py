@@ -58,18 +58,27 @@ class ReleaseRequest(Request):
     receipt = 0
 
 
+class Sender:
+    """One client, as its stores all know it."""
+
+    def __init__(self, prefix: bytes, id: bytes) -> None:
+        self.prefix = prefix
+        self.id = id
+        # One supply of receipts, as two stores may write to the same key.
+        self.free_receipts: list[int] = []  # A heap.
+        self.new_receipts = itertools.count(1)
+
+
 class PrimaryStore(Store):
     """Subclasses build requests and read replies. The sending is done here."""
 
     RENEW: Script
     FENCE: Script
 
-    def __init__(self, server: Server, prefix: bytes, client_id: bytes) -> None:
+    def __init__(self, server: Server, sender: Sender) -> None:
         self.server = server
-        self.prefix = prefix
-        self._client_id = client_id
-        self._free_receipts: list[int] = []  # A heap.
-        self._new_receipts = itertools.count(1)
+        self.prefix, self._client_id = sender.prefix, sender.id
+        self._free_receipts, self._new_receipts = sender.free_receipts, sender.new_receipts
         self.timeout = server.settings.address.allowing(REQUEST_TIMEOUT)
         options = server.settings.address.options
         self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))

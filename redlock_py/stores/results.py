@@ -48,6 +48,7 @@ class Busy(NamedTuple):
     holder_kind: bytes = b""
     now: int = 0  # On the server's clock.
     counted: int = 0  # How many have counted a latch down.
+    run: str = ""  # The state of the run of `once` that is in the way: see `lua/native/once.lua`.
 
 
 class Sight(NamedTuple):
@@ -58,6 +59,7 @@ class Sight(NamedTuple):
     terms: bytes = b""
     awaited: bytes = b""  # The id of a hold that has yet to end.
     counted: int = 0  # How many have counted a latch down.
+    opened: bool = False  # It is the count-down that opened the latch.
 
 
 class HandOff(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from redlock_py.api.hold import running_under
-from redlock_py.api.naming import Name, is_async, namer
+from redlock_py.api.naming import Name, finished, is_async, namer
 from redlock_py.sync.lock import Lock
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,7 +19,7 @@ def synchronize(function: F, name: Name, handle: Callable[[list[str]], Lock]) ->
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with handle(name_for(*args, **kwargs)) as hold, running_under(hold):
-            return function(*args, **kwargs)
+            return finished(function(*args, **kwargs), function)
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with handle(name_for(*args, **kwargs)) as hold:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from redlock_py.api.arguments import Duration
 from redlock_py.api.election import BaseElection, BaseTerm, Changes
-from redlock_py.api.naming import is_async
+from redlock_py.api.naming import finished, is_async
 from redlock_py.errors import LockLost, NotOwner
 from redlock_py.info import Leader
 from redlock_py.runtime.threads import drive
@@ -27,25 +27,26 @@ class Election(BaseElection):
     """One candidate in an election, or only an onlooker."""
 
     def run(self, lead: Callable[[Term], R]) -> R | None:
-        """Campaign, and call `lead(term)` on winning. After a lost lease, campaign again.
+        """Campaign, and call `lead(term)` on winning.
 
-        If `lead` returns or raises by itself, this resigns and passes that on. It also returns
-        after `stop()`, once `lead` has.
+        If `lead` returns or raises by itself, this resigns and passes that on. It campaigns again
+        if the lease was lost, or an outage of the term's hold ended `lead`. After `stop()` it
+        returns, once `lead` has.
         """
         if not callable(lead) or is_async(lead):
             raise TypeError(f"lead must be a plain function that takes the term, not {lead!r}")
         while hold := drive(self._campaign(Hold)):
-            term = Term(hold, self._stop)
+            result, leaving, term = None, None, Term(hold, self._stop)
             try:
-                result = lead(term)
-                if self._stop.is_set or not hold.lost:
-                    return result
+                result = finished(lead(term), lead)
             except BaseException as error:
-                if not term._explains(error):
-                    raise
+                leaving = error
             finally:
+                lost = hold.lost
                 with contextlib.suppress(LockLost, NotOwner):
                     hold.release()
+            if not term._resigned(leaving, lost):
+                return result
         return None
 
     def leader(self) -> Leader | None:
@@ -53,7 +54,7 @@ class Election(BaseElection):
         return drive(self._leader())
 
     def watch(self) -> Iterator[Leader | None]:
-        """The present leader, and then each change. It may skip a term, but never goes back."""
+        """The present leader, and then each change, until `stop()`. It may skip a term."""
         changes = Changes(self)
-        while True:
-            yield drive(changes.next())
+        while drive(changes.next()):
+            yield changes.leader

@@ -8,7 +8,7 @@ from types import FrameType
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.custody import Custody
 from redlock_py.api.handle import BaseLock
-from redlock_py.api.hold import release_once, take
+from redlock_py.api.hold import Take, release_once, take
 from redlock_py.api.pairing import Block
 from redlock_py.core.owner import current_owner
 from redlock_py.runtime.threads import drive
@@ -98,7 +98,9 @@ class Lock(BaseLock[Hold]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         drive(self._leave(self._take_block(sys._getframe().f_back), error))
 
-    def _open(self, timeout: float, blocks: list[Block], frame: FrameType | None) -> Block | Busy:
+    def _open(
+        self, timeout: float, blocks: list[Block], frame: FrameType | None, take: Take = take
+    ) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session()
         outcome = drive(take(session, self._target, me.acting_as or me, timeout))
         if isinstance(outcome, Busy):

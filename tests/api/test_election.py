@@ -9,7 +9,7 @@ import redlock_py.asyncio
 from redlock_py import ClientClosed, DeadlockError, LockLost, Unavailable
 from tests.support import eventually
 from tests.support.actors import bare
-from tests.support.stage import await_queue, stored_claims
+from tests.support.stage import await_queue, await_waiters, stored_claims
 
 VALUE = "10.0.0.5:8000 é\0\n %s {x} " * 100
 
@@ -132,6 +132,47 @@ def test_it_rides_out_outages_far_longer_than_its_ttl_from_the_start(real, proxy
     candidate.running.result(15)
 
 
+def test_an_outage_that_ends_a_fenced_write_does_not_end_the_campaign(real, proxy, caplog):
+    terms = []
+
+    def write(term):
+        terms.append(term)
+        if len(terms) == 1:
+            proxy.go_down()
+        return term.hold.pipeline().incr("ticks").execute()
+
+    async def async_write(term):
+        return await write(term)
+
+    election = real.client(proxy.url).election("boss")
+    running = election.soon.run(write if real.face == "sync" else async_write)
+    eventually(lambda: "resigned in an outage" in caplog.text)
+    proxy.heal()
+    assert running.result(15) == [1] and len(terms) == 2
+
+
+def test_an_outage_of_anything_else_is_passed_on(stage):
+    def lead(term):
+        raise Unavailable("another lock is cut off", name="other")
+
+    with pytest.raises(Unavailable, match="another"):
+        stage.client().election("boss").run(as_lead(stage, lead))
+
+
+def test_a_loss_that_only_the_release_finds_is_a_loss_too(stage, caplog):
+    terms = []
+
+    def lead(term):
+        terms.append(term)
+        if len(terms) == 1:
+            stage.redis.delete("redlock:{boss}")
+        return len(terms)
+
+    assert stage.client().election("boss").run(as_lead(stage, lead)) == 2
+    assert [each.hold.lost for each in terms] == [True, False]
+    eventually(lambda: "'boss' was lost" in caplog.text)
+
+
 def test_a_wrong_password_or_a_closed_client_ends_it(real):
     refused = Candidate(real, client=real.client(real.server.url.replace("//", "//no:no@")))
     with pytest.raises(Unavailable):
@@ -163,6 +204,19 @@ def test_watch_gives_the_present_leader_and_then_each_change(stage):
     assert (coming.result(15) or step().result(15)).value == "second"
     second.stop()
     assert step().result(15) is None
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_stop_ends_a_watch(real, proxy, outage):
+    client = real.client(proxy.url)
+    step = changes(real, election := client.election("boss"))
+    assert step().result(15) is None
+    coming = step()
+    await_waiters(client, 1)
+    if outage:
+        proxy.go_down()
+    bare(election).stop()
+    assert isinstance(coming.exception(15), StopIteration | StopAsyncIteration)
 
 
 def test_watch_never_goes_back_to_an_older_term(real):
@@ -217,6 +271,78 @@ def test_cancelling_run_resigns_and_stays_a_cancel(server):
     asyncio.run(main())
 
 
+def stopping(server, lead, *graces, after_stop=None):
+    """Run `lead` on asyncio, and stop it once it leads. Gives what `run` returns."""
+
+    async def main():
+        async with redlock_py.asyncio.Client(server.url) as client:
+            election = client.election("boss")
+            running = asyncio.create_task(election.run(lead))
+            while not (client._session().held()):
+                await asyncio.sleep(0.001)
+            for grace in graces:
+                election.stop(grace)
+                await asyncio.sleep(0.01)
+            if after_stop:
+                await after_stop(client)
+            result = await running
+            assert not running.cancelling()
+            return result
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("graces", [(0,), (0.01, 0), (60, 0)])
+def test_a_stopped_asyncio_leader_is_cancelled_once_and_leads_until_it_has_ended(server, graces):
+    async def lead(term):
+        try:
+            await asyncio.sleep(60)
+        except asyncio.CancelledError:
+            await asyncio.sleep(0.7)  # Longer than a lost hold has for its clean-up.
+            return await term.hold.pipeline().incr("flushed").execute()
+
+    assert stopping(server, lead, *graces) == [1]
+
+
+def test_in_its_grace_it_can_end_by_itself(server):
+    async def lead(term):
+        await term.wait()
+        await asyncio.sleep(0.05)
+        return "flushed"
+
+    assert stopping(server, lead, 60) == "flushed"
+
+
+def test_a_loss_still_cuts_a_stopped_leaders_clean_up_short(server):
+    async def lead(term):
+        try:
+            await asyncio.sleep(60)
+        finally:
+            await asyncio.sleep(600)
+
+    assert stopping(server, lead, 0, after_stop=lambda c: c.force_release("boss")) is None
+
+
+@pytest.mark.parametrize("ending", ["pass", "client.close()"])
+def test_a_stopped_term_in_another_thread_gets_a_moment_to_resign(real, program, ending):
+    make, run = {
+        "sync": ("client", "election.run(lambda t: (leading.set(), t.wait(), time.sleep(0.2)))"),
+        "asyncio": ("redlock_py.asyncio.Client(URL)", "asyncio.run(election.run(lead))"),
+    }[real.face]
+    app = program(f"""
+        import asyncio, redlock_py.asyncio
+        election, leading = {make}.election("boss"), threading.Event()
+        async def lead(term):
+            leading.set(); await term.wait(); await asyncio.sleep(0.2)
+        threading.Thread(target=lambda: {run}, daemon=True).start()
+        leading.wait()
+        election.stop(grace=60)
+        {ending}
+    """)
+    app.finish()
+    assert stored_claims(real.redis) == []
+
+
 def test_bad_arguments_are_refused(real):
     client = real.client()
     assert client.election("boss", "x" * 4096)
@@ -226,4 +352,8 @@ def test_bad_arguments_are_refused(real):
         client.election("boss", 8000)
     with pytest.raises(TypeError, match="lead must be"):
         client.election("boss").run(asyncio.sleep if real.face == "sync" else lambda term: None)
+    with pytest.raises(TypeError, match="returned a generator"):
+        client.election("boss").run(as_lead(real, lambda term: (yield)))
+    with pytest.raises(ValueError, match="grace must be"):
+        client.election("boss").stop(-1)
     assert client.list() == []

@@ -6,6 +6,8 @@ import pytest
 from redlock_py import LockError, LockLost
 from redlock_py.stores.native.passing import CountDownStore, LatchStore
 from tests.support import eventually
+from tests.support.proxy import Proxy
+from tests.support.servers import HOST
 from tests.support.stage import await_waiters
 
 KEY = "redlock:{jobs}:latch"
@@ -35,6 +37,53 @@ def test_each_id_counts_once(stage):
     for each in ("a", "a", 7, "7", one, one, "state", "x 1 \0{}"):
         latch.count_down(each)
     assert latch.count() == 5
+
+
+def test_only_the_count_down_that_opens_it_is_true_and_so_is_a_repeat_of_its_id(stage):
+    latch = stage.client().latch("jobs", 3)
+    ids = ("a", "a", None, "last", "last", "a", "b", None)
+    assert [each for each in ids if latch.count_down(each)] == ["last", "last"]
+    assert stage.client().latch("one", 1).count_down()
+    assert not stage.client().latch("none", 0).count_down()
+
+
+def test_it_lasts_a_week_and_once_open_keeps_nothing_of_its_count_downs(stage):
+    latch = stage.client().latch("jobs", 30)
+    for shard in range(30):
+        latch.count_down(shard)
+        assert stage.redis.ttl(KEY) > 7 * 86_400 - 60
+    assert stage.redis.hlen(KEY) <= 5 and stage.redis.hexists(KEY, "#29")
+
+
+def test_an_id_is_never_taken_for_a_flag_of_the_script(stage):
+    stage.client().latch("jobs", 2).count_down("pin")
+    assert stage.redis.ttl(KEY) > 0
+
+
+def test_a_waiter_is_told_nothing_that_a_failover_could_undo(real, start_server, cleanup):
+    primary, replica = start_server(), start_server()
+    link, endpoint = (cleanup.enter_context(Proxy(primary.port)) for _ in range(2))
+    replica.redis.execute_command("REPLICAOF", HOST, link.port)
+    eventually(lambda: primary.redis.set("x", 1) and primary.redis.wait(1, 100))
+    latch = real.client(endpoint.url).latch("jobs", 1)
+    assert latch.count() == 1
+    link.silent = True
+    wait = real.other(latch).soon.wait()
+    eventually(lambda: primary.redis.exists(KEY))
+    time.sleep(0.1)  # For the reply to arrive.
+    primary.kill()
+    replica.redis.execute_command("REPLICAOF", "NO", "ONE")
+    endpoint.target = replica.port
+    real.client(endpoint.url).latch("jobs", 1).count_down()
+    assert wait.result(15)
+
+
+def test_a_count_down_rides_out_a_server_that_is_down_when_the_process_starts(real, proxy, caplog):
+    proxy.go_down()
+    counting = real.client(proxy.url).latch("jobs", 1).soon.count_down()
+    eventually(lambda: "still trying" in caplog.text)
+    proxy.heal()
+    assert counting.result(15)
 
 
 def test_a_count_of_zero_is_open(stage):
@@ -122,14 +171,15 @@ def test_a_lost_wake_up_is_made_up_for(real, proxy):
 
 
 @pytest.mark.parametrize("action", ["lose_reply", "hold_reply", "stall"])
-def test_a_count_down_that_is_sent_twice_counts_once(real, proxy, action):
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_count_down_that_is_sent_twice_counts_once(real, proxy, action, count):
     client = real.client(proxy.url)
     client.start()
     trap = proxy.trap(action, CountDownStore.ACQUIRE.sha)
-    client.latch("jobs", 3).count_down()
+    assert client.latch("jobs", count).count_down() is (count == 1)
     assert trap.sprung.is_set()
     trap.deliver()
-    assert client.latch("jobs", 3).count() == 2
+    assert client.latch("jobs", count).count() == count - 1
 
 
 def test_a_late_count_down_does_not_count_for_the_next_latch(real, proxy):

@@ -9,6 +9,7 @@ import pytest
 import redlock_py.asyncio
 from redlock_py import LockLost, NotOwner
 from tests.support.actors import ThreadActor
+from tests.support.stage import MUTEXES
 
 
 @pytest.fixture
@@ -56,18 +57,38 @@ SHAPES = {
 }
 
 
+HANDLES = {kind: MUTEXES[kind] for kind in ("lock", "write", "semaphore", "multi_lock")}
+HANDLES["once"] = lambda client, name: client.once(name, 60, retry_failed=True)
+
+
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_an_exit_on_another_blocks_thread_releases_its_own_hold(client, threads, shape):
-    lock, (one, two) = client.lock("x"), threads
+@pytest.mark.parametrize("kind", HANDLES)
+def test_an_exit_on_another_blocks_thread_releases_its_own_hold(client, threads, kind, shape):
+    lock, (one, two) = HANDLES[kind](client, "x"), threads
     first, second = shape(lock), shape(lock)
-    one(first.__next__)
-    client.force_release("x")
+    for name in one(first.__next__).tokens:
+        client.force_release(name)
     hold = two(second.__next__)
     with pytest.raises(LockLost):
         two(first.__next__)
-    assert client.inspect("x").holders[0].token == hold.token
+    assert client.inspect("x").holders[0].token == hold.tokens["x"]
     one(second.close)
-    assert not lock.locked()
+    assert not client.lock("x").locked()
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("enters_on", [0, 1])
+def test_a_skipped_block_and_a_run_each_take_their_own_exit(client, threads, shape, enters_on):
+    once, (one, two) = client.once("x", 60), threads
+    early, running, late = shape(once), shape(once), shape(once)
+    with client.lock("x"):
+        assert threads[enters_on](early.__next__) is None
+    assert one(running.__next__) and threads[enters_on](late.__next__) is None
+    one(early.close)
+    assert client.inspect("x").holders[0].state == "running"
+    two(lambda: next(running, None))
+    assert client.inspect("x").holders[0].state == "done"
+    one(late.close)
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -119,24 +140,28 @@ async def async_stacked(lock):
 
 
 @pytest.mark.parametrize("shape", [async_statement, async_stacked])
-def test_an_exit_in_another_blocks_task_releases_its_own_hold(make, shape):
+@pytest.mark.parametrize("kind", HANDLES)
+def test_an_exit_in_another_blocks_task_releases_its_own_hold(make, kind, shape):
     client = make(redlock_py.asyncio.Client)
-    read = client.rw_lock("x").read
+    lock = HANDLES[kind](client, "x")
 
     async def main():
-        first, second = shape(read), shape(read)
-        await asyncio.ensure_future(anext(first))
+        first, second = shape(lock), shape(lock)
+        for name in (await asyncio.ensure_future(anext(first))).tokens:
+            await client.force_release(name)
         hold = await anext(second)
         await first.aclose()
-        assert [each.token for each in (await client.inspect("x")).holders] == [hold.token]
+        assert [each.token for each in (await client.inspect("x")).holders] == [hold.tokens["x"]]
         await second.aclose()
+        assert not await client.lock("x").locked()
 
     asyncio.run(main())
 
 
-def test_a_worker_loop_that_runs_every_entry_and_exit_is_not_taken_for_a_with(client):
+@pytest.mark.parametrize("kind", ["lock", "once"])
+def test_a_worker_loop_that_runs_every_entry_and_exit_is_not_taken_for_a_with(client, kind):
     """As in anyio's pool, where each job is called from one frame, in a context of its own."""
-    lock, outcomes = client.lock("x"), []
+    lock, outcomes = HANDLES[kind](client, "x"), []
     jobs = [(lock.__enter__,), (client.force_release, "x"), (lock.__enter__,)]
     for job in [*jobs, (lock.__exit__, None, None, None)]:
         try:

@@ -183,6 +183,29 @@ def test_what_would_run_unlocked_is_refused(client, aclient):
             locker.synchronized("x")(function)
 
 
+@pytest.mark.parametrize("decorator", ["synchronized", "once"])
+@pytest.mark.parametrize("lazy", ["coroutine", "generator", "async generator", "context manager"])
+def test_so_is_a_result_that_would_whatever_wrapped_it(client, aclient, decorator, lazy):
+    async def async_generator():
+        yield
+
+    make = {
+        "coroutine": lambda: asyncio.sleep(0),
+        "generator": lambda: (each for each in "ab"),
+        "async generator": async_generator,
+        "context manager": contextlib.contextmanager(lambda: (yield)),
+    }[lazy]
+
+    async def forgets_to_await():
+        return make()
+
+    arguments = (60,) if decorator == "once" else ()
+    with pytest.raises(TypeError, match="after the lock was released"):
+        getattr(client, decorator)("x", *arguments)(lambda: make())()
+    with pytest.raises(TypeError, match="after the lock was released"):
+        asyncio.run(getattr(aclient, decorator)("y", *arguments)(forgets_to_await)())
+
+
 def test_a_generator_stays_locked_whichever_thread_runs_it(client):
     @client.synchronized("x")
     def steps():

@@ -45,6 +45,18 @@ def test_with_shared_holds_each_waits_for_those_that_it_saw(stage):
     assert waits[1].result(15)
 
 
+def test_a_reader_is_not_passed_when_the_last_to_enter_has_gone_back_to_the_queue(stage):
+    """So it is when a waiter that was taken for dead returns, ahead of one that has an offer."""
+    client, key = stage.client(), "redlock:{x}"
+    with client.rw_lock("x").read:
+        stage.other(client.rw_lock("x").write).soon.acquire()
+        await_waiters(client, 1)
+        waiter = stage.redis.hget(key, "queue").split()[1]
+        state = stage.redis.hget(key, "state").rpartition(b" ")[0]
+        stage.redis.hset(key, "state", b"%b %b" % (state, waiter))
+        assert not stage.client().lock("x").wait_free(0)
+
+
 def test_a_multi_lock_looks_at_all_its_names_first(stage):
     client, watcher = stage.client(), stage.client()
     with client.lock("a"):

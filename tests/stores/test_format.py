@@ -148,10 +148,16 @@ def test_a_release_that_is_sent_again_in_the_background_writes_no_other_field(re
 def test_what_the_other_primitives_write(stage):
     client, state, sweep = stage.client(), rf"state=1 {N} {N} {N}", rf"tidy={N}"
     receipt = rf"=[0-9a-f]{{16}}\.1=x {N} {ID}"
+    run = rf"h {N} %d {N} {N} 1 o 1 1 {WHO}"
     with client.once("x", 60):
-        pass
-    ran = rf"{ID}\.ran=h {N} 0 {N} {N} 1 o 1 1 {WHO}"
-    assert_fields(stage, rf"{state} 1 0 0 {N} {ID}\.ran", ran, receipt, sweep)
+        begun = (rf"{ID}={run % 2}", rf"{ID}\.ran={run % 1}")
+        assert_fields(stage, rf"{state} 2 0 0 {N} {ID}\.ran", *begun, sweep)
+    ended = (rf"{state} 1 0 0 {N} {ID}\.ran", receipt, sweep)
+    assert_fields(stage, *ended, rf"{ID}\.ran={run % 0}")
+    stage.redis.flushall()
+    with pytest.raises(ZeroDivisionError), client.once("x", 60):
+        raise ZeroDivisionError
+    assert_fields(stage, *ended, rf"{ID}\.ran={run % 2}")
 
     stage.redis.flushall()
     with client.lock("x") as hold:
@@ -178,7 +184,7 @@ def test_what_the_other_primitives_write(stage):
     assert_fields(
         stage,
         *(rf"{state} 1 0 0 {N} latch:0", sweep, rf"latch:0=h {N} 1 {N} {N} 1 d 1 5 {WHO}"),
-        *("#a=i 0 ", rf"{ID}=x {N} "),
+        *("#a=i 0 seen", rf"{ID}=x {N} seen"),
         key=f"{KEY}:latch",
     )
 

@@ -1,4 +1,4 @@
-"""The first release of format 1, taken from git, beside the working tree on the same names."""
+"""Earlier releases, taken from git, beside the working tree on the same names."""
 
 import ast
 import contextlib
@@ -12,7 +12,8 @@ from tests.support import eventually
 from tests.support.processes import PRELUDE, Program
 from tests.support.stage import MUTEXES, await_listening, await_queue, stored_claims
 
-RELEASE = "11e287c"
+RELEASES = {"0.1.0": "11e287c", "0.2.0": "3f91d24"}
+LATEST = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
 CHECKOUT = Path(__file__).parents[2]
 SERVE = """
 import ast, redis
@@ -46,11 +47,12 @@ class Old(Program):
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    command = ["git", "-C", CHECKOUT, "archive", RELEASE, "redlock_py"]
+def release(request, tmp_path_factory):
+    commit = RELEASES[getattr(request, "param", "0.1.0")]
+    command = ["git", "-C", CHECKOUT, "archive", commit, "redlock_py"]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy has no commit {RELEASE}: {archive.stderr.decode()}")
+        pytest.skip(f"this copy has no commit {commit}: {archive.stderr.decode()}")
     folder = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return str(folder)
@@ -208,3 +210,32 @@ def test_limiters_latches_and_watchers_are_not_in_the_releases_way(real, start_o
     old("client.lock('x').release()")
     assert watching.result(15) and old("client.lock('x').acquire(False)")
     assert not client.rate_limiter("x", 1, 600).acquire(False) and client.latch("x", 2).count() == 1
+
+
+OLD_RUNS = "client.once('job', 600)(lambda: True)()"
+
+
+@LATEST
+def test_a_run_of_either_release_is_skipped_by_the_other(real, start_old):
+    client, old = real.client(), start_old()
+    with client.once("job", 600):
+        assert not old(OLD_RUNS) and not old("client.lock('job').wait_free(0)")
+    assert not old(OLD_RUNS) and old("client.force_release('job')")
+
+    assert old("bool((once := client.once('job', 600)).__enter__())")
+    assert client.inspect("job").holders[0].state == "running"
+    waiting = real.other(client.once("job", 600, wait=60)).soon._either("__aenter__", "__enter__")()
+    await_queue(client, "job", 1)
+    old("once.__exit__(None, None, None)")
+    assert waiting.result(15) is None and client.inspect("job").holders[0].state == "done"
+
+
+@LATEST
+@pytest.mark.parametrize("old_opens", [False, True])
+def test_both_releases_count_one_latch_down(real, start_old, old_opens):
+    latch, old = real.client().latch("x", 3), start_old()
+    old("(latch := client.latch('x', 3)).count_down('a')")
+    assert not any(map(latch.count_down, "ab"))
+    assert old("latch.count_down('b') or latch.count()") == 1
+    assert old("latch.count_down('c') or True") if old_opens else latch.count_down("c")
+    assert latch.wait(0) and old("latch.wait(0)")

@@ -11,6 +11,7 @@ import redlock_py
 import redlock_py.asyncio
 from redlock_py.stores import foreign
 from redlock_py.stores.native import admin
+from redlock_py.stores.native.runs import RunStore
 from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
 from tests.support.actors import TaskActor, ThreadActor, bare
@@ -32,7 +33,8 @@ ONE_SERVER = [kind for kind in MUTEXES if kind != "quorum"]
 
 def marker(script, kind="lock"):
     """The bytes by which a proxy knows a call of ACQUIRE, RELEASE, RENEW and so on."""
-    home = admin if script in ("FORCE", "INSPECT") else FOREIGN.get(kind, NativeStore)
+    stores = FOREIGN | {"once": RunStore}
+    home = admin if script in ("FORCE", "INSPECT") else stores.get(kind, NativeStore)
     return getattr(home, script).sha
 
 

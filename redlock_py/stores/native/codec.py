@@ -71,10 +71,10 @@ def release_arguments(
 
 
 def keep_arguments(claim: ClaimView) -> tuple[bytes, bytes] | None:
-    """What `keep.lua` adds to a release, if this one is to leave a lease behind."""
+    """What `keep.lua` adds to a release, if this one has to do with a lease left behind."""
     extras = claim.entry.extras
-    if not claim.lease.token:
-        return (b"undo adopt", extras.adopts) if extras.adopts else None
+    if extras.adopts and not claim.lease.token:
+        return b"undo adopt", extras.adopts
     return extras.keep and (extras.keep.how.encode(), b"%d" % (extras.keep.seconds * 1e6))
 
 

@@ -39,7 +39,10 @@ class CountDownStore(NativeStore):
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
-        return _count_differs(reply[1]) if reply[0] == b"differs" else Granted(0)
+        if reply[0] == b"differs":
+            return _count_differs(reply[1])
+        entry.sight = Sight(opened=bool(reply[1]))
+        return Granted(0)
 
 
 class WatchStore(NativeStore):
@@ -60,7 +63,13 @@ class WatchStore(NativeStore):
         entry.subscribed = waits and self.is_subscribed(entry.key)
         channel = (b"s" if self.server.topology.sharded else b"p") if waits else b""
         arguments = (entry.id, entry.terms, b"%d" % entry.ticket, channel, *self.condition(entry))
-        return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), _is_final)
+        known = (entry.ticket, entry.sight.counted if entry.sight else 0)
+
+        def is_news(reply: Any) -> bool:
+            """If a failover undid what a waiter had been told, it would take that for a loss."""
+            return bool(reply[0] != b"watching" or (reply[1], reply[3]) != known)
+
+        return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), is_news)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         match reply:
@@ -102,10 +111,6 @@ class LatchStore(WatchStore):
     def condition(self, entry: Entry) -> tuple[bytes, ...]:
         counted = entry.sight.counted if entry.sight else 0
         return b"%d" % (entry.extras.first_lease * 1e6), b"%d" % counted
-
-
-def _is_final(reply: Any) -> bool:
-    return bool(reply[0] != b"watching")
 
 
 def _count_differs(count: int) -> LockError:

@@ -4,8 +4,19 @@ import re
 from typing import Any, NamedTuple
 
 from redlock_py.errors import UnexpectedReply
-from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, WaiterInfo
-from redlock_py.stores.base import FAIR, LATCH, LEADER, LOCK, ONCE, PERMIT, RATE, READ, WRITE
+from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, RunState, WaiterInfo
+from redlock_py.stores.base import (
+    FAIR,
+    LATCH,
+    LEADER,
+    LOCK,
+    ONCE,
+    PERMIT,
+    RATE,
+    READ,
+    RESERVED,
+    WRITE,
+)
 
 KINDS: dict[bytes, tuple[Kind, Mode]] = {
     LOCK: ("lock", "exclusive"),
@@ -14,10 +25,12 @@ KINDS: dict[bytes, tuple[Kind, Mode]] = {
     READ: ("rw_lock", "read"),
     PERMIT: ("semaphore", "permit"),
     ONCE: ("once", "exclusive"),
+    RESERVED: ("once", "exclusive"),
     LEADER: ("election", "exclusive"),
     RATE: ("rate_limiter", "permit"),
     LATCH: ("latch", "permit"),
 }
+_ENDINGS: dict[int, RunState] = {0: "done", 1: "dead", 2: "failed"}  # See `left_behind.lua`.
 _TERMS = re.compile(rb"(.) (\d+) (\d+) (\d+) (\S+) ([^\0]*)\0?(.*)", re.DOTALL)
 
 
@@ -63,14 +76,17 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
         if tag == b"waiter":
             waiters.append(WaiterInfo(*terms.party, max(numbers[0], 0) / 1e6, terms.limit))
             continue
-        depth, held, left, counted = numbers
+        depth, held, left, seq = numbers
+        state: RunState | None = None
+        if text[:1] == ONCE:
+            state = "running" if depth else _ENDINGS.get(seq)
         if terms.kind == "latch":
-            permits = (terms.limit or 0) - counted
+            permits = (terms.limit or 0) - seq
         if terms.kind in ("latch", "rate_limiter"):
             depth = 0
         times = (max(held, 0) / 1e6, left / 1e6)
         holders.append(
-            HolderInfo(host, pid, owner, mode, permits, depth, order, *times, terms.value)
+            HolderInfo(host, pid, owner, mode, permits, depth, order, *times, terms.value, state)
         )
     if not asked_for:
         return None

@@ -9,7 +9,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import NO_EXTRAS, ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.janitor import Janitor
-from redlock_py.stores.primary import PrimaryStore, is_grant
+from redlock_py.stores.primary import PrimaryStore, Sender, is_grant
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
 from redlock_py.transport.request import Request, Script, always
@@ -36,9 +36,9 @@ class NativeStore(PrimaryStore):
     decode_release = staticmethod(codec.decode_release)
     suffix = b""  # Of its keys.
 
-    def __init__(self, server: Server, prefix: bytes, client_id: bytes, janitor: Janitor) -> None:
-        super().__init__(server, prefix, client_id)
-        self._channel = Channel(b"%b:inbox:%b" % (prefix, client_id))
+    def __init__(self, server: Server, sender: Sender, janitor: Janitor) -> None:
+        super().__init__(server, sender)
+        self._channel = Channel(b"%b:inbox:%b" % (sender.prefix, sender.id))
         self._janitor = janitor
 
     def may_have_evicted(self, entry: Entry) -> bool:
@@ -47,11 +47,13 @@ class NativeStore(PrimaryStore):
         return traits.evicts_pinned or (traits.evicts_expiring and entry.release_resent)
 
     def pack(self, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
-        """For a script that can put a name to use. The others leave a pinned key pinned."""
-        if not self.server.traits.pins:
-            return script.pack(keys, arguments)
-        self._janitor.note_use()
-        return script.pack(keys, (*arguments, b"pin"))
+        """For a script that can put a name to use. The others leave a pinned key pinned.
+
+        The flag is always there, or a last argument that a user chose could be taken for it.
+        """
+        if pins := self.server.traits.pins:
+            self._janitor.note_use()
+        return script.pack(keys, (*arguments, b"pin" if pins else b""))
 
     def _heartbeat(self, channel: Channel, subscribed: bool) -> bytes:
         # Behind a proxy, a shard need not see the subscription, and would take the client for dead.

@@ -9,8 +9,9 @@ local unpack = table.unpack or unpack  -- some servers have Lua 5.4
 local VOID = '~'  -- with a claim's id: the field that says which of its requests are void
 local LINGER = 55000000  -- the last token is kept at least this long
 local SLACK = 5000000    -- and at most this much longer, so that most scripts need no PEXPIRE
--- A volatile-* policy evicts only keys that have an expiry. On such a server a client adds the
--- argument 'pin', and a key then has no expiry while it is in use.
+-- A volatile-* policy evicts only keys that have an expiry. A script that can put a name to use
+-- has one more argument than its header lists: 'pin' on such a server, and else ''. A pinned key has
+-- no expiry while it is in use.
 local PINNED = 9000000000000000  -- the state's `expires` meanwhile
 local KEEP = 'keep'  -- the field that keeps an idle key pinned until its last tombstone has ended
 local WATCH = 'watch'  -- the field that says that somebody is watching: see lib/watchers

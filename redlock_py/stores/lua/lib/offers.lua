@@ -55,9 +55,10 @@ local function make_offers(hash, caller)
   end
 end
 
--- The claim that entered last, if it is still inside.
+-- The claim that entered last, if it is still inside. It may have gone back to the queue.
 local function newest_inside(hash)
-  return occupancy(hash.state) > 0 and get(hash, hash.state.newest)
+  local newest = occupancy(hash.state) > 0 and get(hash, hash.state.newest)
+  return newest and (newest.status == HOLDER or newest.status == OFFER) and newest
 end
 
 -- The offer that alone fills the lock, if there is one.

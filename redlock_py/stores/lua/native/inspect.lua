@@ -4,6 +4,7 @@
 -- Reply  in no order: {'holder', terms, token, depth, time held, lease left, seq} for each holder,
 --        {'waiter', terms, ticket, time waited} for each waiter, and the same with 'watcher' for
 --        each client that has waiters which take nothing. A lease that was left behind has depth 0.
+--        A run's window is left out while the run has its hold.
 --#include lib/offers
 
 local now = server_time()
@@ -13,7 +14,10 @@ each_stored(hash, function(id, status, ends)
     local r = get(hash, id)
     local depth = is_provisional(r) and 1 or tonumber(r.depth)
     if is_left_by(RAN, r) or is_left_by(DETACHED, r) then depth = 0 end
-    found[#found + 1] = {'holder', r.terms, r.token, depth, now - r.since, ends - now, r.seq}
+    local run = is_left_by(RAN, r) and get(hash, string.sub(id, 1, -#RAN - 1))
+    if not (run and run.status == HOLDER and run.ends > now) then
+      found[#found + 1] = {'holder', r.terms, r.token, depth, now - r.since, ends - now, r.seq}
+    end
   elseif match(id, '^%?') and ends > now then
     local since, terms = match(get(hash, id).note, '(%d+) (.*)')
     found[#found + 1] = {'watcher', terms, since + 0, now - since}

@@ -1,0 +1,58 @@
+-- The two steps by which a run of once() begins. A request can be read long after its sender has
+-- gone, so the first only reserves the name, with a short lease. The second counts the run. It needs
+-- that reservation, so it acts only for a caller that has lately been heard to answer.
+--
+-- KEYS   the name's hash
+-- ARGV   as in native/acquire, for a single try. The kind in the terms is 'c' for the first step.
+--        within        the window
+--        retry_failed  1 if a run that fails or dies does not count
+-- Reply  as that of native/acquire. 'busy' ends with the state of what is in the way ('reserved',
+--        'running', 'done', 'failed' or 'dead'), and the token of its hold, or 0.
+--        {'lapsed'} if the second step finds no reservation
+--#include lib/acquire
+--#include lib/left_behind
+local RESERVED = 'c'
+local ENDINGS = {[DONE] = 'done', [BEGUN] = 'dead', [FAILED] = 'failed'}
+
+local asked, within, retry_failed = read_request(), ARGV[9] + 0, ARGV[10] == '1'
+local hash = open_current(KEYS[1], server_time(), asked.id)
+
+local function reserve()
+  local hold, window
+  each_stored(hash, function(id, status)
+    local holder = status == HOLDER and get(hash, id)
+    if holder and is_left_by(RAN, holder) then window = holder else hold = holder or hold end
+  end)
+  -- The caller's own window is from a second step whose reply it never got.
+  if window and not hold and (window.id == asked.id .. RAN or (retry_failed and window.seq ~= DONE)) then
+    asked.parent, asked.on_grant = window.id, function() remove(hash, window) end
+  end
+  asked.ttl = math.min(asked.ttl, ALIVE)
+  local reply = acquire(hash, asked)
+  if reply[1] == 'busy' then
+    -- An ordinary lock, held or offered, counts as a run that is under way.
+    local ended = window and not hold and ENDINGS[window.seq]
+    reply[#reply + 1] = ended or (hold and hold.kind == RESERVED and 'reserved') or 'running'
+    reply[#reply + 1] = hold and hold.token or 0
+  end
+  return reply
+end
+
+local function begin()
+  local hold = get(hash, asked.id)
+  if is_late(hash, asked) then return {'late'} end
+  if not hold then return {'lapsed'} end
+  if asked.seq > hold.seq then  -- else this is a second copy
+    hold.seq, hold.terms = asked.seq, asked.terms
+    grant(hash.state, hold, hash.now, asked.ttl)
+    hash.ended[hold.id] = true  -- for those who wait for the reservation to end
+    take_back(hash, hold.id .. RAN)
+    -- A run that is killed can tell nobody, so if it is to count, its window has to be there now.
+    if not retry_failed then leave_behind(hash, hold, hold.id .. RAN, hash.now + within, BEGUN) end
+  end
+  put(hash, hold)  -- even if nothing has changed, so that a WAIT covers it
+  commit(hash, hold.id)
+  return {'granted', hold.token}
+end
+
+return (match(asked.terms, TERMS_PATTERN) == RESERVED and reserve or begin)()
