@@ -171,7 +171,7 @@ class Session(Opaque):
             if isinstance(error, LockError) and error.name is None:
                 raise public(error, target.name) from None
             raise
-        if not timeout or target.stopped:  # The outcome does not depend on what the release found.
+        if not timeout or target.patience:  # An outage of the release alone must not fail these.
             return busy
         if time_left > 0:  # Another call of this owner got the name.
             return await self.acquire(target, owner, time_left, limited)

@@ -315,8 +315,11 @@ def test_it_skips_as_soon_as_that_run_begins(real, proxy):
     assert states(client) == [None]
     waiting = entering(real, client)
     await_waiters(client, 1)
+    (messages := real.redis.pubsub()).subscribe("redlock:{job}:watch")
     trap.go.set()
     assert trying.result(15) and waiting.result(15) is None
+    eventually(lambda: messages.get_message(ignore_subscribe_messages=True))
+    messages.close()
 
 
 def test_a_second_step_that_arrives_after_its_caller_has_gone_counts_nothing(real, proxy, program):

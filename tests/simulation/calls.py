@@ -63,6 +63,7 @@ class Call:
     use: str = ""  # What it does, if it is of the second workload.
     period: float = 0.0  # Its `within` or `per`, or the `ttl` of its latch or its `detach`.
     adopts: "Transfer | None" = None
+    waits: bool = False  # It is a `once` with `wait`.
 
     def __repr__(self):
         return f"{self.process}/{self.label}"

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import functools
 
-from redlock_py import LockLost, LockTimeout
+from redlock_py import LockLost, LockTimeout, Unavailable
 from tests.simulation.calls import (
     DETACHED,
     FOREIGN,
@@ -105,7 +105,7 @@ class Coordination:
             await method(call, self._workload.clients[call.process], *arguments)
 
     def _returned(self, call, result):
-        shown = "LockLost" if isinstance(result, LockLost) else result
+        shown = type(result).__name__ if isinstance(result, Exception) else result
         self._history.note(call.names[0], call, call.use, "gives", shown)
         self._checks.returned(call, result)
 
@@ -129,9 +129,11 @@ class Coordination:
 
     async def _once(self, call, client, retry_failed=False):
         workload, tenure = self._workload, None
-        if not retry_failed:
-            call.longest_ttl = max(call.ttl, call.period)
-        once = client.once(call.names[0], call.period, retry_failed=retry_failed, ttl=call.ttl)
+        wait = self._random.choice((None, None, None, 0, self._duration(0.001, 3)))
+        if wait is not None:
+            call.waits, call.gives_up_at = True, call.process.true_time(call.process.time() + wait)
+        options = {"retry_failed": retry_failed, "wait": wait, "ttl": call.ttl}
+        once = client.once(call.names[0], call.period, **options)
         try:
             async with once as hold:
                 if hold is None:
@@ -148,7 +150,9 @@ class Coordination:
         except BaseException as error:
             if tenure is not None:
                 workload.left(tenure, error)
-            if not isinstance(error, Failure):
+            elif isinstance(error, LockTimeout | Unavailable):
+                self._returned(call, error)
+            if not isinstance(error, Failure | LockTimeout):
                 raise
         else:
             workload.left(tenure, None)
@@ -288,8 +292,8 @@ class Coordination:
         return client.latch(LATCH, COUNT, ttl=call.period)
 
     async def _count_down(self, call, client):
-        await self._latch(call, client).count_down(self._random.choice((None, None, "a", "b")))
-        self._returned(call, None)
+        id = self._random.choice((None, None, "a", "b"))
+        self._returned(call, await self._latch(call, client).count_down(id))
 
     async def _latch_count(self, call, client):
         self._returned(call, await self._latch(call, client).count())

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from redlock_py.api.election import BaseElection, BaseTerm, Changes
-from redlock_py.api.once import BaseOnce
+from redlock_py.core.target import Options
 from tests.torture.mutants import in_lua, newcomers_go_first
 
 PATCHED = (
-    (BaseOnce, "__init__"),
+    (Options, "patience"),
     (BaseElection, "__init__"),
     (BaseTerm, "ended"),
     (Changes, "next"),
@@ -29,12 +29,12 @@ def after_init(owner, change):
     return apply
 
 
-def ask_for_one_ttl(once):
-    once._extras = once._extras._replace(first_lease=0)
+def once_is_a_single_try():
+    Options.patience = 0
 
 
 def tire(election):
-    election._target = replace(election._target, tireless=False)
+    election._target = replace(election._target, patience=0)
 
 
 def terms_outlast_their_lease():
@@ -45,15 +45,24 @@ def watch_repeats_the_first_leader():
     next_change = Changes.next
 
     async def or_first(changes):
-        leader = await next_change(changes)
-        return leader and vars(changes).setdefault("first", leader)
+        changed = await next_change(changes)
+        changes.leader = changes.leader and vars(changes).setdefault("first", changes.leader)
+        return changed
 
     Changes.next = or_first
 
 
 MUTANTS = {
-    "finished runs leave no mark": ("second run", in_lua("how == 'ran' and released", "false")),
-    "killed runs leave no mark": ("second run", after_init(BaseOnce, ask_for_one_ttl)),
+    "finished runs leave no mark": ("second run", in_lua("how == 'done' and released", "false")),
+    "killed runs leave no mark": (
+        "second run",
+        in_lua("if not retry_failed then", "if false then"),
+    ),
+    "once is a single try": ("lost job", once_is_a_single_try),
+    "reservations are taken for runs": ("lost job", in_lua("and 'reserved')", "and 'running')")),
+    "runs end in silence": ("asleep at a run", in_lua("hash.ended[record.id] = true", "")),
+    "runs under way are taken for done": ("wait given up", in_lua("or 'running'", "or 'done'")),
+    "runs that never began stay": ("leftover", in_lua("take_back(hash, id .. RAN)", "")),
     "windows begin when a run ends": (
         "needless skip",
         in_lua("RAN, hold.since + ARGV[6]", "RAN, hash.now + ARGV[6]"),
@@ -110,7 +119,11 @@ MUTANTS = {
     ),
     "resent count-downs count again": (
         "latch count",
-        in_lua("turn_away(hash, id, '')  -- also", "-- also"),
+        in_lua("turn_away(hash, id, note)  -- also", "-- also"),
+    ),
+    "resent count-downs forget that they opened": (
+        "latch opener",
+        in_lua("get(hash, id).note == OPENED", "false"),
     ),
     "latches open in silence": (
         "asleep at a latch",

@@ -9,7 +9,7 @@ from tests.simulation.checks.base import Step
 from tests.simulation.truth import DATA
 
 # These take the same arguments, and the same promises hold for them.
-COUNTS_AS = {"spend": "acquire", "adopt": "acquire", "keep": "release"}
+COUNTS_AS = {"spend": "acquire", "adopt": "acquire", "once": "acquire", "keep": "release"}
 TAKING_NOTHING = ("watch", "latch_wait", "count_down")
 
 

@@ -19,6 +19,7 @@ class Latch(NamedTuple):
     began: int = 0  # Tells it from the other latches of its name.
     ends: int = 0
     counted: frozenset = frozenset()
+    last: bytes | None = None  # The id that counted last.
 
     @property
     def is_open(self):
@@ -38,8 +39,10 @@ class Latches(Check):
         self._seen = defaultdict(list)  # By call: each request's step, and the latch after it.
         self._most_seen = defaultdict(int)  # By `began`: the count that some waiter was told.
         self._diminished = set()  # Those that a server has had with less than that.
+        self._open_until = {}  # By `began`. Opening sets a latch's end anew.
         self._shown_open = {}  # By process: when last.
         self._counted = []
+        self._openers = defaultdict(set)  # By call: whether each of its requests opened the latch.
         self._forced_at = -1
         self._sleepers = Sleepers(self, "asleep at a latch", self._is_due)
 
@@ -70,6 +73,8 @@ class Latches(Check):
     def returned(self, call, result):
         if call.use == "count down":
             self._counted.append(call)
+            if result not in self._openers[call]:
+                self.history.violation("latch opener", LATCH, f"{call} was told {result}")
         elif call.use == "latch count":
             if all(result != COUNT - len(latch.counted) for _, latch in self._seen[call]):
                 self.history.violation("latch count", LATCH, f"{call} was told {result}")
@@ -90,20 +95,25 @@ class Latches(Check):
 
     def _count(self, step, latch):
         id, own_id = step.arguments[0], step.arguments[3]
+        call, counts_as = self.truth.call_of[id], own_id or id
         if id in journal.read(step.server, LATCH):
+            self._openers[call].add(journal.read(step.server, LATCH)[id] is True)
             return
-        self.truth.record(step, id, "sent")
-        if not latch.is_open and (own_id or id) not in latch.counted:
-            ends = step.now + int(self.truth.call_of[id].period * 1e6)
-            new = Latch(latch.began or step.now, ends, latch.counted | {own_id or id})
-            kept = new if new.is_open else new._replace(ends=max(ends, latch.ends))
-            self.truth.record(step, LATCH, kept)
+        if not latch.is_open and counts_as not in latch.counted:
+            ends = step.now + int(call.period * 1e6)
+            new = Latch(latch.began or step.now, ends, latch.counted | {counts_as}, counts_as)
+            latch = new if new.is_open else new._replace(ends=max(ends, latch.ends))
+            self.truth.record(step, LATCH, latch)
+            if latch.is_open:
+                self._open_until[latch.began] = latch.ends
+        self._openers[call].add(opened := latch.is_open and latch.last == counts_as)
+        self.truth.record(step, id, opened)
 
     def _wait(self, step, latch):
         call, waits = self.truth.call_of[step.arguments[0]], step.arguments[3] != b""
         if waits and step.tag == b"watching":
             ends = step.now + max(int(call.period * 1e6), KEPT_FOR_WAITER)
-            latch = Latch(latch.began or step.now, max(latch.ends, ends), latch.counted)
+            latch = latch._replace(began=latch.began or step.now, ends=max(latch.ends, ends))
             self.truth.record(step, LATCH, latch)
             self._most_seen[latch.began] = max(self._most_seen[latch.began], len(latch.counted))
         elif step.tag == b"forgotten" and latch.began in self._diminished:
@@ -135,12 +145,13 @@ class Latches(Check):
         first, *_, last = (self._awaited(call) or [Latch()]) * 2
         if first.began == last.began and first.began not in self._diminished:
             self.history.violation("latch given up", LATCH, f"{call} lost a latch that stands")
-        elif first.began != last.began:
-            now, forced = self.world.now, self._forced_at >= call.began
+        else:
+            ends = min(first.ends, self._open_until.get(first.began, first.ends))
+            ran_out = ends <= self._seen[call][-1][0].now
             excuses = self.truth.why_misled(call.process, call.began) | {
-                "force_release": forced,
+                "force_release": self._forced_at >= call.began,
                 "server went back": self.truth.went_back(call.began),
-                "outage": call.process.outages.any(call.began, now),
+                "outage": ran_out and call.process.outages.any(call.began, self.world.now),
             }
             self.history.judge("latch given up", LATCH, f"{call} let its latch go", excuses)
 

@@ -30,7 +30,7 @@ class LateRequests(Check):
                 self._ended[era, id] = old.seq
                 if step.script == "force" and old.ends > step.server.keyspace.micros:
                     self._check_force(step, id)
-            if new and not old and step.script == "acquire":
+            if new and not old and step.script == "acquire" and not is_left_behind(id):
                 self._check_acquire(step, era, id, new)
 
     def _check_acquire(self, step, era, id, new):

@@ -1,16 +1,22 @@
-"""No two runs of a `once` begin within one window, and nobody is skipped without cause."""
+"""No two runs of a `once` begin within one window, and no job is lost."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from redlock_py import LockTimeout
 from tests.simulation import journal, records
-from tests.simulation.calls import ONCE, RETRIED, is_left_behind
+from tests.simulation.calls import ONCE, RAN, RETRIED, is_left_behind
 from tests.simulation.checks.base import Check
+from tests.simulation.checks.sleepers import Sleepers
+
+OUTAGE_LIMIT = 29  # The client's ttl, on the fastest clock.
+LONGEST_REQUEST = 5  # One that an outage has swallowed keeps its caller for so long.
+RESERVED = "c"
 
 
 @dataclass(eq=False)
 class Run:
-    """A grant. It is a run once it has a tenure."""
+    """A second step. It is a run once it has a tenure."""
 
     began: int  # On the server's clock.
     ends: int  # Its window.
@@ -25,12 +31,27 @@ class Runs(Check):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._runs = {ONCE: {}, RETRIED: {}}  # By token.
-        self._refused = set()  # The calls that a server has turned away.
+        self._refusals = {}  # By call: each request that was turned away, and the holders then.
+        self._ran = set()
+        self._skipped = {}  # By call: the holders that it skipped for.
+        self._gave_up = set()  # The calls that an outage has ended, having lasted to the limit.
+        self._sleepers = Sleepers(self, "asleep at a run", self._is_due)
+
+    def call_began(self, call):
+        if call.names[0] in self._runs:
+            self._sleepers.add(call)
+
+    def call_ended(self, call):
+        self._sleepers.remove(call)
+        if call.names[0] in self._runs and call not in self._ran:  # It must leave no window either.
+            call.claims |= {id + RAN: name for id, name in call.claims.items()}
 
     def script_ran(self, step):
         if step.name not in self._runs:
             return
         for id, hold in step.began().items():
+            if hold.kind == RESERVED:
+                continue
             ends = step.now + int(self.truth.call_of[id].period * 1e6)
             known = journal.read(step.server, step.name)
             self._runs[step.name][hold.number] = Run(step.now, ends, known)
@@ -49,6 +70,8 @@ class Runs(Check):
             run = self._runs[name][token]
             others = [each for each in self._runs[name].values() if each.tenure]
             run.tenure = tenure
+            self._ran.add(tenure.call)
+            self._sleepers.remove(tenure.call)
             for other in others:
                 if other.began < run.ends and run.began < other.ends:
                     self._judge_pair(name, *sorted((other, run), key=lambda each: each.began))
@@ -58,8 +81,59 @@ class Runs(Check):
         self._runs[name][token].succeeded = succeeded
 
     def returned(self, call, result):
-        if call.names[0] in self._runs and call not in self._refused:
-            self.history.violation("needless skip", call.names[0], f"no server refused {call}")
+        name, now = call.names[0], self.world.now
+        if name not in self._runs:
+            return
+        answered = [found for packet, found in self._refusals.get(call, ()) if packet.answered]
+        if result is None and not answered:
+            self.history.violation("needless skip", name, f"no server refused {call}")
+        elif result is None:
+            self._skipped[call] = answered[-1]
+            if call.waits and not all(map(is_left_behind, answered[-1])):
+                self.history.violation("wait given up", name, f"{call} skipped a run under way")
+        elif isinstance(result, LockTimeout):
+            if now < call.gives_up_at:
+                self.history.violation("wait given up", name, f"{call} gave up before its time")
+        else:
+            calm = call.process.outages.longest_calm(now - OUTAGE_LIMIT, now)
+            if at_limit := now - call.began >= OUTAGE_LIMIT and calm < LONGEST_REQUEST:
+                self._gave_up.add(call)
+            excuses = {"outage limit": at_limit, "client closed": call.process in self.truth.closed}
+            self.history.judge("lost job", name, f"{call} gave up: {result}", excuses)
+
+    def finished(self):
+        for call in self._skipped:
+            if (excuses := self._why_nobody_ran(call, {call})) is not None:
+                text = f"{call} skipped for {list(self._skipped[call])}, and no run began"
+                self.history.judge("lost job", call.names[0], text, excuses)
+
+    def _why_nobody_ran(self, call, seen):
+        """`None` if the caller that this one skipped for ran, or skipped for one that did."""
+        excuses = {}
+        for id, record in self._skipped[call].items():
+            other = self.truth.call_of[id]
+            if other in self._ran:
+                return None
+            if other in self._skipped and other not in seen:
+                return self._why_nobody_ran(other, seen | {other})
+            if record.kind != RESERVED:  # The doubt that the docs state.
+                excuses |= {
+                    "killed after its second step": other.process.killed_at is not None,
+                    "cancelled after its second step": other.cancelled,
+                    "closed after its second step": other.process in self.truth.closed,
+                    "cut off after its second step": other in self._gave_up,
+                    "server went back": self.truth.went_back(other.began),
+                }
+        return excuses
+
+    def _is_due(self, call):
+        """Whether nothing that it waits for is in its way."""
+        holders = records.holders(self.truth.servers[0], call.names[0])
+        return not any(
+            call.waits or record.kind == RESERVED
+            for id, record in holders.items()
+            if not is_left_behind(id) and self.truth.call_of[id] is not call
+        )
 
     def _judge_pair(self, name, first, second):
         if name == RETRIED and first.succeeded is False:
@@ -79,15 +153,15 @@ class Runs(Check):
         self.history.judge("second run", name, text, excuses)
 
     def _check_refusal(self, step):
-        """`Leftovers` limits how long a claim's own lease can be the cause."""
+        """`Leftovers` limits how long a lease, or the window of no run, can be the cause."""
         call, facts = self.truth.call_of[step.arguments[0]], journal.read(step.server, step.name)
-        self._refused.add(call)
         holders = records.holders(step.server, step.name)
+        self._refusals.setdefault(call, []).append((step.packet, holders))
         if not all(map(is_left_behind, holders)) or any(
             step.now < run.ends
             and ("granted", token) in facts
             and ("forced", token) not in facts
-            and (run.succeeded if step.name == RETRIED else run.tenure)
+            and (run.succeeded or step.name == ONCE)
             for token, run in self._runs[step.name].items()
         ):
             return
