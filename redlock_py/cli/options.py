@@ -1,6 +1,7 @@
 """The command line, and the client that it asks for."""
 
 import argparse
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -44,6 +45,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         parser.error("--once-within never waits, so it takes no --timeout")
     if running and options.once_within is None and options.retry_failed:
         parser.error("--retry-failed needs --once-within")
+    if running and not options.max_hold > 0:
+        parser.error("--max-hold must be more than 0 seconds")
     return options
 
 
@@ -111,6 +114,13 @@ def _parser(server: Parser) -> Parser:
         default=30.0,
         metavar="TIME",
         help="how long the lock outlives a holder that has gone silent (default: 30s)",
+    )
+    run.add_argument(
+        "--max-hold",
+        type=seconds,
+        default=math.inf,
+        metavar="TIME",
+        help="end the command, with status 79, once it has run for so long (default: no limit)",
     )
     mode = run.add_mutually_exclusive_group()
     mode.add_argument("--shared", action="store_true", help="run beside other --shared commands")

@@ -3,18 +3,19 @@
 import argparse
 import contextlib
 import os
-import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from redlock_py import Client, Hold, Lock, LockLost, Unavailable
 from redlock_py.cli.child import Child
-from redlock_py.cli.guardian import Guardian, await_group, end_group
+from redlock_py.cli.guardian import program
+from redlock_py.cli.guardian.handle import Guardian
+from redlock_py.cli.guardian.main import Plan
 from redlock_py.cli.options import make_client
 from redlock_py.cli.output import duration, say, who
-from redlock_py.cli.status import LOST, NOT_FOUND, OK, Failure
+from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
 LONGEST_GRACE = 2.0
@@ -27,10 +28,12 @@ class _Unsuccessful(Exception):
 def main(options: argparse.Namespace) -> int:
     with contextlib.suppress(_Unsuccessful), contextlib.ExitStack() as stack:
         client = stack.enter_context(contextlib.closing(make_client(options)))
+        plan = _plan(options)
+        guardian = stack.enter_context(contextlib.closing(Guardian(plan)))
         take = _wait_for_lock if options.once_within is None else _try_once
         if (hold := take(client, options, stack)) is None:
             return OK
-        child, result = _supervise(hold, options.command, options.ttl)
+        child, result = _supervise(hold, guardian)
         if result and options.retry_failed:
             hold.check()
             raise _Unsuccessful
@@ -41,13 +44,24 @@ def main(options: argparse.Namespace) -> int:
     return result
 
 
+def _plan(options: argparse.Namespace) -> Plan:
+    command = [os.fsencode(word) for word in options.command]
+    grace = min(options.ttl / 4, LONGEST_GRACE)
+    return Plan(command, program.callers_environment(), grace, options.max_hold)
+
+
+def _cannot_run(plan: Plan, error: OSError) -> Failure:
+    return Failure(
+        f"cannot run {os.fsdecode(plan.command[0])!r}: {error.strerror}",
+        NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE,
+    )
+
+
 def _try_once(
     client: Client, options: argparse.Namespace, stack: contextlib.ExitStack
 ) -> Hold | None:
     name, within, retry_failed = options.name, options.once_within, options.retry_failed
     once = client.once(name, within, retry_failed=retry_failed, ttl=options.ttl)
-    if not (shutil.which(program := options.command[0]) or os.path.exists(program)):
-        raise Failure(f"cannot run {program!r}: not found", NOT_FOUND)  # That is no run.
     client.start()  # Unlike the try itself, this rides out a short stall.
     hold = stack.enter_context(once)
     if hold is None and os.isatty(2):  # Under cron, any output would be mailed.
@@ -89,51 +103,51 @@ def _announce_wait(client: Client, name: str) -> None:
     say(", ".join(parts))
 
 
-def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Child, int]:
-    """Run the command. However this ends, nothing of its process group is left running."""
-    grace = min(ttl / 4, LONGEST_GRACE)
+def _supervise(hold: Hold, guardian: Guardian) -> tuple[Child, int]:
+    """Run the command. However this ends, none of its processes is left running."""
     with contextlib.ExitStack() as stack:
-        guardian = Guardian(grace)
-        stack.callback(guardian.dismiss)
         terminal = stack.enter_context(contextlib.closing(Terminal()))
-        stack.enter_context(_reporting_lease(hold, guardian, grace))
+        stack.callback(terminal.take_back, guardian.group)
+        stack.callback(guardian.close)
+        stack.enter_context(_reporting_lease(hold, guardian))
         child = Child(terminal, guardian)
-        stack.callback(lambda: terminal.take_back(child.group))
-        child.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
-        assert child.group
-        stack.callback(end_group, child.group, grace)
         hold.on_lost(lambda _: child.wake())
+        child.start(hold.token)
+        try:
+            child.wait(lambda: hold.lost)
+        except OSError as error:
+            raise _cannot_run(guardian.plan, error) from None
+        if child.status is None or child.ended_for == "lease" or hold.lost:
+            raise _cut_short(hold, child, guardian.plan)
+    if child.ended_for:
+        say(f"ended what the command left running, as lock {hold.name!r} is being released")
+    return child, child.status
 
-        result = child.wait(lambda: hold.lost or guardian.alarmed)
-        # The guardian may be what ended the command.
-        if result is None or guardian.alarmed:
-            raise _loss(hold, guardian)
-        # Allow for a `tee` that is still writing, or a daemon on its way out of the group.
-        if not await_group(child.group, grace):
-            say(f"ending what the command left running, as lock {hold.name!r} is being released")
-        return child, result
 
-
-def _loss(hold: Hold, guardian: Guardian) -> Failure:
+def _cut_short(hold: Hold, child: Child, plan: Plan) -> Failure:
+    reason = "the process that guards the command was killed"
+    if child.ended_for == "lease":
+        reason = "its lease was not renewed in time (server unreachable, or redlock stopped)"
     try:
         hold.check()
-        reason = guardian.alarm()
     except LockLost as error:
         reason = error.reason
+    if child.ended_for == "max_hold":
+        reason = f"it was held for longer than --max-hold ({plan.max_hold:g} s)"
     return Failure(
         f"lock {hold.name!r} was lost, and the command may be unfinished: {reason}", LOST
     )
 
 
 @contextlib.contextmanager
-def _reporting_lease(hold: Hold, guardian: Guardian, grace: float) -> Iterator[None]:
+def _reporting_lease(hold: Hold, guardian: Guardian) -> Iterator[None]:
     """Keep telling the guardian how long the lease is sure to last."""
-    done = threading.Event()
+    grace, done = guardian.plan.grace, threading.Event()
 
     def report() -> None:
         now = time.monotonic()
-        if remaining := hold.remaining:  # After a loss we end the command ourselves, with grace.
-            guardian.allow_until(now + remaining)
+        if remaining := hold.remaining:  # After a loss the command still gets its grace.
+            guardian.tell("until", now + remaining)
 
     def keep_reporting() -> None:
         while not done.wait(grace / 2):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 
-from redlock_py.cli.guardian import signal_group
+from redlock_py.cli.guardian.descendants import signal_group
 
 
 class Terminal:
@@ -33,7 +33,7 @@ class Terminal:
             os.tcsetpgrp(self._fd, group)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def take_back(self, group: int | None) -> None:
+    def take_back(self, group: int) -> None:
         """From that group or a dead one, but never from a shell that has taken it meanwhile."""
         holder = self.foreground
         if holder and (holder == group or not signal_group(holder, 0)):

@@ -88,6 +88,8 @@ def test_server_options_count_before_or_after_the_subcommand_and_beat_the_enviro
         ("release redis://:hunter2@{place}", "--force"),
         ("run x true", "NAME -- COMMAND"),
         ("run x --shared --limit 2 -- true", "not allowed with"),
+        ("run x --max-hold 0 -- true", "--max-hold must be"),
+        ("run x --max-hold nan -- true", "--max-hold must be"),
         ("run x --ttl nan --url redis://{place} -- true", "ttl must be"),
     ],
 )

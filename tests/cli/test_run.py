@@ -170,10 +170,8 @@ def test_a_killed_redlock_leaves_the_command_its_grace(run):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do this")
 @pytest.mark.parametrize("order", [1, -1])
 def test_killing_redlock_and_its_guardian_together_ends_the_commands_group(run, order):
-    command = run("trap '' TERM; sleep 40 && echo survived & echo $$; wait")
-    shell = command.hear()
-    with open(f"/proc/{command.pid}/task/{command.pid}/children") as children:
-        (guardian,) = set(children.read().split()) - {shell}
+    command = run("trap '' TERM; sleep 40 && echo survived & echo $PPID; wait")
+    guardian = command.hear()
     for number in (signal.SIGSTOP, signal.SIGKILL):  # Neither may act on the other's death.
         for pid in (command.pid, int(guardian))[::order]:
             os.kill(pid, number)
@@ -232,14 +230,23 @@ def test_flocks_options_work(run, client, options):
         assert run("echo ran", *options.split()).finish() == 75
 
 
+@pytest.mark.parametrize("mode", ["", "--shared", "--limit 2", "--once-within 1h --retry-failed"])
+def test_max_hold_ends_the_command_and_frees_the_lock_without_waiting_for_the_lease(run, mode):
+    command = run("exec sleep 100", "--ttl", "1h", "--max-hold", "100ms", *mode.split())
+    command.finish()
+    assert_fails(command, 79, "--max-hold (0.1 s)")
+    assert run("exit 3", "-n", "--max-hold", "1e300", *mode.split()).finish() == 3
+
+
+def test_max_hold_does_not_count_the_wait_for_the_lock(run, client):
+    with client.lock("job"):
+        command = run("exit 3", "--max-hold", "1")
+        eventually(lambda: any(each.waited_for > 1 for each in client.inspect("job").waiters))
+    assert command.finish() == 3
+
+
 def test_a_forced_release_ends_the_command_long_before_the_next_renewal(run, client):
     command = run("echo started; sleep 100", "--ttl", "1h")
     command.hear()
     client.force_release("job")
     assert command.finish() == 79
-
-
-def test_a_command_that_is_not_found_does_not_use_up_the_window(server, client):
-    words = ("run", "job", "--url", server.url, "--once-within", "1h", "--", "no-such-command")
-    assert_fails(redlock(*words), 127, "not found")
-    assert client.inspect("job") is None
