@@ -13,16 +13,9 @@ import redis
 from redlock_py import LockError
 from redlock_py.cli import status
 from redlock_py.cli.options import as_flags, parse
-from redlock_py.cli.output import say
+from redlock_py.cli.output import Say, say
 
 _SIGPIPE = 13
-
-
-class _Say(logging.Handler):
-    """Prints what is logged, as the command's own lines."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return status.of_signal(_SIGPIPE)
     except (status.Failure, LockError, redis.RedisError, ValueError, ImportError, OSError) as error:
-        say(as_flags(str(error)))
+        say(as_flags(str(error), error.name if isinstance(error, LockError) else None))
         return status.of_error(error)
 
 
@@ -60,7 +53,7 @@ def _dispatch(words: Sequence[str]) -> int:
 def _prepare_process() -> None:
     # What the library logs reaches us as an error too, and would be printed twice.
     logging.getLogger("redlock_py").addHandler(logging.NullHandler())
-    logging.getLogger("redlock_py.list").addHandler(_Say())
+    logging.getLogger("redlock_py.list").addHandler(Say())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in signal.Signals:

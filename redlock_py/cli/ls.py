@@ -17,7 +17,7 @@ from redlock_py.cli.status import OK
 REFRESH = 1.0
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 HEADINGS = ("NAME", "KIND", "STATE", "HOST", "PID", "OWNER", "FOR", "LEASE", "TOKEN")
-UNOWNED = {"once": "ran", "rate_limiter": "spent", "latch": "awaits"}
+UNOWNED = {"rate_limiter": "spent", "latch": "awaits"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
     for holder in lock.holders:
         times = map(duration, (holder.held_for, holder.lease_left))
         verb = "holds" if holder.depth else UNOWNED.get(lock.kind, "detached")
+        if lock.kind == "once":
+            verb = holder.state or "reserved"
         yield row(verb, holder, *times, str(holder.token))
     for waiter in lock.waiters:
         verb = "watches" if waiter.mode == "watch" else "waits"

@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -41,8 +42,6 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         parser.error("run takes a name, then --, then the command: redlock run NAME -- COMMAND")
     if extra:
         parser.error(f"too many arguments for {options.action}")
-    if running and options.once_within is not None and options.timeout:
-        parser.error("--once-within never waits, so it takes no --timeout")
     if running and options.once_within is None and options.retry_failed:
         parser.error("--retry-failed needs --once-within")
     if running and not options.max_hold > 0:
@@ -54,21 +53,26 @@ def client_keywords(options: argparse.Namespace) -> dict[str, Any]:
     return {key: getattr(options, key) for key in ("prefix", "replicas", "allow_eviction")}
 
 
-def as_flags(message: str) -> str:
-    """The library's advice names keywords, and the user of the command has options."""
+def as_flags(message: str, name: str | None = None) -> str:
+    """The library's advice names keywords and calls, and the user of the command has options."""
+    release = f"`redlock release {shlex.quote(name or 'NAME')} --force`"
+    message = message.replace("call force_release() for this name", f"use {release}")
+    message = message.replace("force_release() clears", f"{release} clears")
+    message = re.sub(r"^once\((.*)\) is skipped", r"\1 is skipped", message)
+    message = re.sub(r"^wait (must .*) math\.inf", r"--timeout \1 inf", message)
     message = message.replace("allow_eviction=True", "--allow-eviction")
     message = re.sub("^within must", "--once-within must", message)
     return re.sub(r"replicas=(\d*)", lambda found: f"--replicas {found[1] or 'N'}", message)
 
 
-def make_client(options: argparse.Namespace) -> Client:
+def make_client(options: argparse.Namespace, ttl: float = CONTACT_TIME) -> Client:
     # An empty --url is usually an unset shell variable, and must not select another server.
     url = os.environ.get("REDLOCK_URL") if options.url is None else options.url
     if not url:
         raise Failure("no server: pass --url redis://HOST:PORT, or set REDLOCK_URL", USAGE)
     if embedded.is_url(url):
         raise Failure("an embedded server is private to one process: pass a redis:// URL", USAGE)
-    return Client(url, ttl=CONTACT_TIME, **client_keywords(options))
+    return Client(url, ttl=ttl, **client_keywords(options))
 
 
 def _server_options() -> Parser:
@@ -99,7 +103,7 @@ def _parser(server: Parser) -> Parser:
         *("-w", "--timeout", "--wait"),
         type=seconds,
         metavar="TIME",
-        help="how long to wait, such as 30, 5s or 10m (default: no end)",
+        help="how long to wait, such as 30, 5s or 10m (default: no end; --once-within skips)",
     )
     wait.add_argument(
         *("-n", "--nonblock"),

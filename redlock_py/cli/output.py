@@ -1,12 +1,14 @@
 """Text for people. Names, hosts and owners come from other programs, so none is printed raw."""
 
 import contextlib
+import logging
 import re
 import sys
 from collections.abc import Sequence
 
 from redlock_py import HolderInfo, WaiterInfo
 from redlock_py.cli.deadlocks import Owner
+from redlock_py.cli.options import as_flags
 
 
 def printable(text: str) -> str:
@@ -21,6 +23,19 @@ def say(message: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # A terminal that has hung up must not stop clean-up.
             print(f"redlock: {printable(message)}", file=sys.stderr, flush=True)
+
+
+class Say(logging.Handler):
+    """Prints what the library logs, as the command's own lines."""
+
+    def __init__(self, lock: str | None = None) -> None:
+        super().__init__()
+        self._lock_name = lock
+        self.spoke = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.spoke = True
+        say(as_flags(record.getMessage(), self._lock_name))
 
 
 def who(party: HolderInfo | WaiterInfo | Owner) -> str:

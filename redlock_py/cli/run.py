@@ -2,19 +2,21 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
 
-from redlock_py import Client, Hold, Lock, LockLost, Unavailable
+from redlock_py import Client, Hold, Lock, LockLost, LockTimeout, Unavailable
+from redlock_py.api.once import NotBegun
 from redlock_py.cli.child import Child
 from redlock_py.cli.guardian import program
 from redlock_py.cli.guardian.handle import Guardian
 from redlock_py.cli.guardian.main import Plan
-from redlock_py.cli.options import make_client
-from redlock_py.cli.output import duration, say, who
+from redlock_py.cli.options import CONTACT_TIME, make_client
+from redlock_py.cli.output import Say, duration, say, who
 from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
@@ -26,17 +28,24 @@ class _Unsuccessful(Exception):
 
 
 def main(options: argparse.Namespace) -> int:
+    once = options.once_within is not None
     with contextlib.suppress(_Unsuccessful), contextlib.ExitStack() as stack:
-        client = stack.enter_context(contextlib.closing(make_client(options)))
-        plan = _plan(options)
-        guardian = stack.enter_context(contextlib.closing(Guardian(plan)))
-        take = _wait_for_lock if options.once_within is None else _try_once
-        if (hold := take(client, options, stack)) is None:
+        # `once` rides out an outage for the client's ttl.
+        client = make_client(options, options.ttl if once else CONTACT_TIME)
+        stack.callback(client.close)
+        guardian = Guardian(_plan(options))
+        stack.callback(guardian.close)
+        if once:
+            hold = stack.enter_context(_run_once(client, options, guardian))
+        else:
+            hold = _wait_for_lock(client, options, stack)
+        if hold is None:
             return OK
         child, result = _supervise(hold, guardian)
-        if result and options.retry_failed:
-            hold.check()
+        if result:
             raise _Unsuccessful
+    assert hold
+    hold.check()  # The release keeps quiet about a loss while an exception is leaving its block.
     if child.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
         os.killpg(os.getpgrp(), signal.SIGINT)
     if child.interrupted:
@@ -57,16 +66,50 @@ def _cannot_run(plan: Plan, error: OSError) -> Failure:
     )
 
 
-def _try_once(
+@contextlib.contextmanager
+def _run_once(
+    client: Client, options: argparse.Namespace, guardian: Guardian
+) -> Iterator[Hold | None]:
+    """A run, which is taken back if anything keeps the command from starting."""
+    try:  # Beforehand, as other hosts would skip until the run was taken back.
+        program.check(guardian.plan.command, guardian.plan.environment)
+    except OSError as error:
+        raise _cannot_run(guardian.plan, error) from None
+    with contextlib.suppress(NotBegun), contextlib.ExitStack() as stack:
+        hold = _enter_once(client, options, stack)
+        try:
+            yield hold
+            return
+        except BaseException as error:
+            if guardian.started:
+                raise
+            obstacle = error
+            raise NotBegun from error
+    raise obstacle
+
+
+def _enter_once(
     client: Client, options: argparse.Namespace, stack: contextlib.ExitStack
 ) -> Hold | None:
-    name, within, retry_failed = options.name, options.once_within, options.retry_failed
-    once = client.once(name, within, retry_failed=retry_failed, ttl=options.ttl)
-    client.start()  # Unlike the try itself, this rides out a short stall.
-    hold = stack.enter_context(once)
-    if hold is None and os.isatty(2):  # Under cron, any output would be mailed.
-        say(f"skipped, as {name!r} is running or has run lately")
-    return hold
+    name, watched = options.name, os.isatty(2)  # Under cron, any output would be mailed.
+    logging.getLogger("redlock_py.once").addHandler(skip_warning := Say(name))
+    if watched:
+        logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
+        outage_warning.addFilter(lambda record: "still trying" in record.msg)
+
+    def enter(wait: float | None) -> Hold | None:
+        once = client.once(name, options.once_within, retry_failed=options.retry_failed, wait=wait)
+        hold = stack.enter_context(once)
+        if hold is None and watched and not skip_warning.spoke:
+            say(f"skipped, as {name!r} is running or has run lately")
+        return hold
+
+    if watched and (options.timeout or 0) > 0:
+        with contextlib.suppress(LockTimeout):
+            return enter(0)
+        with contextlib.suppress(Unavailable):  # The wait below rides out an outage.
+            _announce_wait(client, name)
+    return enter(options.timeout or None)  # With -n, a run that is under way means a skip.
 
 
 def _wait_for_lock(

@@ -29,7 +29,7 @@ def test_anything_else_is_refused(text):
     [
         ("--ttl soon", "must be a duration such as"),
         ("--once-within 0", "--once-within must be from"),
-        ("--once-within 1h -w 5s", "never waits"),
+        ("--once-within 1h -w -5", "--timeout must be"),
         ("--once-within 1h --shared", "not allowed with"),
         ("--retry-failed", "needs --once-within"),
         ("--url embedded://x", "private to one process"),

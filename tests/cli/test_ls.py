@@ -153,7 +153,7 @@ def test_ls_shows_what_each_of_the_other_primitives_has(server, client, program)
     eventually(lambda: client.inspect("d").waiters and client.inspect("e"))
     lines = redlock("ls", "--url", server.url).output.splitlines()[1:]
     expected = [
-        *("a once ran ", "b rate_limiter(5) spent 2 ", "c lock detached "),
+        *("a once done ", "b rate_limiter(5) spent 2 ", "c lock detached "),
         *("d latch(3) awaits 2 ", "d latch(3) watches ", "e election holds 'web-1:80' "),
     ]
     for line, start in zip(lines, expected, strict=True):

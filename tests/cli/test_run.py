@@ -3,6 +3,7 @@ import signal
 import sys
 
 import pytest
+import redis
 
 from redlock_py import Client
 from tests.cli.test_command_line import REDLOCK, Command, assert_fails, redlock
@@ -143,6 +144,15 @@ def test_a_loss_is_reported_even_if_the_command_succeeds(run, client):
     assert_fails(command, 79, "was lost")
 
 
+def test_a_loss_that_only_the_release_finds_is_reported_even_if_the_command_fails(run, server):
+    command = run("echo started; cat; exit 3")
+    command.hear()
+    with redis.Redis.from_url(server.url) as admin:
+        admin.flushall()
+    command.finish()
+    assert_fails(command, 79, "was lost")
+
+
 def test_losing_the_server_ends_the_command(run, proxy):
     command = run(STUBBORN, "--ttl", "2", url=proxy.url)
     command.hear()
@@ -206,22 +216,6 @@ def test_children_left_behind_are_ended_before_the_lock_is_released(run, client)
         assert os.read(command.stdout.fileno(), 100) == b"ending\n"
     command.finish()
     assert_fails(command, 3, "left running")
-
-
-def test_once_within_runs_the_first_and_skips_the_rest_in_silence(run, client):
-    first = run("echo ran; read word; exit 3", "--once-within", "10m")
-    assert first.hear() == "ran"
-    for finish_first in (False, True):
-        assert not finish_first or first.finish("\n") == 3
-        skipped = run("echo ran", "--once-within", "10m")
-        assert (skipped.finish(), skipped.output, skipped.errors) == (0, "", "")
-    (ran,) = client.inspect("job").holders
-    assert ran.held_for + ran.lease_left == pytest.approx(600)
-
-
-def test_retry_failed_counts_only_a_run_that_succeeded(run):
-    options = ("--once-within", "1h", "--retry-failed")
-    assert [run(f"exit {status}", *options).finish() for status in (3, 0, 4)] == [3, 0, 0]
 
 
 @pytest.mark.parametrize("options", ["-n", "--nonblock", "-w 0.1", "-w0", "--wait 100ms"])

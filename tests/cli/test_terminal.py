@@ -13,6 +13,7 @@ from redlock_py import Client
 from tests.cli.test_command_line import REDLOCK, Command
 from tests.conftest import require
 from tests.support import eventually
+from tests.support.servers import HOST, free_port
 
 RUN = f"{shlex.join(REDLOCK)} run job"
 # The arithmetic tells what a command prints from the terminal's echo of what was typed.
@@ -69,6 +70,21 @@ def test_it_says_whom_it_waits_for_and_the_command_then_reads_the_terminal(shell
     shell.type("hello\n")
     shell.expect("got:hello")
     assert shell.status() == 0
+
+
+def test_once_within_says_what_it_waits_for_and_why_it_skips(shell, server):
+    with Client(server.url) as client, client.once("job", 60):
+        shell.type(f"{RUN} --once-within 1m -w 1m -- false\n")
+        shell.expect(f"waiting for lock 'job', held by .* pid {os.getpid()} ")
+    shell.expect("skipped, as 'job'")
+    assert shell.status() == 0
+
+
+def test_once_within_says_that_it_cannot_reach_the_server(shell):
+    shell.type(f"{RUN} --url redis://{HOST}:{free_port()} --once-within 1m -- true\n")
+    shell.expect("still trying: .*cannot reach")
+    shell.type(CTRL_C)
+    assert shell.status() == 130
 
 
 def test_a_calling_script_gets_the_terminal_back_whether_or_not_the_command_starts(shell):
