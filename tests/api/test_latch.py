@@ -70,7 +70,7 @@ def test_a_waiter_is_told_nothing_that_a_failover_could_undo(real, start_server,
     link.silent = True
     wait = real.other(latch).soon.wait()
     eventually(lambda: primary.redis.exists(KEY))
-    time.sleep(0.1)  # For the reply to arrive.
+    time.sleep(0.7)  # The reply waits behind a WAIT.
     primary.kill()
     replica.redis.execute_command("REPLICAOF", "NO", "ONE")
     endpoint.target = replica.port
