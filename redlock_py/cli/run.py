@@ -2,19 +2,22 @@
 
 import argparse
 import contextlib
+import logging
 import os
-import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from redlock_py import Client, Hold, Lock, LockLost, Unavailable
+from redlock_py import Client, Hold, Lock, LockLost, LockTimeout, Unavailable
+from redlock_py.api.once import NotBegun
 from redlock_py.cli.child import Child
-from redlock_py.cli.guardian import Guardian, await_group, end_group
-from redlock_py.cli.options import make_client
-from redlock_py.cli.output import duration, say, who
-from redlock_py.cli.status import LOST, NOT_FOUND, OK, Failure
+from redlock_py.cli.guardian import program
+from redlock_py.cli.guardian.handle import Guardian
+from redlock_py.cli.guardian.main import Plan
+from redlock_py.cli.options import CONTACT_TIME, make_client
+from redlock_py.cli.output import Say, duration, say, who
+from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
 
 LONGEST_GRACE = 2.0
@@ -25,15 +28,24 @@ class _Unsuccessful(Exception):
 
 
 def main(options: argparse.Namespace) -> int:
+    once = options.once_within is not None
     with contextlib.suppress(_Unsuccessful), contextlib.ExitStack() as stack:
-        client = stack.enter_context(contextlib.closing(make_client(options)))
-        take = _wait_for_lock if options.once_within is None else _try_once
-        if (hold := take(client, options, stack)) is None:
+        # `once` rides out an outage for the client's ttl.
+        client = make_client(options, options.ttl if once else CONTACT_TIME)
+        stack.callback(client.close)
+        guardian = Guardian(_plan(options))
+        stack.callback(guardian.close)
+        if once:
+            hold = stack.enter_context(_run_once(client, options, guardian))
+        else:
+            hold = _wait_for_lock(client, options, stack)
+        if hold is None:
             return OK
-        child, result = _supervise(hold, options.command, options.ttl)
-        if result and options.retry_failed:
-            hold.check()
+        child, result = _supervise(hold, guardian)
+        if result:
             raise _Unsuccessful
+    assert hold
+    hold.check()  # The release keeps quiet about a loss while an exception is leaving its block.
     if child.unseen_interrupt:  # The command had the terminal, so our caller heard nothing.
         os.killpg(os.getpgrp(), signal.SIGINT)
     if child.interrupted:
@@ -41,18 +53,63 @@ def main(options: argparse.Namespace) -> int:
     return result
 
 
-def _try_once(
+def _plan(options: argparse.Namespace) -> Plan:
+    command = [os.fsencode(word) for word in options.command]
+    grace = min(options.ttl / 4, LONGEST_GRACE)
+    return Plan(command, program.callers_environment(), grace, options.max_hold)
+
+
+def _cannot_run(plan: Plan, error: OSError) -> Failure:
+    return Failure(
+        f"cannot run {os.fsdecode(plan.command[0])!r}: {error.strerror}",
+        NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE,
+    )
+
+
+@contextlib.contextmanager
+def _run_once(
+    client: Client, options: argparse.Namespace, guardian: Guardian
+) -> Iterator[Hold | None]:
+    """A run, which is taken back if anything keeps the command from starting."""
+    try:  # Beforehand, as other hosts would skip until the run was taken back.
+        program.check(guardian.plan.command, guardian.plan.environment)
+    except OSError as error:
+        raise _cannot_run(guardian.plan, error) from None
+    with contextlib.suppress(NotBegun), contextlib.ExitStack() as stack:
+        hold = _enter_once(client, options, stack)
+        try:
+            yield hold
+            return
+        except BaseException as error:
+            if guardian.started:
+                raise
+            obstacle = error
+            raise NotBegun from error
+    raise obstacle
+
+
+def _enter_once(
     client: Client, options: argparse.Namespace, stack: contextlib.ExitStack
 ) -> Hold | None:
-    name, within, retry_failed = options.name, options.once_within, options.retry_failed
-    once = client.once(name, within, retry_failed=retry_failed, ttl=options.ttl)
-    if not (shutil.which(program := options.command[0]) or os.path.exists(program)):
-        raise Failure(f"cannot run {program!r}: not found", NOT_FOUND)  # That is no run.
-    client.start()  # Unlike the try itself, this rides out a short stall.
-    hold = stack.enter_context(once)
-    if hold is None and os.isatty(2):  # Under cron, any output would be mailed.
-        say(f"skipped, as {name!r} is running or has run lately")
-    return hold
+    name, watched = options.name, os.isatty(2)  # Under cron, any output would be mailed.
+    logging.getLogger("redlock_py.once").addHandler(skip_warning := Say(name))
+    if watched:
+        logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
+        outage_warning.addFilter(lambda record: "still trying" in record.msg)
+
+    def enter(wait: float | None) -> Hold | None:
+        once = client.once(name, options.once_within, retry_failed=options.retry_failed, wait=wait)
+        hold = stack.enter_context(once)
+        if hold is None and watched and not skip_warning.spoke:
+            say(f"skipped, as {name!r} is running or has run lately")
+        return hold
+
+    if watched and (options.timeout or 0) > 0:
+        with contextlib.suppress(LockTimeout):
+            return enter(0)
+        with contextlib.suppress(Unavailable):  # The wait below rides out an outage.
+            _announce_wait(client, name)
+    return enter(options.timeout or None)  # With -n, a run that is under way means a skip.
 
 
 def _wait_for_lock(
@@ -89,51 +146,51 @@ def _announce_wait(client: Client, name: str) -> None:
     say(", ".join(parts))
 
 
-def _supervise(hold: Hold, command: Sequence[str], ttl: float) -> tuple[Child, int]:
-    """Run the command. However this ends, nothing of its process group is left running."""
-    grace = min(ttl / 4, LONGEST_GRACE)
+def _supervise(hold: Hold, guardian: Guardian) -> tuple[Child, int]:
+    """Run the command. However this ends, none of its processes is left running."""
     with contextlib.ExitStack() as stack:
-        guardian = Guardian(grace)
-        stack.callback(guardian.dismiss)
         terminal = stack.enter_context(contextlib.closing(Terminal()))
-        stack.enter_context(_reporting_lease(hold, guardian, grace))
+        stack.callback(terminal.take_back, guardian.group)
+        stack.callback(guardian.close)
+        stack.enter_context(_reporting_lease(hold, guardian))
         child = Child(terminal, guardian)
-        stack.callback(lambda: terminal.take_back(child.group))
-        child.start(command, {**os.environ, "REDLOCK_TOKEN": str(hold.token)})
-        assert child.group
-        stack.callback(end_group, child.group, grace)
         hold.on_lost(lambda _: child.wake())
+        child.start(hold.token)
+        try:
+            child.wait(lambda: hold.lost)
+        except OSError as error:
+            raise _cannot_run(guardian.plan, error) from None
+        if child.status is None or child.ended_for == "lease" or hold.lost:
+            raise _cut_short(hold, child, guardian.plan)
+    if child.ended_for:
+        say(f"ended what the command left running, as lock {hold.name!r} is being released")
+    return child, child.status
 
-        result = child.wait(lambda: hold.lost or guardian.alarmed)
-        # The guardian may be what ended the command.
-        if result is None or guardian.alarmed:
-            raise _loss(hold, guardian)
-        # Allow for a `tee` that is still writing, or a daemon on its way out of the group.
-        if not await_group(child.group, grace):
-            say(f"ending what the command left running, as lock {hold.name!r} is being released")
-        return child, result
 
-
-def _loss(hold: Hold, guardian: Guardian) -> Failure:
+def _cut_short(hold: Hold, child: Child, plan: Plan) -> Failure:
+    reason = "the process that guards the command was killed"
+    if child.ended_for == "lease":
+        reason = "its lease was not renewed in time (server unreachable, or redlock stopped)"
     try:
         hold.check()
-        reason = guardian.alarm()
     except LockLost as error:
         reason = error.reason
+    if child.ended_for == "max_hold":
+        reason = f"it was held for longer than --max-hold ({plan.max_hold:g} s)"
     return Failure(
         f"lock {hold.name!r} was lost, and the command may be unfinished: {reason}", LOST
     )
 
 
 @contextlib.contextmanager
-def _reporting_lease(hold: Hold, guardian: Guardian, grace: float) -> Iterator[None]:
+def _reporting_lease(hold: Hold, guardian: Guardian) -> Iterator[None]:
     """Keep telling the guardian how long the lease is sure to last."""
-    done = threading.Event()
+    grace, done = guardian.plan.grace, threading.Event()
 
     def report() -> None:
         now = time.monotonic()
-        if remaining := hold.remaining:  # After a loss we end the command ourselves, with grace.
-            guardian.allow_until(now + remaining)
+        if remaining := hold.remaining:  # After a loss the command still gets its grace.
+            guardian.tell("until", now + remaining)
 
     def keep_reporting() -> None:
         while not done.wait(grace / 2):

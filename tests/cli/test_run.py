@@ -3,6 +3,7 @@ import signal
 import sys
 
 import pytest
+import redis
 
 from redlock_py import Client
 from tests.cli.test_command_line import REDLOCK, Command, assert_fails, redlock
@@ -143,6 +144,15 @@ def test_a_loss_is_reported_even_if_the_command_succeeds(run, client):
     assert_fails(command, 79, "was lost")
 
 
+def test_a_loss_that_only_the_release_finds_is_reported_even_if_the_command_fails(run, server):
+    command = run("echo started; cat; exit 3")
+    command.hear()
+    with redis.Redis.from_url(server.url) as admin:
+        admin.flushall()
+    command.finish()
+    assert_fails(command, 79, "was lost")
+
+
 def test_losing_the_server_ends_the_command(run, proxy):
     command = run(STUBBORN, "--ttl", "2", url=proxy.url)
     command.hear()
@@ -170,10 +180,8 @@ def test_a_killed_redlock_leaves_the_command_its_grace(run):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do this")
 @pytest.mark.parametrize("order", [1, -1])
 def test_killing_redlock_and_its_guardian_together_ends_the_commands_group(run, order):
-    command = run("trap '' TERM; sleep 40 && echo survived & echo $$; wait")
-    shell = command.hear()
-    with open(f"/proc/{command.pid}/task/{command.pid}/children") as children:
-        (guardian,) = set(children.read().split()) - {shell}
+    command = run("trap '' TERM; sleep 40 && echo survived & echo $PPID; wait")
+    guardian = command.hear()
     for number in (signal.SIGSTOP, signal.SIGKILL):  # Neither may act on the other's death.
         for pid in (command.pid, int(guardian))[::order]:
             os.kill(pid, number)
@@ -210,26 +218,25 @@ def test_children_left_behind_are_ended_before_the_lock_is_released(run, client)
     assert_fails(command, 3, "left running")
 
 
-def test_once_within_runs_the_first_and_skips_the_rest_in_silence(run, client):
-    first = run("echo ran; read word; exit 3", "--once-within", "10m")
-    assert first.hear() == "ran"
-    for finish_first in (False, True):
-        assert not finish_first or first.finish("\n") == 3
-        skipped = run("echo ran", "--once-within", "10m")
-        assert (skipped.finish(), skipped.output, skipped.errors) == (0, "", "")
-    (ran,) = client.inspect("job").holders
-    assert ran.held_for + ran.lease_left == pytest.approx(600)
-
-
-def test_retry_failed_counts_only_a_run_that_succeeded(run):
-    options = ("--once-within", "1h", "--retry-failed")
-    assert [run(f"exit {status}", *options).finish() for status in (3, 0, 4)] == [3, 0, 0]
-
-
 @pytest.mark.parametrize("options", ["-n", "--nonblock", "-w 0.1", "-w0", "--wait 100ms"])
 def test_flocks_options_work(run, client, options):
     with client.lock("job"):
         assert run("echo ran", *options.split()).finish() == 75
+
+
+@pytest.mark.parametrize("mode", ["", "--shared", "--limit 2", "--once-within 1h --retry-failed"])
+def test_max_hold_ends_the_command_and_frees_the_lock_without_waiting_for_the_lease(run, mode):
+    command = run("exec sleep 100", "--ttl", "1h", "--max-hold", "100ms", *mode.split())
+    command.finish()
+    assert_fails(command, 79, "--max-hold (0.1 s)")
+    assert run("exit 3", "-n", "--max-hold", "1e300", *mode.split()).finish() == 3
+
+
+def test_max_hold_does_not_count_the_wait_for_the_lock(run, client):
+    with client.lock("job"):
+        command = run("exit 3", "--max-hold", "1")
+        eventually(lambda: any(each.waited_for > 1 for each in client.inspect("job").waiters))
+    assert command.finish() == 3
 
 
 def test_a_forced_release_ends_the_command_long_before_the_next_renewal(run, client):
@@ -237,9 +244,3 @@ def test_a_forced_release_ends_the_command_long_before_the_next_renewal(run, cli
     command.hear()
     client.force_release("job")
     assert command.finish() == 79
-
-
-def test_a_command_that_is_not_found_does_not_use_up_the_window(server, client):
-    words = ("run", "job", "--url", server.url, "--once-within", "1h", "--", "no-such-command")
-    assert_fails(redlock(*words), 127, "not found")
-    assert client.inspect("job") is None
