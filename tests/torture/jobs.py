@@ -2,10 +2,11 @@
 
 import contextlib
 import random
+import sys
 import time
 from pathlib import Path
 
-from redlock_py import LockLost, Unavailable
+from redlock_py import LockError, LockLost, Unavailable
 from tests.torture.history import (
     ADOPTER,
     COUNT,
@@ -65,6 +66,9 @@ class Job(Caller):
             call.outcome = LOST
         except Unavailable as error:
             call.outcome = IN_DOUBT if "force_release" in str(error) else GAVE_UP
+        except LockError as error:  # Anything on stderr fails the run.
+            call.outcome = GAVE_UP
+            print(f"{call} raised {error!r}", file=sys.stderr)
         self.end(call)
 
     def enter(self, hold, call):
