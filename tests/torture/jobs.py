@@ -29,17 +29,28 @@ from tests.torture.history import (
 from tests.torture.worker import Caller, drive, settled, stopping
 
 PERIOD = 0.4  # From one round to the next.
+# With more jobs stuck than this, a worker joins only every fifth round. Hundreds of calls that all
+# retry would keep the proxies too busy to serve anybody, long after the fault.
+BACKLOG = 12
 OUTAGE_LIMIT = 30  # Of a client with the default `ttl`.
 
 
 async def schedule(client, plan, journal, start):
     """Starts each round at the same moment in all workers, even if the last is stuck, like cron."""
+    running = set()
+
+    async def run(job):
+        running.add(job)
+        await job.run()
+        running.remove(job)
+
     start((candidate := Candidate(client, plan, journal, 0)).run())
     while not stopping.is_set():
         number = int(time.monotonic() / PERIOD) + 1
         await candidate.sleep(max(number * PERIOD - time.monotonic(), 0))
-        for job in (Runner, Counter, LatchWaiter, Courier):
-            start(job(client, plan, journal, number).run())
+        if len(running) <= BACKLOG or number % 5 == 0:
+            for kind in (Runner, Counter, LatchWaiter, Courier):
+                start(run(kind(client, plan, journal, number)))
     candidate.election.stop()
 
 
