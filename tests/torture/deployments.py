@@ -35,6 +35,7 @@ class Target:
     server_faults = ("restart", "snapshot_restart")
     kinds = (LOCK, LOCK, FAIR, FAIR, READ, READ, WRITE, PERMIT, PERMIT)
     long_ttls = (10, 10, 20)  # Enough for a silent replica, and for a failover.
+    new_client_ttls = (3, 30, 30)  # For `once`. A failover can outlast the first.
     fenced = has_jobs = True
     log = LOG
     proxied = (0, 1)  # The other workers connect directly, which is several times cheaper.
@@ -188,6 +189,9 @@ class NamesInSlots:
 
 class Cluster(Replicated):
     log = LOG_IN_SLOT
+    # The URL names one node. While that is away a new client reaches no shard, so it must not give
+    # up soon: outages are recorded only for the names of the shard that was struck.
+    new_client_ttls = (30,)
 
     def start(self):
         return NetworkedCluster(replicas=(1, 2, 1), node_timeout_ms=2000)

@@ -95,7 +95,7 @@ class Runner(Job):
         if self.round % 4 and self.dice.random() < 0.9:
             await self.call(self.client, patience=OUTAGE_LIMIT)
             return
-        ttl = self.dice.choice([3, OUTAGE_LIMIT, OUTAGE_LIMIT])
+        ttl = self.dice.choice(self.plan["new_client_ttls"])
         client = type(self.client)(self.plan["server"], ttl=ttl)
         await self.call(client, patience=ttl, new_client=True)
         await settled(client.close())

@@ -36,6 +36,7 @@ class World(contextlib.ExitStack):
                 "oddity": 20 if mutant else 1,
                 "kinds": deployment.kinds,
                 "long_ttls": deployment.long_ttls,
+                "new_client_ttls": deployment.new_client_ttls,
                 "fenced": deployment.fenced,
                 "log": deployment.log,
                 "jobs": self.has_jobs,
