@@ -4,11 +4,13 @@ import os
 import select
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from redlock_py import Client
 from tests.cli.test_command_line import REDLOCK, Command
+from tests.support import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can do this")
 
@@ -83,3 +85,17 @@ def test_children_from_before_the_exec_and_their_orphans_are_spared(server, tmp_
         command.wait(30)
         command.finish()  # Closes stdin, and would time out if `sleep` had been spared too.
     assert sorted(command.output.split()) == ["child", "orphan"]
+
+
+@pytest.mark.parametrize("depth", [1, 2], ids=["the guardian", "the command's process"])
+def test_a_helper_that_was_stopped_during_the_wait_is_resumed(server, cleanup, depth):
+    client = cleanup.enter_context(Client(server.url))
+    with client.lock("job"):
+        command = cleanup.enter_context(Command("run", "job", "--url", server.url, "--", "true"))
+        eventually(lambda: client.inspect("job").waiters)
+        pid = command.pid
+        for _ in range(depth):
+            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        os.kill(pid, signal.SIGSTOP)
+        eventually(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text())
+    assert command.wait(10) == 0

@@ -89,6 +89,7 @@ class Guardian:
         if self._channel.poll():
             raise ChildProcessError("the command was not started, as its guardian was killed")
         self.started = True
+        self.resume()
         self.tell("start", token)
 
     def resume(self) -> None:

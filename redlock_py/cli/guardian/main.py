@@ -67,7 +67,7 @@ class _Guard:
         self._redlock, self._plan = redlock, plan
         self._kill_by = math.inf
         self._deadlines: dict[str, float] = {}  # When to end the command, by the reason for it.
-        self._exited = False
+        self._started = self._exited = False
 
         self._wakeups, doorbell = os.pipe()
         os.set_blocking(doorbell, False)
@@ -150,11 +150,13 @@ class _Guard:
             signal_group(self._pid, value)
         else:
             self._deadlines["max_hold"] = time.monotonic() + self._plan.max_hold
+            self._started = True
+            signal_group(self._pid, signal.SIGCONT)  # Somebody may have stopped it as it waited.
             os.write(self._token_pipe, b"%d" % value)
 
     def _reap(self) -> None:
         while not self._exited:
-            pid, state = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            pid, state = os.waitpid(-1, os.WNOHANG | (os.WUNTRACED if self._started else 0))
             if not pid:
                 return
             if pid != self._pid:
