@@ -1,6 +1,7 @@
 """`redlock run --once-within`."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -86,6 +87,37 @@ def test_an_outage_is_ridden_out_for_the_ttl(run, proxy):
     assert_fails(hasty, 69, "cannot reach")
     proxy.heal()
     assert outcome(patient) == (0, "ran\n", "")
+
+
+def test_a_success_is_recorded_after_an_outage_at_its_end(run, proxy, client):
+    command = run("echo ran; read word", "--retry-failed", url=proxy.url)
+    command.hear()
+    proxy.go_down()
+    with pytest.raises(subprocess.TimeoutExpired):
+        command.communicate("\n", timeout=1)
+    proxy.heal()
+    assert outcome(command) == (0, "", "")
+    assert client.inspect("job").holders[0].state == "done"
+
+
+def test_a_success_that_cannot_be_recorded_says_so(run, proxy):
+    command = run("echo ran; read word", "--ttl", "2", url=proxy.url)
+    command.hear()
+    proxy.go_down()
+    command.finish("\n")
+    assert_fails(command, 0, "may show as dead")
+
+
+def test_a_run_that_cannot_be_taken_back_is_said_to_be_in_doubt(proxy, tmp_path):
+    (tool := tmp_path / "tool").write_bytes(b"\x7fELF\0\0")
+    tool.chmod(0o755)
+    release = proxy.trap("swallow", b"{job}", skip=2)  # After the two steps of the grant.
+    words = ("run", "job", "--url", proxy.url, "--once-within", "1h", "--ttl", "1", "--", tool)
+    with Command(*words) as command:
+        release.wait()
+        proxy.go_down()
+        command.finish()
+    assert_fails(command, 126, "`redlock release job --force`")
 
 
 def test_the_advice_for_a_run_in_doubt_is_a_command():
