@@ -1,10 +1,11 @@
 """What `synchronized` and `once` ask of a function: a name from its arguments, and no work left."""
 
+import asyncio
 import contextlib
 import inspect
 import re
 import string
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -86,13 +87,17 @@ def is_async(function: Callable[..., Any]) -> bool:
     return any(test(each) for test in tests for each in (function, type(function).__call__))
 
 
-def finished(result: T, function: object) -> T:
+def finished(result: T, function: Callable[..., Any]) -> T:
     """A function's result, unless that is work which would run only after the release."""
     lazy = result.gen if isinstance(result, contextlib._GeneratorContextManagerBase) else result
-    if not isinstance(lazy, Coroutine | Generator | AsyncGenerator):
+    # From an async def, another awaitable is more likely a resource, such as a connection pool.
+    awaits = isinstance(lazy, Awaitable) and not is_async(function)
+    if not (awaits or isinstance(lazy, Coroutine | Generator | AsyncGenerator)):
         return result
-    if not isinstance(lazy, AsyncGenerator):
+    if isinstance(lazy, Coroutine | Generator):
         lazy.close()
+    elif asyncio.isfuture(lazy):
+        lazy.cancel()
     raise TypeError(
         f"{getattr(function, '__qualname__', function)} returned a {type(lazy).__name__}, which "
         "would run after the lock was released: await it or make a list of it before returning, "

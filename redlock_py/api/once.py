@@ -3,6 +3,7 @@
 A run is a try for a lock, whose release leaves a window behind: see `lua/native/once.lua`.
 """
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from redlock_py.api.pairing import Block, Blocks
 from redlock_py.core import events
 from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.owner import current_owner
+from redlock_py.core.releases import RETRY_PAUSE
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Options, Target
@@ -32,7 +34,7 @@ L = TypeVar("L")
 
 ENDINGS = {"done": "", "failed": "failed", "dead": "fell silent"}  # With what to warn of.
 
-skip_log = log.getChild("once")
+once_log = log.getChild("once")
 
 
 class OnceOptions(TypedDict, total=False):
@@ -94,6 +96,7 @@ class BaseOnce(Blocks, Generic[L]):
     def name(self) -> str:
         return str(self._name)
 
+    @functools.cached_property
     def _lock(self) -> L:
         arguments.text(self._name)  # Only a decorator has the arguments for a callable.
         rules, patience = self._rules, self._client._defaults.patience
@@ -127,7 +130,9 @@ class BaseOnce(Blocks, Generic[L]):
             if not found.run:
                 message = f"once({target.name!r}) would wait for itself: this owner holds the name"
                 raise DeadlockError(message, name=target.name)
-            await _outwait(session, target, owner, found.arrived, left)
+            await _outwait(session, target, owner, found, left)
+            if found.holder_kind == ONCE:
+                target = replace(target, extras=target.extras._replace(awaited=found.holder_token))
         return found
 
     def _skip(self, busy: Busy, frame: FrameType | None) -> Block:
@@ -136,7 +141,7 @@ class BaseOnce(Blocks, Generic[L]):
             raise timeout_error(self.name, self._rules.wait, busy)
         if ending := ENDINGS.get(busy.run):
             message = "once(%r) is skipped, though its last run %s. force_release() clears that run"
-            skip_log.warning(message, self.name, ending)
+            once_log.warning(message, self.name, ending)
         return Block(None, current_owner(acting=False), frame)
 
     def _begin(self, block: Block) -> None:
@@ -149,10 +154,26 @@ class BaseOnce(Blocks, Generic[L]):
         elif isinstance(error, NotBegun):
             block.held.keep(Keep("undo run", self._rules.within))
 
+    async def _see_recorded(self, block: Block) -> None:
+        """After the release, ride out an outage. A script may exit now, and so end the retries."""
+        session, claim = block.hold._session, block.held
+        if claim.entry.extras.keep.how == "failed":  # A dead run counts just the same.
+            return
+        clock, pending = session.runtime.clock, session.releases.pending
+        deadline = clock() + claim.target.patience
+        while claim in pending and clock() < deadline:
+            await session.runtime.signal().wait(RETRY_PAUSE / 5)
+        if claim in pending:
+            message = "once(%r) cannot tell the server how its run ended, so it may show as dead"
+            once_log.warning(message, self.name)
 
-async def _outwait(session: Session, run: Target, owner: Owner, token: int, wait: float) -> None:
-    """Sleep until the hold with this token has ended, or the time is up."""
-    store = "native ended"
+
+async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, wait: float) -> None:
+    """Sleep until the reservation or hold that is in the way has ended, or the time is up."""
+    store, token = (
+        "native reserved" if found.run == "reserved" else "native ended",
+        found.holder_token,
+    )
     if not token:  # An ordinary lock has been offered to a waiter, which has yet to take it up.
         store, wait = "native begun", min(wait, HEARTBEAT_LASTS)
     options = replace(run.options, ttl=run.patience)

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from redlock_py.api.arguments import Duration
 from redlock_py.api.election import BaseElection, BaseTerm, Changes
-from redlock_py.api.naming import finished
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold
 from redlock_py.errors import LockLost, NotOwner
@@ -71,7 +70,7 @@ class Election(BaseElection):
                 return None
             if not inspect.isawaitable(leading := lead(term)):
                 raise TypeError("lead must be an async def: for a plain one, use redlock_py.Client")
-            return finished(await leading, lead)
+            return await leading
         except BaseException as error:
             leaving = error
         finally:

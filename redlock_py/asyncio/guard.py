@@ -63,9 +63,21 @@ class Guard:
     def cancel_once(self, delay: float) -> None:
         """Unless it has been cancelled by then. From any thread, or a signal handler."""
         if delay:
-            self._soon(lambda task: task.get_loop().call_later(delay, self._cancel, task))
+            self._soon(lambda task: task.get_loop().call_later(delay, self._stop, task))
         else:  # A timer would let a task that this also wakes run on into its clean-up.
-            self._soon(self._cancel)
+            self._soon(self._stop)
+
+    def _stop(self, task: asyncio.Task[Any], tries: int = 0) -> None:
+        """There is only one cancel, so time it to get through, and to cut no clean-up short."""
+        if not self._armed or self.fired:
+            return
+        state, loop = TaskState(task), task.get_loop()
+        if (state.pending or state.handling) and task.cancelling() > self._at_entry:
+            loop.call_later(PAUSE, self._stop, task)  # It is cleaning up after another's cancel.
+        elif state.may_swallow and tries < BURST:
+            loop.call_soon(self._stop, task, tries + 1)
+        else:
+            self._cancel(task)
 
     def _on_loss(self) -> None:
         self._soon(self._start)

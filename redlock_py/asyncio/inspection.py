@@ -6,6 +6,7 @@ A coroutine shows the exception that it is handling only to the garbage collecto
 import asyncio
 import gc
 import inspect
+import sys
 from typing import Any
 
 # What awaits an async generator, or the `__await__` of a coroutine.
@@ -20,6 +21,7 @@ class TaskState:
         self.pending = False  # A cancel has been asked for, and not raised yet.
         self.handling: list[asyncio.CancelledError] = []
         self.children: list[asyncio.Task[Any]] = []  # Cancelled once, and now waited for.
+        self.may_swallow = False  # It is in a `wait_for` that drops a cancel if it is just ending.
         todo: list[object] = [task]
         seen = set()
         for each in todo:
@@ -38,6 +40,7 @@ class TaskState:
         if not (inspect.iscoroutine(item) or inspect.isasyncgen(item) or inspect.isgenerator(item)):
             return []
         code = getattr(item, "cr_code", None)
+        self.may_swallow |= code is asyncio.wait_for.__code__ and sys.version_info < (3, 12)
         in_group = code is asyncio.TaskGroup.__aexit__.__code__
         in_wait_for = code is not None and code.co_name == "_cancel_and_wait"  # On Python 3.11.
         for each in gc.get_referents(item):

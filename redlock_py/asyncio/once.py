@@ -21,7 +21,7 @@ class Once(BaseOnce[Lock]):
     """As a block it gives the `Hold`, or `None`. As a decorator, a skipped call returns `None`."""
 
     async def __aenter__(self) -> Hold | None:
-        frame, lock = sys._getframe().f_back, self._lock()
+        frame, lock = sys._getframe().f_back, self._lock
         block = await lock._open(0, self._take)
         if isinstance(block, Busy):
             self._blocks.append(self._skip(block, frame))
@@ -38,7 +38,8 @@ class Once(BaseOnce[Lock]):
         if block.hold is not None:
             if not (block.guard and block.guard.fired):  # Else it may have swallowed the cancel.
                 self._end(block, error)
-            await self._lock()._close(block, error)
+            await self._lock._close(block, error)
+            await self._see_recorded(block)
 
     def __call__(self, function: Callable[P, Awaitable[R]]) -> Callable[P, Coro[R | None]]:
         once_for = self._for_calls_of(function)

@@ -15,11 +15,10 @@ from redlock_py.cli.child import ENDING, Child
 from redlock_py.cli.guardian import program
 from redlock_py.cli.guardian.handle import Guardian
 from redlock_py.cli.guardian.main import Plan
-from redlock_py.cli.options import CONTACT_TIME, as_flags, make_client
+from redlock_py.cli.options import CONTACT_TIME, make_client
 from redlock_py.cli.output import Say, duration, say, who
-from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure, of_error
+from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
-from redlock_py.stores.native.runs import DOUBT
 
 LONGEST_GRACE = 2.0
 
@@ -77,32 +76,20 @@ def _run_once(
     except OSError as error:
         raise _cannot_run(guardian.plan, error) from None
     handlers = {number: signal.getsignal(number) for number in ENDING}
-
-    def recorded() -> bool:
-        """Ride out an outage at the run's end. The client retries only for as long as we live."""
-        deadline = time.monotonic() + client._defaults.patience
-        while (unheard := client._session().releases.pending) and time.monotonic() < deadline:
-            for number, handler in handlers.items():  # There is no command to pass them on to.
-                signal.signal(number, handler)
-            time.sleep(0.05)
-        return not unheard
-
-    obstacle = None
     with contextlib.suppress(NotBegun), contextlib.ExitStack() as stack:
         hold = _enter_once(client, options, stack)
+        # The block's exit may ride out an outage, with no command to pass these on to.
+        for number, handler in handlers.items():
+            stack.callback(signal.signal, number, handler)
         try:
             yield hold
+            return
         except BaseException as error:
             if guardian.started:
                 raise
             obstacle = error
             raise NotBegun from error
-    if isinstance(obstacle, Exception) and not recorded():
-        raise Failure(f"{obstacle}. {as_flags(DOUBT, options.name)}", of_error(obstacle))
-    if obstacle:
-        raise obstacle
-    if hold and not recorded():
-        say(f"the run of {options.name!r} succeeded but may show as dead: cannot reach the server")
+    raise obstacle
 
 
 def _enter_once(

@@ -48,6 +48,7 @@ class Extras(NamedTuple):
     first_lease: float = 0.0  # What its acquire asks the server for, if that is not its `ttl`.
     keep: Keep | None = None
     retry_failed: bool = False  # A run that fails or dies does not count.
+    awaited: int = 0  # The token of a run whose end it has waited for.
     adopts: bytes = b""  # The id of the detached claim that it takes over.
     counts_as: bytes = b""  # The id under which it counts a latch down.
     signal: bytes = b""  # The list that python-redis-lock's waiters for the name block on.
@@ -78,6 +79,7 @@ class Entry:
     posted: Any = None  # Its request for the full lease, if it entered on a provisional hold.
     takes_grant: bool = False  # Its lease is such that a provisional hold will do to begin with.
     in_doubt: bool = False  # A copy of one of its requests may still be on the way.
+    receipt: int = 0  # The number of the one that its count-down leaves.
     release_resent: bool = False
     withdrawn: bool = False  # No more acquires may be sent.
     subscribed: bool = False  # Its last acquire was sent with the subscription in place.

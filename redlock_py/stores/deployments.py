@@ -45,6 +45,7 @@ def one_deployment(
             "once": runs,
             "native ended": passing.WatchStore(*native),
             "native begun": passing.BegunStore(*native),
+            "native reserved": passing.ReservedStore(*native),
             "rate": passing.RateStore(*native),
             "latch": passing.LatchStore(*native),
             "count down": passing.CountDownStore(*native),

@@ -185,14 +185,17 @@ class PrimaryStore(Store):
         """
         number, name = 0, b""
         if receipt and claim.lease.since:
-            try:
-                number = heapq.heappop(self._free_receipts)
-            except IndexError:
-                number = next(self._new_receipts)
+            number = self.take_receipt()
             name = b"%b.%d" % (self._client_id, number)
         request = ReleaseRequest(claim.entry.key, self.pack_release(claim, name, successor), always)
         request.receipt = number
         return request
+
+    def take_receipt(self) -> int:
+        try:
+            return heapq.heappop(self._free_receipts)
+        except IndexError:
+            return next(self._new_receipts)
 
     def read_release(self, claim: ClaimView, request: ReleaseRequest, reply: Any) -> ReleaseResult:
         if request.unanswered:  # Its receipt is not used again, as a late copy could overwrite it.

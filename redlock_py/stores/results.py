@@ -46,6 +46,7 @@ class Busy(NamedTuple):
     ahead: bytes = b""  # Another claim of the same client that is next in line.
     arrived: int = 0  # The claim's time of arrival, on the server's clock.
     holder_kind: bytes = b""
+    holder_token: int = 0
     now: int = 0  # On the server's clock.
     counted: int = 0  # How many have counted a latch down.
     run: str = ""  # The state of the run of `once` that is in the way: see `lua/native/once.lua`.

@@ -1,5 +1,6 @@
 """Running a block or a function once in a while, on whichever host comes first."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from typing import ParamSpec, TypeVar
 
 from redlock_py.api.hold import running_under
 from redlock_py.api.naming import finished, is_async
-from redlock_py.api.once import BaseOnce
+from redlock_py.api.once import BaseOnce, NotBegun
+from redlock_py.api.pairing import Block
 from redlock_py.runtime.threads import drive
 from redlock_py.stores.results import Busy
 from redlock_py.sync.hold import Hold
@@ -21,20 +23,33 @@ class Once(BaseOnce[Lock]):
     """As a block it gives the `Hold`, or `None`. As a decorator, a skipped call returns `None`."""
 
     def __enter__(self) -> Hold | None:
-        frame = sys._getframe().f_back
-        block = self._lock()._open(0, self._blocks, frame, self._take)
-        if isinstance(block, Busy):
-            self._blocks.append(self._skip(block, frame))
-            return None
-        self._begin(block)
-        hold: Hold = block.hold
-        return hold
+        frame, opened = sys._getframe().f_back, list[Block]()
+        try:
+            block = self._lock._open(0, opened, frame, self._take)
+            if isinstance(block, Busy):
+                opened.append(block := self._skip(block, frame))
+            else:
+                self._begin(block)
+            self._blocks.append(block)
+            hold: Hold | None = block.hold
+            return hold
+        except BaseException as interrupt:  # From a signal handler: the exit will not be run.
+            for block in opened:
+                with contextlib.suppress(ValueError):
+                    self._blocks.remove(block)
+                if block.hold is not None:
+                    self._end(block, NotBegun())
+                    drive(self._lock._leave(block, interrupt))
+            raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         block = self._take_block(sys._getframe().f_back)
         if block.hold is not None:
-            self._end(block, error)
-            drive(self._lock()._leave(block, error))
+            try:
+                self._end(block, error)
+            finally:
+                drive(self._lock._leave(block, error))
+            drive(self._see_recorded(block))
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R | None]:
         once_for = self._for_calls_of(function)

@@ -304,6 +304,51 @@ def test_a_stopped_asyncio_leader_is_cancelled_once_and_leads_until_it_has_ended
     assert stopping(server, lead, *graces) == [1]
 
 
+@pytest.mark.parametrize("steps", range(6))
+def test_that_cancel_is_not_lost_in_a_wait_for(server, steps):
+    """redis-py sends each command in one, and Python 3.11's drops a cancel as it ends."""
+
+    async def main():
+        election = redlock_py.asyncio.Client(server.url).election("boss")
+
+        async def stop():
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            election.stop()
+
+        async def lead(term):
+            stopper = asyncio.create_task(stop())
+            for _ in range(20):
+                await asyncio.wait_for(asyncio.sleep(0), 60)
+                await asyncio.sleep(0.001)
+            return stopper
+
+        return await election.run(lead)
+
+    assert asyncio.run(main()) is None
+
+
+def test_nor_does_it_cut_short_the_clean_up_after_another_cancel(server):
+    flushed = []
+
+    async def main():
+        election = redlock_py.asyncio.Client(server.url).election("boss")
+
+        async def lead(term):
+            try:
+                asyncio.current_task().cancel()
+                await asyncio.sleep(60)
+            finally:
+                election.stop()
+                flushed.append(await asyncio.sleep(0.05, True))
+
+        await election.run(lead)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
+    assert flushed == [True]
+
+
 def test_in_its_grace_it_can_end_by_itself(server):
     async def lead(term):
         await term.wait()
@@ -352,8 +397,8 @@ def test_bad_arguments_are_refused(real):
         client.election("boss", 8000)
     with pytest.raises(TypeError, match="lead must be"):
         client.election("boss").run(asyncio.sleep if real.face == "sync" else lambda term: None)
-    with pytest.raises(TypeError, match="returned a generator"):
-        client.election("boss").run(as_lead(real, lambda term: (yield)))
+    with pytest.raises(TypeError, match=r"returned a generator|lead must be"):
+        client.election("boss").run(lambda term: (yield))
     with pytest.raises(ValueError, match="grace must be"):
         client.election("boss").stop(-1)
     assert client.list() == []

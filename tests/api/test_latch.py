@@ -193,6 +193,17 @@ def test_a_late_count_down_does_not_count_for_the_next_latch(real, proxy):
     assert latch.count() == 1
 
 
+def test_nor_does_one_that_is_sent_again_after_another_has_opened_it(real, proxy):
+    (client := real.client(proxy.url)).start()
+    trap, other = proxy.trap("hold_reply", CountDownStore.ACQUIRE.sha), real.client()
+    counting = real.other(client.latch("jobs", 2)).soon.count_down()
+    trap.wait()
+    proxy.go_down()
+    assert other.latch("jobs", 2).count_down() and other.force_release("jobs")
+    proxy.heal()
+    assert counting.result(15) is False and other.latch("jobs", 2).count() == 2
+
+
 def test_bad_arguments_are_refused(real):
     client = real.client()
     with pytest.raises(ValueError, match="count must be from 0 to 20,000"):

@@ -1,10 +1,13 @@
+import asyncio
 import signal
 import threading
 import time
 
 import pytest
 
+import redlock_py.asyncio
 from redlock_py import DeadlockError, LockError, LockLost, LockTimeout, Unavailable, current_hold
+from redlock_py.api.once import BaseOnce, NotBegun
 from tests.support import eventually
 from tests.support.actors import bare
 from tests.support.stage import await_waiters, marker, stored_claims
@@ -140,6 +143,29 @@ def test_a_waiter_runs_only_if_the_run_failed_and_may_be_retried(stage, fails, r
         assert [bool(each.result()) for each in waits if each.done()] == [True]
     else:
         assert [each.result(15) for each in waits] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("ending", "retry_failed", "takes_over"),
+    [
+        *[("done", each, False) for each in (False, True)],
+        *[(ending, each, each) for ending in ("failed", "dead") for each in (False, True)],
+        *[(ending, False, True) for ending in ("not begun", "forced")],
+    ],
+)
+def test_so_it_is_if_the_run_has_outlasted_its_window(real, ending, retry_failed, takes_over):
+    client, standby = real.client(), real.client()
+    short = {"ttl": 0.6, "max_hold": 0.01} if ending == "dead" else {}
+    (once := client.once("job", 0.05, **short)).__enter__()
+    waiting = entering(real, standby, wait=60, retry_failed=retry_failed)
+    await_waiters(standby, 1)
+    time.sleep(0.06)
+    if ending == "forced":
+        client.force_release("job")
+    elif ending != "dead":
+        error = {"done": None, "failed": RuntimeError(), "not begun": NotBegun()}[ending]
+        once.__exit__(error and type(error), error, None)
+    assert bool(waiting.result(15)) is takes_over
 
 
 def test_a_standby_takes_over_from_a_host_that_is_killed(real, program):
@@ -315,11 +341,15 @@ def test_it_skips_as_soon_as_that_run_begins(real, proxy):
     assert states(client) == [None]
     waiting = entering(real, client)
     await_waiters(client, 1)
+    free = real.other(client.lock("job")).soon.wait_free()
+    await_waiters(client, 2)
     (messages := real.redis.pubsub()).subscribe("redlock:{job}:watch")
     trap.go.set()
     assert trying.result(15) and waiting.result(15) is None
     eventually(lambda: messages.get_message(ignore_subscribe_messages=True))
     messages.close()
+    with pytest.raises(TimeoutError):  # To `wait_free`, the reservation and the run are one hold.
+        free.result(0.1)
 
 
 def test_a_second_step_that_arrives_after_its_caller_has_gone_counts_nothing(real, proxy, program):
@@ -346,6 +376,43 @@ def test_a_run_that_was_counted_and_never_began_says_so_and_is_taken_back(real, 
     time.sleep(0.4)  # Past the ttl, after which an ordinary lock needs no release.
     proxy.heal()
     eventually(lambda: runs(client))
+
+
+def test_a_cancel_at_that_moment_says_so_in_the_log(server, proxy, caplog):
+    async def main():
+        async with redlock_py.asyncio.Client(proxy.url) as client:
+            trap = proxy.trap("hold_reply", STEP, skip=1)
+            trying = asyncio.create_task(client.once("job", 60).__aenter__())
+            await asyncio.to_thread(trap.wait)
+            trying.cancel()
+            await asyncio.wait([trying])
+            return await client.inspect("job")
+
+    assert asyncio.run(main()) is None and "call force_release()" in caplog.text
+
+
+def test_a_script_that_ends_in_an_outage_stays_to_record_its_success(real, proxy, program):
+    job = program("with client.once('job', 60, retry_failed=True): say('in'); idle()", proxy.url)
+    job.hear()
+    proxy.go_down()
+    job.proceed()
+    time.sleep(0.7)
+    proxy.heal()
+    job.finish()
+    assert states(real.client()) == ["done"]
+
+
+def test_an_interrupt_on_the_way_in_takes_the_run_back(client, monkeypatch):
+    def interrupted(once, block):
+        begin(once, block)
+        raise KeyboardInterrupt
+
+    once, begin = client.once("job", 60), BaseOnce._begin
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(BaseOnce, "_begin", interrupted)
+        once.__enter__()
+    with once as hold:
+        assert hold
 
 
 def test_a_run_cannot_be_detached_or_waited_for_by_its_own_owner(stage):

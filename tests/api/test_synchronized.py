@@ -206,6 +206,23 @@ def test_so_is_a_result_that_would_whatever_wrapped_it(client, aclient, decorato
         asyncio.run(getattr(aclient, decorator)("y", *arguments)(forgets_to_await)())
 
 
+def test_a_task_that_a_plain_function_returns_never_runs(client):
+    async def main():
+        tasks = []
+
+        @client.synchronized("x")
+        def begin():
+            tasks.append(asyncio.ensure_future(asyncio.sleep(0)))
+            return tasks[0]
+
+        with pytest.raises(TypeError, match="returned a Task"):
+            begin()
+        await asyncio.wait(tasks)
+        assert tasks[0].cancelled()
+
+    asyncio.run(main())
+
+
 def test_a_generator_stays_locked_whichever_thread_runs_it(client):
     @client.synchronized("x")
     def steps():

@@ -117,7 +117,7 @@ def test_a_run_that_cannot_be_taken_back_is_said_to_be_in_doubt(proxy, tmp_path)
         release.wait()
         proxy.go_down()
         command.finish()
-    assert_fails(command, 126, "`redlock release job --force`")
+    assert command.returncode == 126 and "may show as dead" in command.errors
 
 
 def test_the_advice_for_a_run_in_doubt_is_a_command():

@@ -53,13 +53,16 @@ def watch_repeats_the_first_leader():
 
 
 MUTANTS = {
-    "finished runs leave no mark": ("second run", in_lua("how == 'done' and released", "false")),
+    "finished runs leave no mark": ("second run", in_lua("ending == DONE and released", "false")),
     "killed runs leave no mark": (
         "second run",
         in_lua("if not retry_failed then", "if false then"),
     ),
     "once is a single try": ("lost job", once_is_a_single_try),
-    "reservations are taken for runs": ("lost job", in_lua("and 'reserved')", "and 'running')")),
+    "reservations are taken for runs": (
+        "lost job",
+        in_lua("and 'reserved' or", "and 'running' or"),
+    ),
     "runs end in silence": ("asleep at a run", in_lua("hash.ended[record.id] = true", "")),
     "runs under way are taken for done": ("wait given up", in_lua("or 'running'", "or 'done'")),
     "runs that never began stay": ("leftover", in_lua("take_back(hash, id .. RAN)", "")),
@@ -119,15 +122,15 @@ MUTANTS = {
     ),
     "resent count-downs count again": (
         "latch count",
-        in_lua("turn_away(hash, id, note)  -- also", "-- also"),
+        in_lua("turn_away(hash, receipt, id .. note)  -- also", "-- also"),
     ),
     "resent count-downs forget that they opened": (
         "latch opener",
-        in_lua("get(hash, id).note == OPENED", "false"),
+        in_lua("noted == id .. OPENED and 1", "false and 1"),
     ),
     "latches open in silence": (
         "asleep at a latch",
-        in_lua("latch.ends, hash.ended[LATCH] = 0, true", "latch.ends = 0"),
+        in_lua("hash.ended[LATCH] = OPENED, 0, true", "hash.ended[LATCH] = OPENED, 0"),
     ),
     "waiters miss that a latch is gone": (
         "asleep at a latch",

@@ -153,11 +153,11 @@ def test_what_the_other_primitives_write(stage):
         begun = (rf"{ID}={run % 2}", rf"{ID}\.ran={run % 1}")
         assert_fields(stage, rf"{state} 2 0 0 {N} {ID}\.ran", *begun, sweep)
     ended = (rf"{state} 1 0 0 {N} {ID}\.ran", receipt, sweep)
-    assert_fields(stage, *ended, rf"{ID}\.ran={run % 0}")
+    assert_fields(stage, rf"ran=x {N} 0,{N}", *ended, rf"{ID}\.ran={run % 0}")
     stage.redis.flushall()
     with pytest.raises(ZeroDivisionError), client.once("x", 60):
         raise ZeroDivisionError
-    assert_fields(stage, *ended, rf"{ID}\.ran={run % 2}")
+    assert_fields(stage, rf"ran=x {N} 2,{N}", *ended, rf"{ID}\.ran={run % 2}")
 
     stage.redis.flushall()
     with client.lock("x") as hold:
@@ -184,7 +184,7 @@ def test_what_the_other_primitives_write(stage):
     assert_fields(
         stage,
         *(rf"{state} 1 0 0 {N} latch:0", sweep, rf"latch:0=h {N} 1 {N} {N} 1 d 1 5 {WHO}"),
-        *("#a=i 0 seen", rf"{ID}=x {N} seen"),
+        *("#a=i 0 ", receipt),
         key=f"{KEY}:latch",
     )
 

@@ -1,5 +1,6 @@
 """The stores whose claims hold nothing: a grant only means that the caller may go on."""
 
+import heapq
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,10 +36,14 @@ class CountDownStore(NativeStore):
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         ttl = b"%d" % (entry.extras.first_lease * 1e6)
-        arguments = (entry.id, entry.terms, ttl, entry.extras.counts_as)
+        entry.receipt = entry.receipt or self.take_receipt()
+        receipt = b"=%b.%d" % (self._client_id, entry.receipt)
+        arguments = (entry.id, entry.terms, ttl, entry.extras.counts_as, receipt)
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
+        if not entry.in_doubt:  # Else a late copy still needs its receipt.
+            heapq.heappush(self._free_receipts, entry.receipt)
         if reply[0] == b"differs":
             return _count_differs(reply[1])
         entry.sight = Sight(opened=bool(reply[1]))
@@ -100,6 +105,13 @@ class BegunStore(WatchStore):
 
     def condition(self, entry: Entry) -> tuple[bytes, ...]:
         return b"begun", NOBODY
+
+
+class ReservedStore(WatchStore):
+    """Waits for a reservation of `once` to become a run, or to end."""
+
+    def condition(self, entry: Entry) -> tuple[bytes, ...]:
+        return b"reserved", NOBODY
 
 
 class LatchStore(WatchStore):

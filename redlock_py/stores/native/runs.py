@@ -1,5 +1,6 @@
 """The store of `once`, whose claims are those of the name's locks, and are granted in two steps."""
 
+import logging
 from typing import Any
 
 from redlock_py.errors import Outage
@@ -34,11 +35,18 @@ class RunStore(NativeStore):
             return Outage(f"{str(result).rstrip('.')}. {DOUBT}")
         return result
 
+    def withdraw(self, entry: Entry) -> bool:
+        """A cancel or an interrupt has no message in which to state the doubt."""
+        if entry.run_in_doubt and entry.extras.keep and entry.extras.keep.how == "undo run":
+            entry.run_in_doubt, name = False, codec.name_of(self.prefix, entry.key)
+            self.server.runtime.log(logging.WARNING, "once(%r) was given up. %s", name, DOUBT)
+        return super().withdraw(entry)
+
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         assert entry.extras.keep
         entry.seq += 1
-        own = (b"%d" % (entry.extras.keep.seconds * 1e6), b"%d" % entry.extras.retry_failed)
-        arguments = (*codec.acquire_arguments(entry, b"", False), *own)
+        own = (entry.extras.keep.seconds * 1e6, entry.extras.retry_failed, entry.extras.awaited)
+        arguments = (*codec.acquire_arguments(entry, b"", False), *(b"%d" % each for each in own))
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
@@ -46,5 +54,5 @@ class RunStore(NativeStore):
             return Outage("the name was reserved, but that lapsed before the run could begin")
         result = codec.decode_acquire(reply[:5])
         if isinstance(result, Busy):
-            return result._replace(run=reply[5].decode(), arrived=reply[6])
+            return result._replace(run=reply[5].decode(), holder_token=reply[6])
         return result

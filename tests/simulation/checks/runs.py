@@ -18,6 +18,8 @@ RESERVED = "c"
 class Run:
     """A second step. It is a run once it has a tenure."""
 
+    id: bytes
+    record: records.Record
     began: int  # On the server's clock.
     ends: int  # Its window.
     known: dict  # The journal of its server at the grant.
@@ -49,12 +51,13 @@ class Runs(Check):
     def script_ran(self, step):
         if step.name not in self._runs:
             return
-        for id, hold in step.began().items():
-            if hold.kind == RESERVED:
+        for id, (old, hold) in step.changes.items():
+            second_step = step.script == "acquire" and step.arguments[1][:1] == b"o"
+            if not (second_step and id == step.arguments[0] and hold and hold.seq > old.seq):
                 continue
             ends = step.now + int(self.truth.call_of[id].period * 1e6)
             known = journal.read(step.server, step.name)
-            self._runs[step.name][hold.number] = Run(step.now, ends, known)
+            self._runs[step.name][hold.number] = Run(id, hold, step.now, ends, known)
             self.truth.record(step, ("granted", hold.number), True)
         for id, hold in step.ended().items():
             if step.script == "force":
@@ -156,13 +159,17 @@ class Runs(Check):
         """`Leftovers` limits how long a lease, or the window of no run, can be the cause."""
         call, facts = self.truth.call_of[step.arguments[0]], journal.read(step.server, step.name)
         holders = records.holders(step.server, step.name)
+        runs, awaited = self._runs[step.name], int(step.arguments[10])
+        if waited := awaited and not holders:  # For a run that has outlasted its window.
+            runs = {token: run for token, run in runs.items() if token >= awaited}
+            holders = {run.id + RAN: run.record for run in runs.values()}
         self._refusals.setdefault(call, []).append((step.packet, holders))
         if not all(map(is_left_behind, holders)) or any(
-            step.now < run.ends
+            (waited or step.now < run.ends)
             and ("granted", token) in facts
             and ("forced", token) not in facts
             and (run.succeeded or step.name == ONCE)
-            for token, run in self._runs[step.name].items()
+            for token, run in runs.items()
         ):
             return
         blamed = [self.truth.call_of[id] for id in holders]

@@ -5,6 +5,7 @@ local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
 local NOBODY = '-'
 -- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
 local RAN, DETACHED = '.ran', '.detached'
+local RESERVED = 'c'  -- the kind of a run of once() that has yet to begin
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.

@@ -8,20 +8,15 @@ local function is_open(latch)
   return latch.seq >= latch.limit
 end
 
--- Calls visit(field, value) for every field, as it is stored.
-local function each_field(hash, visit)
+local function forget_ids(hash)
   local fields = call('HGETALL', hash.key)
-  for i = 1, #fields, 2 do visit(fields[i], fields[i + 1]) end
-end
-
-local function is_counted_id(field)
-  return string.sub(field, 1, 1) == COUNTED
+  for i = 1, #fields, 2 do
+    if string.sub(fields[i], 1, 1) == COUNTED then remove(hash, {id = fields[i]}) end
+  end
 end
 
 local function begin_latch(hash, latch, ttl)
-  each_field(hash, function(field)
-    if is_counted_id(field) then remove(hash, {id = field}) end
-  end)
+  forget_ids(hash)
   enter(hash.state, latch)
   grant(hash.state, latch, hash.now, ttl)
   put(hash, latch)

@@ -3,7 +3,8 @@
 --#include lib/hash
 
 -- A window's `seq` says how its run has gone. One that is BEGUN and has no hold beside it is dead.
-local DONE, BEGUN, FAILED = 0, 1, 2
+local DONE, BEGUN, FAILED, UNDONE = 0, 1, 2, 3
+local LAST_RUN = 'ran'  -- for those who waited for a run: its ending, a comma and its token
 
 local function leave_behind(hash, hold, field, ends, seq)
   if ends <= hash.now then return end

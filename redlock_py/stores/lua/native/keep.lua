@@ -3,10 +3,10 @@
 -- KEYS   the name's hash
 -- ARGV   id, token, receipt and in doubt, as in native/release; then one of these pairs:
 --          done, within      its run has succeeded, and counts until so long after it began
---          failed, ''        its run has failed, and counts if it was given a window as it began
---          undo run, ''      its run never began
+--          failed, within    its run has failed, and counts if it was given a window as it began
+--          undo run, within  its run never began
 --          detach, ttl       its lease lasts for so long from now, and can be adopted
---          undo detach, ''   an earlier 'detach' failed, as far as its caller knows
+--          undo detach, ttl  an earlier 'detach' failed, as far as its caller knows
 --          undo adopt, id    the claim's adoption failed, so the hold of this id is detached again
 -- Reply  as that of native/release
 --#include lib/release
@@ -15,15 +15,24 @@
 local id, token, receipt, how = ARGV[1], ARGV[2] + 0, ARGV[3], ARGV[5]
 local hash = open_current(KEYS[1], server_time(), id)
 local hold, released = end_claim(hash, id, token, receipt, ARGV[4] == '1')
-local window = get(hash, id .. RAN)
+local ending = ({done = DONE, failed = FAILED, ['undo run'] = UNDONE})[how]
 
-if how == 'undo run' then
-  take_back(hash, id .. RAN)
-elseif window then  -- also if the lease has run out: the run was not dead after all
-  window.seq = how == 'done' and DONE or FAILED
-  put(hash, window)
-elseif how == 'done' and released then
-  leave_behind(hash, hold, id .. RAN, hold.since + ARGV[6], DONE)
+local function end_run()
+  local window = get(hash, id .. RAN)
+  if ending == UNDONE then
+    take_back(hash, id .. RAN)
+  elseif window then  -- also if the lease has run out: the run was not dead after all
+    window.seq = ending
+    put(hash, window)
+  elseif ending == DONE and released then
+    leave_behind(hash, hold, id .. RAN, hold.since + ARGV[6], DONE)
+  end
+  local run = hold or window
+  if run then put_tombstone(hash, LAST_RUN, format('%d,%d', ending, run.token)) end
+end
+
+if ending then
+  end_run()
 elseif how == 'detach' and released then
   leave_behind(hash, hold, id .. DETACHED, hash.now + ARGV[6])
 elseif how == 'undo detach' then

@@ -6,16 +6,34 @@
 -- ARGV   as in native/acquire, for a single try. The kind in the terms is 'c' for the first step.
 --        within        the window
 --        retry_failed  1 if a run that fails or dies does not count
+--        awaited       the token of a run whose end the caller has waited for, or 0
 -- Reply  as that of native/acquire. 'busy' ends with the state of what is in the way ('reserved',
 --        'running', 'done', 'failed' or 'dead'), and the token of its hold, or 0.
 --        {'lapsed'} if the second step finds no reservation
 --#include lib/acquire
 --#include lib/left_behind
-local RESERVED = 'c'
 local ENDINGS = {[DONE] = 'done', [BEGUN] = 'dead', [FAILED] = 'failed'}
 
 local asked, within, retry_failed = read_request(), ARGV[9] + 0, ARGV[10] == '1'
 local hash = open_current(KEYS[1], server_time(), asked.id)
+
+-- Whether a run that has ended so keeps this caller from running.
+local function counts(ending)
+  return ending == DONE or (ending ~= UNDONE and not retry_failed)
+end
+
+-- How the run ended that the caller has waited for, which may have outlasted its window.
+local function ending_of(token)
+  if token <= hash.state.floor + 0 then return UNDONE end  -- there is none, or it was forced
+  local ending, last = match(get(hash, LAST_RUN) and get(hash, LAST_RUN).note or '', '(%d),(%d+)')
+  return last and last + 0 >= token and ending + 0 or BEGUN
+end
+
+local function with_state(reply, state, hold)
+  reply[#reply + 1] = state
+  reply[#reply + 1] = hold and hold.token or 0
+  return reply
+end
 
 local function reserve()
   local hold, window
@@ -23,19 +41,20 @@ local function reserve()
     local holder = status == HOLDER and get(hash, id)
     if holder and is_left_by(RAN, holder) then window = holder else hold = holder or hold end
   end)
+  if not (hold or window) and counts(ending_of(ARGV[11] + 0)) then
+    touch(hash.key)
+    return with_state(busy_reply(hash), ENDINGS[ending_of(ARGV[11] + 0)])
+  end
   -- The caller's own window is from a second step whose reply it never got.
-  if window and not hold and (window.id == asked.id .. RAN or (retry_failed and window.seq ~= DONE)) then
+  if window and not hold and (window.id == asked.id .. RAN or not counts(window.seq)) then
     asked.parent, asked.on_grant = window.id, function() remove(hash, window) end
   end
   asked.ttl = math.min(asked.ttl, ALIVE)
   local reply = acquire(hash, asked)
-  if reply[1] == 'busy' then
-    -- An ordinary lock, held or offered, counts as a run that is under way.
-    local ended = window and not hold and ENDINGS[window.seq]
-    reply[#reply + 1] = ended or (hold and hold.kind == RESERVED and 'reserved') or 'running'
-    reply[#reply + 1] = hold and hold.token or 0
-  end
-  return reply
+  if reply[1] ~= 'busy' then return reply end
+  if window and not hold then return with_state(reply, ENDINGS[window.seq]) end
+  -- An ordinary lock, held or offered, counts as a run that is under way.
+  return with_state(reply, hold and hold.kind == RESERVED and 'reserved' or 'running', hold)
 end
 
 local function begin()
@@ -43,8 +62,8 @@ local function begin()
   if is_late(hash, asked) then return {'late'} end
   if not hold then return {'lapsed'} end
   if asked.seq > hold.seq then  -- else this is a second copy
-    hold.seq, hold.terms = asked.seq, asked.terms
-    grant(hash.state, hold, hash.now, asked.ttl)
+    hold.seq, hold.terms, hold.since = asked.seq, asked.terms, hash.now
+    give_full_lease(hash, hold, asked.ttl)
     hash.ended[hold.id] = true  -- for those who wait for the reservation to end
     take_back(hash, hold.id .. RAN)
     -- A run that is killed can tell nobody, so if it is to count, its window has to be there now.

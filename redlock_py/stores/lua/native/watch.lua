@@ -3,6 +3,7 @@
 -- KEYS   the name's hash
 -- ARGV   as in lib/watchers; then one of
 --          ended  wait until the holds that began by the ticket have ended. 0 stands for now.
+--          reserved  the same, but only for reservations of once()
 --          begun  wait for a hold whose token is greater than the ticket
 --        and the id of the hold that it was last told to wait for, or -
 -- Reply  as in lib/watchers. 'passed' ends with the token and terms of a hold, or 0 and ''.
@@ -21,6 +22,7 @@ end
 local oldest
 local function deciding(hold)
   if not hold or hold.status ~= HOLDER or hold.ends <= hash.now or is_left_by(RAN, hold) then return end
+  if ARGV[5] == 'reserved' and hold.kind ~= RESERVED then return end
   if not oldest or began(hold) < began(oldest) then oldest = hold end
   if until_begun then return hold.token > ticket and hold end
   return began(hold) <= ticket and hold
