@@ -3,6 +3,7 @@
 It runs in the recipes' processes, which find the test's server in `MYAPP_URL`.
 """
 
+import asyncio
 import os
 
 import redis
@@ -14,7 +15,17 @@ def work(*_):
         _, outcome = db.blpop(f"outcome:{os.getpid()}")
     if outcome == b"fail":
         raise RuntimeError("the work failed")
+    if outcome == b"unreachable":
+        raise ConnectionError("the other service is down")
     return outcome
 
 
-write_report = send_batch = build_export = load_prices = work
+async def handle_event(event):
+    await asyncio.to_thread(work)
+
+
+def verified_event(event: dict):
+    return event
+
+
+write_report = send_batch = build_export = mail_invoice = load_prices = work

@@ -1,50 +1,14 @@
 """The recipes for jobs, each run by several processes. myapp.py is the work that they do."""
 
-import os
 import re
-import shutil
-import signal
 import sys
 import sysconfig
 import time
-from subprocess import PIPE
 
 import pytest
 
-from tests.support import eventually
+from tests.examples.conftest import PIPES, TIMEOUT, await_waiters
 from tests.support.docs import ROOT
-
-TIMEOUT = 60
-PIPES = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True}
-
-
-class Work:
-    """The calls of myapp's functions. Each blocks until the test ends it."""
-
-    def __init__(self, db):
-        self._db = db
-
-    @property
-    def callers(self):
-        return [int(pid) for pid in self._db.lrange("calls", 0, -1)]
-
-    def begun(self, number):
-        """Wait for the call with this number, counting from 1, and return its process's id."""
-        return eventually(lambda: self.callers[number - 1 :], TIMEOUT)[0]
-
-    def end(self, number, outcome="done"):
-        self._db.rpush(f"outcome:{self.begun(number)}", outcome)
-
-
-@pytest.fixture
-def work(server, tmp_path, monkeypatch):
-    shutil.copy(ROOT / "tests/examples/myapp.py", tmp_path)
-    monkeypatch.setenv("MYAPP_URL", server.url)
-    return Work(server.redis)
-
-
-def await_waiters(client, name, count):
-    eventually(lambda: (info := client.inspect(name)) and len(info.waiters) == count, TIMEOUT)
 
 
 def result(process):
@@ -129,112 +93,6 @@ def test_a_singleton_finishes_its_batch_on_sigterm_before_its_successor_begins(
     assert leader.pid not in [each.pid for each in client.inspect("outbox-relay").holders]
     work.begun(2)
     assert work.callers == [leader.pid, successor.pid]
-
-
-# A unique Celery task.
-
-WEB = """
-import pathlib, sys
-import tasks
-
-for line in sys.stdin:
-    try:
-        print(eval(line), flush=True)
-    except Exception as error:
-        print(type(error).__name__, flush=True)
-"""
-
-
-@pytest.fixture
-def web(python, work, tmp_path):
-    """Starts a process that evaluates the expressions it is given, with `tasks` imported."""
-    (tmp_path / "evaluate.py").write_text(WEB)
-
-    def start():
-        process = python("evaluate.py", **PIPES)
-
-        def evaluate(expression):
-            print(expression, file=process.stdin, flush=True)
-            return process.stdout.readline().strip()
-
-        return evaluate
-
-    return start
-
-
-@pytest.fixture
-def worker(python, work, tmp_path):
-    """Starts a worker, and returns a function that waits until so many tasks have succeeded."""
-    log = tmp_path / "worker.log"
-
-    def await_successes(count):
-        eventually(lambda: log.read_text().count(" succeeded in ") == count, TIMEOUT)
-
-    def start():
-        log.touch()
-        options = "--concurrency 2 --without-mingle --without-gossip --loglevel info"
-        python(f"-m celery -A tasks worker {options} --logfile {log.name}")
-        return await_successes
-
-    return start
-
-
-def test_an_export_is_refused_from_enqueue_to_finish(web, worker, work, server):
-    one, other = web(), web()
-    assert one("tasks.request_export(7)") == "True"
-    assert [each("tasks.request_export(7)") for each in (one, other)] == ["False", "False"]
-    await_successes = worker()
-    work.begun(1)
-    assert other("tasks.request_export(7)") == "False"
-    work.end(1)
-    await_successes(1)
-    assert server.redis.lrange("exports:7", 0, -1) == [b"done"]
-    assert other("tasks.request_export(7)") == "True"
-
-
-def test_an_export_that_could_not_be_queued_can_be_requested_again(web):
-    evaluate = web()
-    assert evaluate("tasks.request_export(pathlib.Path('7'))") == "EncodeError"  # It is not JSON.
-    assert evaluate("tasks.request_export(7)") == "True"
-
-
-def test_an_export_whose_worker_is_killed_starts_again_and_stores_one_result(
-    web, worker, work, server
-):
-    await_successes = worker()
-    assert web()("tasks.request_export(7)") == "True"
-    os.kill(work.begun(1), signal.SIGKILL)  # A child of the worker that this test started.
-    work.end(2, "second try")
-    await_successes(1)
-    assert server.redis.lrange("exports:7", 0, -1) == [b"second try"]
-
-
-def test_an_export_that_is_delivered_twice_is_built_once(web, worker, work, server, client):
-    assert web()("tasks.request_export(7)") == "True"
-    server.redis.lpush("celery", server.redis.lindex("celery", 0))
-    await_successes = worker()
-    work.begun(1)
-    await_waiters(client, "export:7", 1)
-    work.end(1)
-    await_successes(2)
-    assert len(work.callers) == server.redis.llen("exports:7") == 1
-
-
-def test_an_export_whose_transfer_is_gone_runs_in_turn_with_a_later_one(
-    web, worker, work, server, client
-):
-    evaluate = web()
-    assert evaluate("tasks.request_export(7)") == "True"
-    assert client.force_release("export:7")  # To `adopt`, the same as expiry.
-    assert evaluate("tasks.request_export(7)") == "True"
-    await_successes = worker()
-    work.begun(1)
-    await_waiters(client, "export:7", 1)
-    assert len(work.callers) == 1
-    work.end(1, "one")
-    work.end(2, "other")
-    await_successes(2)
-    assert server.redis.lrange("exports:7", 0, -1) == [b"one", b"other"]
 
 
 # A cache.
