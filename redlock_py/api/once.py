@@ -21,7 +21,6 @@ from redlock_py.api.pairing import Block, Blocks
 from redlock_py.core import events
 from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.owner import current_owner
-from redlock_py.core.releases import RETRY_PAUSE
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Options, Target
@@ -34,7 +33,7 @@ L = TypeVar("L")
 
 ENDINGS = {"done": "", "failed": "failed", "dead": "fell silent"}  # With what to warn of.
 
-once_log = log.getChild("once")
+skip_log = log.getChild("once")
 
 
 class OnceOptions(TypedDict, total=False):
@@ -141,31 +140,23 @@ class BaseOnce(Blocks, Generic[L]):
             raise timeout_error(self.name, self._rules.wait, busy)
         if ending := ENDINGS.get(busy.run):
             message = "once(%r) is skipped, though its last run %s. force_release() clears that run"
-            once_log.warning(message, self.name, ending)
+            skip_log.warning(message, self.name, ending)
         return Block(None, current_owner(acting=False), frame)
 
     def _begin(self, block: Block) -> None:
         """From now on a release that is not the block's own, as by `close()`, is a failure."""
         block.held.keep(Keep("failed", self._rules.within))
 
-    def _end(self, block: Block, error: BaseException | None) -> None:
-        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
-            block.held.keep(Keep("done", self._rules.within))
-        elif isinstance(error, NotBegun):
-            block.held.keep(Keep("undo run", self._rules.within))
+    def _take_back(self, block: Block) -> None:
+        block.held.keep(block.held.target.extras.keep)
 
-    async def _see_recorded(self, block: Block) -> None:
-        """After the release, ride out an outage. A script may exit now, and so end the retries."""
-        session, claim = block.hold._session, block.held
-        if claim.entry.extras.keep.how == "failed":  # A dead run counts just the same.
-            return
-        clock, pending = session.runtime.clock, session.releases.pending
-        deadline = clock() + claim.target.patience
-        while claim in pending and clock() < deadline:
-            await session.runtime.signal().wait(RETRY_PAUSE / 5)
-        if claim in pending:
-            message = "once(%r) cannot tell the server how its run ended, so it may show as dead"
-            once_log.warning(message, self.name)
+    def _end(self, block: Block, error: BaseException | None) -> None:
+        """A failure need not reach the server, as a dead run counts just the same."""
+        within, patience = self._rules.within, block.held.target.patience
+        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+            block.held.keep(Keep("done", within, patience))
+        elif isinstance(error, NotBegun):
+            block.held.keep(Keep("undo run", within, patience))
 
 
 async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, wait: float) -> None:

@@ -39,7 +39,6 @@ class Once(BaseOnce[Lock]):
             if not (block.guard and block.guard.fired):  # Else it may have swallowed the cancel.
                 self._end(block, error)
             await self._lock._close(block, error)
-            await self._see_recorded(block)
 
     def __call__(self, function: Callable[P, Awaitable[R]]) -> Callable[P, Coro[R | None]]:
         once_for = self._for_calls_of(function)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -97,9 +98,10 @@ def _enter_once(
 ) -> Hold | None:
     name, watched = options.name, os.isatty(2)  # Under cron, any output would be mailed.
     logging.getLogger("redlock_py.once").addHandler(skip_warning := Say(name))
-    if watched:
-        logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
-        outage_warning.addFilter(lambda record: "still trying" in record.msg)
+    # Riding out an outage is worth a line only at a terminal, and giving up always is.
+    news = "still trying|show as dead" if watched else "show as dead"
+    logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
+    outage_warning.addFilter(lambda record: bool(re.search(news, record.msg)))
 
     def enter(wait: float | None) -> Hold | None:
         once = client.once(name, options.once_within, retry_failed=options.retry_failed, wait=wait)

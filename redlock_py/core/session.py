@@ -455,6 +455,8 @@ class Session(Opaque):
                 results = await self.releases.send(ending, hand_off=len(ending) == 1)
                 for index, result in enumerate(results):
                     if result is not RELEASED:
+                        result = await self._insist(ending[index], result)
+                    if result is not RELEASED:
                         self._judge_release(ending[index], result)
         except BaseException as error:
             await self.clean_up(ending, error)
@@ -474,6 +476,18 @@ class Session(Opaque):
 
         if claims and not isinstance(cause, GeneratorExit):
             await self.runtime.shielded(quietly())
+
+    async def _insist(self, claim: Claim, result: ReleaseResult) -> ReleaseResult:
+        """Retry a release that must not be left to the background, as the process may now exit."""
+        keep, clock = claim.entry.extras.keep, self.runtime.clock
+        deadline = clock() + (keep.patience if keep else 0)
+        while unanswered(result) and clock() < deadline and not self.closed:
+            await self.runtime.signal().wait(LONGEST_BACKOFF)
+            (result,) = await self.releases.send([claim])
+        if keep and keep.patience and unanswered(result):
+            message = "lock %r: the server has not heard how its run ended, so it may show as dead"
+            self.runtime.log(logging.WARNING, message, claim.target.name)
+        return result
 
     def _judge_release(self, claim: Claim, result: ReleaseResult) -> None:
         # The work was done in time, so it is no loss if the lease ran out under the release.

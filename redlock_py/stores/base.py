@@ -40,6 +40,7 @@ class Keep(NamedTuple):
 
     how: Literal["done", "failed", "undo run", "detach", "undo detach"]
     seconds: float  # For how long it may last.
+    patience: float = 0.0  # For how long the caller of the release rides out an outage.
 
 
 class Extras(NamedTuple):
@@ -79,7 +80,7 @@ class Entry:
     posted: Any = None  # Its request for the full lease, if it entered on a provisional hold.
     takes_grant: bool = False  # Its lease is such that a provisional hold will do to begin with.
     in_doubt: bool = False  # A copy of one of its requests may still be on the way.
-    receipt: int = 0  # The number of the one that its count-down leaves.
+    receipt: int = 0  # The number of the one that it leaves, if its retries must all find that.
     release_resent: bool = False
     withdrawn: bool = False  # No more acquires may be sent.
     subscribed: bool = False  # Its last acquire was sent with the subscription in place.

@@ -183,9 +183,9 @@ class PrimaryStore(Store):
 
         Its name is used again once the reply is in, so receipts do not pile up on a busy name.
         """
-        number, name = 0, b""
-        if receipt and claim.lease.since:
-            number = self.take_receipt()
+        number, name = claim.entry.receipt, b""
+        if claim.lease.since and (receipt or number):
+            number = number or self.take_receipt()
             name = b"%b.%d" % (self._client_id, number)
         request = ReleaseRequest(claim.entry.key, self.pack_release(claim, name, successor), always)
         request.receipt = number
@@ -198,9 +198,11 @@ class PrimaryStore(Store):
             return next(self._new_receipts)
 
     def read_release(self, claim: ClaimView, request: ReleaseRequest, reply: Any) -> ReleaseResult:
+        if isinstance(reply, LockError) and (keep := claim.entry.extras.keep) and keep.patience:
+            claim.entry.receipt = request.receipt  # Its caller goes on asking, and wants the truth.
         if request.unanswered:  # Its receipt is not used again, as a late copy could overwrite it.
             claim.entry.release_resent = True
-        elif request.receipt:
+        elif request.receipt and not claim.entry.receipt:
             heapq.heappush(self._free_receipts, request.receipt)
         if isinstance(reply, LockError):
             # If the primary said that the hold was missing, report that loss, though unconfirmed.

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 from redlock_py.api.hold import running_under
 from redlock_py.api.naming import finished, is_async
-from redlock_py.api.once import BaseOnce, NotBegun
+from redlock_py.api.once import BaseOnce
 from redlock_py.api.pairing import Block
 from redlock_py.runtime.threads import drive
 from redlock_py.stores.results import Busy
@@ -38,7 +38,7 @@ class Once(BaseOnce[Lock]):
                 with contextlib.suppress(ValueError):
                     self._blocks.remove(block)
                 if block.hold is not None:
-                    self._end(block, NotBegun())
+                    self._take_back(block)
                     drive(self._lock._leave(block, interrupt))
             raise
 
@@ -49,7 +49,6 @@ class Once(BaseOnce[Lock]):
                 self._end(block, error)
             finally:
                 drive(self._lock._leave(block, error))
-            drive(self._see_recorded(block))
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R | None]:
         once_for = self._for_calls_of(function)

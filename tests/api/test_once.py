@@ -402,6 +402,20 @@ def test_a_script_that_ends_in_an_outage_stays_to_record_its_success(real, proxy
     assert states(real.client()) == ["done"]
 
 
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_that_exit_raises_only_if_the_server_has_lost_the_run(real, proxy, forgotten):
+    (once := real.client(proxy.url).once("job", 60)).__enter__()
+    trap = proxy.trap("hold_reply", marker("KEEP"))
+    leaving = once.soon.__getattr__("__exit__" if real.face == "sync" else "__aexit__")(*[None] * 3)
+    trap.wait()
+    proxy.go_down()
+    if forgotten:
+        real.redis.flushall()
+    time.sleep(0.3)
+    proxy.heal()
+    assert isinstance(leaving.exception(15), LockLost if forgotten else type(None))
+
+
 def test_an_interrupt_on_the_way_in_takes_the_run_back(client, monkeypatch):
     def interrupted(once, block):
         begin(once, block)

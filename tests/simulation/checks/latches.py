@@ -146,11 +146,13 @@ class Latches(Check):
         if first.began == last.began and first.began not in self._diminished:
             self.history.violation("latch given up", LATCH, f"{call} lost a latch that stands")
         else:
+            # A waiter that finds count-downs missing tells later waiters too.
+            since = 0 if first.began in self._diminished else call.began
             ends = min(first.ends, self._open_until.get(first.began, first.ends))
             ran_out = ends <= self._seen[call][-1][0].now
             excuses = self.truth.why_misled(call.process, call.began) | {
                 "force_release": self._forced_at >= call.began,
-                "server went back": self.truth.went_back(call.began),
+                "server went back": self.truth.went_back(since),
                 "outage": ran_out and call.process.outages.any(call.began, self.world.now),
             }
             self.history.judge("latch given up", LATCH, f"{call} let its latch go", excuses)

@@ -1,5 +1,6 @@
 """No two runs of a `once` begin within one window, and no job is lost."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,7 @@ class Runs(Check):
         self._refusals = {}  # By call: each request that was turned away, and the holders then.
         self._ran = set()
         self._skipped = {}  # By call: the holders that it skipped for.
+        self._timed_out = {}  # The same, for one that was told to try again.
         self._gave_up = set()  # The calls that an outage has ended, having lasted to the limit.
         self._sleepers = Sleepers(self, "asleep at a run", self._is_due)
 
@@ -95,6 +97,7 @@ class Runs(Check):
             if call.waits and not all(map(is_left_behind, answered[-1])):
                 self.history.violation("wait given up", name, f"{call} skipped a run under way")
         elif isinstance(result, LockTimeout):
+            self._timed_out[call] = answered[-1]
             if now < call.gives_up_at:
                 self.history.violation("wait given up", name, f"{call} gave up before its time")
         else:
@@ -112,12 +115,12 @@ class Runs(Check):
 
     def _why_nobody_ran(self, call, seen):
         """`None` if the caller that this one skipped for ran, or skipped for one that did."""
-        excuses = {}
-        for id, record in self._skipped[call].items():
+        excuses, refused = {}, ChainMap(self._skipped, self._timed_out)
+        for id, record in refused[call].items():
             other = self.truth.call_of[id]
             if other in self._ran:
                 return None
-            if other in self._skipped and other not in seen:
+            if other in refused and other not in seen:
                 return self._why_nobody_ran(other, seen | {other})
             if record.kind != RESERVED:  # The doubt that the docs state.
                 excuses |= {
@@ -165,8 +168,7 @@ class Runs(Check):
             holders = {run.id + RAN: run.record for run in runs.values()}
         self._refusals.setdefault(call, []).append((step.packet, holders))
         if not all(map(is_left_behind, holders)) or any(
-            (waited or step.now < run.ends)
-            and ("granted", token) in facts
+            (waited or (step.now < run.ends and ("granted", token) in facts))
             and ("forced", token) not in facts
             and (run.succeeded or step.name == ONCE)
             for token, run in runs.items()
