@@ -3,6 +3,7 @@
 A run is a try for a lock, whose release leaves a window behind: see `lua/native/once.lua`.
 """
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -94,6 +95,7 @@ class BaseOnce(Blocks, Generic[L]):
     def name(self) -> str:
         return str(self._name)
 
+    @functools.cached_property
     def _lock(self) -> L:
         arguments.text(self._name)  # Only a decorator has the arguments for a callable.
         rules, patience = self._rules, self._client._defaults.patience
@@ -127,7 +129,9 @@ class BaseOnce(Blocks, Generic[L]):
             if not found.run:
                 message = f"once({target.name!r}) would wait for itself: this owner holds the name"
                 raise DeadlockError(message, name=target.name)
-            await _outwait(session, target, owner, found.arrived, left)
+            await _outwait(session, target, owner, found, left)
+            if found.holder_kind == ONCE:
+                target = replace(target, extras=target.extras._replace(awaited=found.holder_token))
         return found
 
     def _skip(self, busy: Busy, frame: FrameType | None) -> Block:
@@ -143,16 +147,24 @@ class BaseOnce(Blocks, Generic[L]):
         """From now on a release that is not the block's own, as by `close()`, is a failure."""
         block.held.keep(Keep("failed", self._rules.within))
 
+    def _take_back(self, block: Block) -> None:
+        block.held.keep(block.held.target.extras.keep)
+
     def _end(self, block: Block, error: BaseException | None) -> None:
+        """A failure need not reach the server, as a dead run counts just the same."""
+        within, patience = self._rules.within, block.held.target.patience
         if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
-            block.held.keep(Keep("done", self._rules.within))
+            block.held.keep(Keep("done", within, patience))
         elif isinstance(error, NotBegun):
-            block.held.keep(Keep("undo run", self._rules.within))
+            block.held.keep(Keep("undo run", within, patience))
 
 
-async def _outwait(session: Session, run: Target, owner: Owner, token: int, wait: float) -> None:
-    """Sleep until the hold with this token has ended, or the time is up."""
-    store = "native ended"
+async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, wait: float) -> None:
+    """Sleep until the reservation or hold that is in the way has ended, or the time is up."""
+    store, token = (
+        "native reserved" if found.run == "reserved" else "native ended",
+        found.holder_token,
+    )
     if not token:  # An ordinary lock has been offered to a waiter, which has yet to take it up.
         store, wait = "native begun", min(wait, HEARTBEAT_LASTS)
     options = replace(run.options, ttl=run.patience)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 
 from redlock_py import Client, Hold, Lock, LockLost, LockTimeout, Unavailable
 from redlock_py.api.once import NotBegun
-from redlock_py.cli.child import Child
+from redlock_py.cli.child import ENDING, Child
 from redlock_py.cli.guardian import program
 from redlock_py.cli.guardian.handle import Guardian
 from redlock_py.cli.guardian.main import Plan
@@ -75,8 +76,12 @@ def _run_once(
         program.check(guardian.plan.command, guardian.plan.environment)
     except OSError as error:
         raise _cannot_run(guardian.plan, error) from None
+    handlers = {number: signal.getsignal(number) for number in ENDING}
     with contextlib.suppress(NotBegun), contextlib.ExitStack() as stack:
         hold = _enter_once(client, options, stack)
+        # The block's exit may ride out an outage, with no command to pass these on to.
+        for number, handler in handlers.items():
+            stack.callback(signal.signal, number, handler)
         try:
             yield hold
             return
@@ -93,9 +98,10 @@ def _enter_once(
 ) -> Hold | None:
     name, watched = options.name, os.isatty(2)  # Under cron, any output would be mailed.
     logging.getLogger("redlock_py.once").addHandler(skip_warning := Say(name))
-    if watched:
-        logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
-        outage_warning.addFilter(lambda record: "still trying" in record.msg)
+    # Riding out an outage is worth a line only at a terminal, and giving up always is.
+    news = "still trying|show as dead" if watched else "show as dead"
+    logging.getLogger("redlock_py").addHandler(outage_warning := Say(name))
+    outage_warning.addFilter(lambda record: bool(re.search(news, record.msg)))
 
     def enter(wait: float | None) -> Hold | None:
         once = client.once(name, options.once_within, retry_failed=options.retry_failed, wait=wait)

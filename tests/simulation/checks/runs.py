@@ -1,5 +1,6 @@
 """No two runs of a `once` begin within one window, and no job is lost."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ RESERVED = "c"
 class Run:
     """A second step. It is a run once it has a tenure."""
 
+    id: bytes
+    record: records.Record
     began: int  # On the server's clock.
     ends: int  # Its window.
     known: dict  # The journal of its server at the grant.
@@ -34,6 +37,7 @@ class Runs(Check):
         self._refusals = {}  # By call: each request that was turned away, and the holders then.
         self._ran = set()
         self._skipped = {}  # By call: the holders that it skipped for.
+        self._timed_out = {}  # The same, for one that was told to try again.
         self._gave_up = set()  # The calls that an outage has ended, having lasted to the limit.
         self._sleepers = Sleepers(self, "asleep at a run", self._is_due)
 
@@ -49,12 +53,13 @@ class Runs(Check):
     def script_ran(self, step):
         if step.name not in self._runs:
             return
-        for id, hold in step.began().items():
-            if hold.kind == RESERVED:
+        for id, (old, hold) in step.changes.items():
+            second_step = step.script == "acquire" and step.arguments[1][:1] == b"o"
+            if not (second_step and id == step.arguments[0] and hold and hold.seq > old.seq):
                 continue
             ends = step.now + int(self.truth.call_of[id].period * 1e6)
             known = journal.read(step.server, step.name)
-            self._runs[step.name][hold.number] = Run(step.now, ends, known)
+            self._runs[step.name][hold.number] = Run(id, hold, step.now, ends, known)
             self.truth.record(step, ("granted", hold.number), True)
         for id, hold in step.ended().items():
             if step.script == "force":
@@ -92,6 +97,7 @@ class Runs(Check):
             if call.waits and not all(map(is_left_behind, answered[-1])):
                 self.history.violation("wait given up", name, f"{call} skipped a run under way")
         elif isinstance(result, LockTimeout):
+            self._timed_out[call] = answered[-1]
             if now < call.gives_up_at:
                 self.history.violation("wait given up", name, f"{call} gave up before its time")
         else:
@@ -109,12 +115,12 @@ class Runs(Check):
 
     def _why_nobody_ran(self, call, seen):
         """`None` if the caller that this one skipped for ran, or skipped for one that did."""
-        excuses = {}
-        for id, record in self._skipped[call].items():
+        excuses, refused = {}, ChainMap(self._skipped, self._timed_out)
+        for id, record in refused[call].items():
             other = self.truth.call_of[id]
             if other in self._ran:
                 return None
-            if other in self._skipped and other not in seen:
+            if other in refused and other not in seen:
                 return self._why_nobody_ran(other, seen | {other})
             if record.kind != RESERVED:  # The doubt that the docs state.
                 excuses |= {
@@ -156,13 +162,16 @@ class Runs(Check):
         """`Leftovers` limits how long a lease, or the window of no run, can be the cause."""
         call, facts = self.truth.call_of[step.arguments[0]], journal.read(step.server, step.name)
         holders = records.holders(step.server, step.name)
+        runs, awaited = self._runs[step.name], int(step.arguments[10])
+        if waited := awaited and not holders:  # For a run that has outlasted its window.
+            runs = {token: run for token, run in runs.items() if token >= awaited}
+            holders = {run.id + RAN: run.record for run in runs.values()}
         self._refusals.setdefault(call, []).append((step.packet, holders))
         if not all(map(is_left_behind, holders)) or any(
-            step.now < run.ends
-            and ("granted", token) in facts
+            (waited or (step.now < run.ends and ("granted", token) in facts))
             and ("forced", token) not in facts
             and (run.succeeded or step.name == ONCE)
-            for token, run in self._runs[step.name].items()
+            for token, run in runs.items()
         ):
             return
         blamed = [self.truth.call_of[id] for id in holders]
