@@ -61,6 +61,10 @@ class Stalled(Outage):
     address, so it is ridden out even at first contact."""
 
 
+class NotPrimary(UnsafeServer):
+    """Internal: the given address leads to a replica. It is wrong, or about to move."""
+
+
 class UnexpectedReply(LockError):
     """Internal: an error reply whose cause is unknown, so it says nothing about a hold."""
 
@@ -75,7 +79,7 @@ def public(error: LockError, name: str | None = None) -> LockError:
     if isinstance(error, LockLost) and name is not None:
         return lock_lost(name, error.reason)
     kind = Unavailable if isinstance(error, Outage) else type(error)
-    kind = LockError if kind is UnexpectedReply else kind
+    kind = {UnexpectedReply: LockError, NotPrimary: UnsafeServer}.get(kind, kind)
     return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)
 
 

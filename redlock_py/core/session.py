@@ -25,6 +25,7 @@ from redlock_py.errors import (
     ClientClosed,
     DeadlockError,
     LockError,
+    NotPrimary,
     Outage,
     Stalled,
     Unavailable,
@@ -167,7 +168,11 @@ class Session(Opaque):
             time_left = began + timeout - self.runtime.clock()
             (left,) = await self.releases.send([claim])
         except BaseException as error:
+            if entry.doubt and not isinstance(error, Outage):  # A cancel has no message for it.
+                self.runtime.log(logging.WARNING, "lock %r: %s", target.name, entry.doubt)
             await self.clean_up([claim], error)
+            if entry.doubt and isinstance(error, Outage):
+                error = Outage(f"{str(error).rstrip('.')}. {entry.doubt}")
             if isinstance(error, LockError) and error.name is None:
                 raise public(error, target.name) from None
             raise
@@ -375,13 +380,13 @@ class Session(Opaque):
         claim, now, ttl = waiter.claim, self.runtime.clock(), waiter.claim.entry.ttl
         if isinstance(result, Granted):
             result = Outage(f"the grant took longer to arrive than the ttl of {ttl:g} s")
-        if not isinstance(result, Outage):
+        name, patience = claim.target.name, claim.target.patience
+        if not (isinstance(result, Outage) or (patience and isinstance(result, NotPrimary))):
             raise result
         claim.retry()
         waiter.failures += 1
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
         waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
-        name, patience = claim.target.name, claim.target.patience
         if now < waiter.outage_since + patience:
             if waiter.failures == FAILURES_TO_WARN:
                 self.runtime.log(logging.WARNING, "lock %r: still trying: %s", name, result)

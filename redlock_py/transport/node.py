@@ -7,7 +7,14 @@ from typing import Any
 
 import redis
 
-from redlock_py.errors import LockError, Outage, Unavailable, UnexpectedReply, UnsafeServer
+from redlock_py.errors import (
+    LockError,
+    NotPrimary,
+    Outage,
+    Unavailable,
+    UnexpectedReply,
+    UnsafeServer,
+)
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.transport import compat
 from redlock_py.transport.connection import Connection, Posted
@@ -242,7 +249,7 @@ class Node:
             # A cluster's replica redirects by itself.
             if info.replica and not info.cluster:
                 if self.info is None and self.given:
-                    raise UnsafeServer(f"{self.address} is a read-only replica: use its primary")
+                    raise NotPrimary(f"{self.address} is a read-only replica: use its primary")
                 raise Deposed(f"{self.address} is now a read-only replica")
             traits = self._traits
             unpinned_so_far = (

@@ -306,6 +306,15 @@ def test_it_rides_out_a_server_that_is_down_when_the_process_starts(real, proxy,
     assert trying.result(15)
 
 
+def test_or_a_url_that_still_leads_to_the_old_primary(real, start_server, proxy, caplog):
+    (demoted := start_server()).follow(start_server())
+    primary, proxy.target = proxy.target, demoted.port
+    trying = entering(real, real.client(proxy.url))
+    eventually(lambda: "read-only replica" in caplog.text)
+    proxy.target = primary
+    assert trying.result(15)
+
+
 def test_one_of_the_hosts_that_meet_a_stall_runs(real, start_server):
     server = start_server()
     hosts = [real.client(server.url) for _ in range(3)]
@@ -376,6 +385,16 @@ def test_a_run_that_was_counted_and_never_began_says_so_and_is_taken_back(real, 
     time.sleep(0.4)  # Past the ttl, after which an ordinary lock needs no release.
     proxy.heal()
     eventually(lambda: runs(client))
+
+
+def test_so_does_one_whose_grant_arrives_too_late(real, proxy):
+    (client := real.client(proxy.url, ttl=0.3)).start()
+    trap, trying = proxy.trap("hold_reply", STEP, skip=1), entering(real, client)
+    trap.wait()
+    time.sleep(0.35)
+    trap.go.set()
+    with pytest.raises(Unavailable, match=r"took longer.* call force_release\(\)"):
+        trying.result(15)
 
 
 def test_a_cancel_at_that_moment_says_so_in_the_log(server, proxy, caplog):

@@ -1,6 +1,5 @@
 """The store of `once`, whose claims are those of the name's locks, and are granted in two steps."""
 
-import logging
 from typing import Any
 
 from redlock_py.errors import Outage
@@ -29,18 +28,9 @@ class RunStore(NativeStore):
         entry.terms = RESERVED + entry.terms[1:]
         result = await super().acquire(claim, waits, likely, timeout)
         if isinstance(result, Granted):
-            entry.terms, entry.run_in_doubt = ONCE + entry.terms[1:], True
+            entry.terms, entry.doubt = ONCE + entry.terms[1:], DOUBT
             result = await super().acquire(claim, waits, likely, timeout)
-        if isinstance(result, Outage) and entry.run_in_doubt:
-            return Outage(f"{str(result).rstrip('.')}. {DOUBT}")
         return result
-
-    def withdraw(self, entry: Entry) -> bool:
-        """A cancel or an interrupt has no message in which to state the doubt."""
-        if entry.run_in_doubt and entry.extras.keep and entry.extras.keep.how == "undo run":
-            entry.run_in_doubt, name = False, codec.name_of(self.prefix, entry.key)
-            self.server.runtime.log(logging.WARNING, "once(%r) was given up. %s", name, DOUBT)
-        return super().withdraw(entry)
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         assert entry.extras.keep
