@@ -30,7 +30,7 @@ def main(options: argparse.Namespace) -> int:
         client = stack.enter_context(contextlib.closing(make_client(options)))
         problem = _failure(client.start)
         try:
-            problem = problem or _failure(lambda: _use(client.lock(name)))
+            problem = problem or _failure(lambda: _exclude(client, options, name))
         except Unavailable:  # It answers, so it can be described. It may be full.
             for line in _describe(_store(client).server, options.replicas):
                 _show(*line)
@@ -51,6 +51,8 @@ def main(options: argparse.Namespace) -> int:
                 )
             for line in lines:
                 _show(*line)
+            if not problem and (advice := _advice(options, store.server, name)):
+                print(f"{'advice':14} {advice}")  # With the keyword, which `_show` would rewrite.
     _show("locking", f"UNSAFE: {problem}" if problem else "safe")
     return REFUSED if problem else OK
 
@@ -79,6 +81,36 @@ def _use(lock: Lock) -> None:
         hold.extend()
 
 
+def _exclude(client: Client, options: argparse.Namespace, name: str) -> None:
+    with contextlib.closing(make_client(options)) as rival:
+        with client.lock(name) as hold:
+            hold.extend()
+            if rival.lock(name).acquire(blocking=False):
+                raise UnsafeServer("two clients were granted the same lock")
+        if not rival.lock(name).acquire(blocking=False):
+            raise UnsafeServer("a lock that was released stayed busy")
+
+
+def _advice(options: argparse.Namespace, server: Server, name: str) -> str:
+    """The `replicas=` under which no failover loses a lock, if it works here."""
+    counts = {len(node.info.report.online) for node in server.topology.primaries() if node.info}
+    count = min(counts)
+    if counts == {0} or counts == {options.replicas}:
+        return ""
+    if len(counts) > 1:
+        return "no replicas= suits all primaries, as they differ in their number of replicas"
+    strict = argparse.Namespace(**{**vars(options), "replicas": count})
+    try:
+        with contextlib.closing(make_client(strict)) as client:
+            _use(client.lock(name))
+    except LockError as error:
+        return f"its replicas cannot be relied on to confirm locks: {printable(str(error))}"
+    return (
+        f"pass replicas={count} (--replicas {count}): then no failover can grant a lock twice, but "
+        "nothing is granted while a replica is down"
+    )
+
+
 def _describe(server: Server, replicas: int | None) -> Iterator[Line]:
     infos = [node.info for node in server.topology.primaries() if node.info]
     primaries = len(server.topology.primaries())
@@ -104,7 +136,7 @@ def _describe(server: Server, replicas: int | None) -> Iterator[Line]:
 
 
 def _replicas(info: ServerInfo) -> str:
-    if not info.run_id:
+    if info.denied:
         return "unknown, as INFO is denied"
     if online := len(info.report.online):
         return f"{online} online"
@@ -130,14 +162,27 @@ def _ping(server: Server) -> float:
 def _features(client: Client, store: NativeStore, name: str) -> Iterator[Line]:
     """Each is tried. `name` starts with the prefix, so an ACL allows it in the foreign formats."""
 
+    key = store.key(name.encode())
+
     def write() -> None:
+        data = key + b":data"  # In the lock's slot. The least ACL rule allows these commands.
         with client.lock(name) as hold:
-            hold.pipeline().execute()
+            pipe = hold.pipeline()
+            pipe.hset(data, "a", "1")
+            pipe.pexpire(data, 60_000)
+            pipe.hdel(data, "a")
+            if pipe.execute()[-1] != 1:
+                raise UnsafeServer("a write was not applied")
+
+    def find() -> None:
+        with client.lock(name):
+            if not client.list(name):
+                raise UnsafeServer("it did not find a lock that was held")
 
     failures = {
-        "wake-ups": _failure(lambda: _subscribe(store, store.key(name.encode()))),
+        "wake-ups": _failure(lambda: _wake(store, key)),
         "pipeline()": _failure(write),
-        "list()": _failure(lambda: client.list(name)),
+        "list()": _failure(find),
         "simple_lock": _failure(lambda: _use(client.simple_lock(f"{name}:simple"))),
         "redisson_lock": _failure(lambda: _use(client.redisson_lock(f"{name}:redisson"))),
     }
@@ -151,7 +196,7 @@ def _features(client: Client, store: NativeStore, name: str) -> Iterator[Line]:
     yield from ((feature, f"no: {why}") for feature, why in failures.items() if why)
 
 
-def _subscribe(store: NativeStore, key: bytes) -> None:
+def _wake(store: NativeStore, key: bytes) -> None:
     deadline = time.monotonic() + SUBSCRIBE_TIME
     while not drive(store.listen(key)):
         if time.monotonic() > deadline:
@@ -160,3 +205,8 @@ def _subscribe(store: NativeStore, key: bytes) -> None:
                 "that the ACL has +subscribe and the prefix's channels"
             )
         time.sleep(0.01)
+    (channel,) = store.subscriptions(key)
+    message = pack(b"SPUBLISH" if channel.sharded else b"PUBLISH", channel.name, b"")
+    # Behind a sharded proxy, the count leaves out the subscribers that the proxy itself serves.
+    if not drive(store.server.request(Request(key, message))) and not store.server.traits.one_slot:
+        raise UnsafeServer("a message reached nobody, so waiters are served up to a second late")

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from redlock_py.errors import ClientClosed, LockError
+from redlock_py.errors import ClientClosed, LockError, Stalled
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import ClaimView, Entry, Store
 from redlock_py.stores.results import (
@@ -21,13 +21,14 @@ from redlock_py.stores.results import (
     RenewalResult,
 )
 from redlock_py.stores.scripts import script
-from redlock_py.transport.faults import SlotMigrating
+from redlock_py.transport.faults import JustRestarted, SlotMigrating
 from redlock_py.transport.request import Request, Script, always
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
 PING = script("ping")
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+CLOSE_CHECK = 0.1
 OVERTAKEN = b"overtaken"  # A reply: a later request of the same claim got there first.
 
 
@@ -86,6 +87,10 @@ class PrimaryStore(Store):
     @abstractmethod
     def acquire_request(self, entry: Entry, waits: bool) -> Request: ...
 
+    def rejoin_request(self, entry: Entry, until: float) -> Request | None:
+        """One that takes a place in the queue and grants nothing, if the claim can have a place."""
+        return None
+
     @abstractmethod
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult: ...
 
@@ -131,9 +136,30 @@ class PrimaryStore(Store):
     ) -> AcquireResult:
         entry = claim.entry
         request = self.acquire_request(entry, waits)
-        request.expected, request.deadline = likely, entry.deadline
+        request.expected, request.deadline, request.grants = likely, entry.deadline, self.holds
         if not waits:  # Confirm a final "busy" too: the holder may be a grant that will be undone.
             request.confirm = always
+        result = await self._ask(entry, request, timeout)
+        if type(result) is JustRestarted:
+            return await self._sit_out(claim, waits, result, timeout)
+        return result
+
+    async def _sit_out(
+        self, claim: ClaimView, waits: bool, pause: JustRestarted, timeout: float
+    ) -> AcquireResult:
+        """Wait until the server may grant again: in the queue if possible, or else right here."""
+        entry, runtime = claim.entry, self.server.runtime
+        in_time = pause.until < entry.deadline
+        if waits and in_time and (request := self.rejoin_request(entry, pause.until)):
+            return await self._ask(entry, request, timeout)
+        ends = min(pause.until, entry.deadline)
+        while (left := ends - runtime.clock()) > 0 and not entry.withdrawn:
+            await runtime.signal().wait(min(left, CLOSE_CHECK))
+        if not (in_time or entry.withdrawn):  # Not "busy", as nobody may hold the lock.
+            return Stalled(str(pause))
+        return await PrimaryStore.acquire(self, claim, waits, True, timeout)
+
+    async def _ask(self, entry: Entry, request: Request, timeout: float) -> AcquireResult:
         in_doubt = entry.in_doubt
         # Set first, so that an interrupt or a `withdraw` at any later point leads to a tombstone.
         entry.sent = entry.in_doubt = True
@@ -168,6 +194,8 @@ class PrimaryStore(Store):
         self, claim: ClaimView, result: ReleaseResult, timeout: float, successor: Entry | None
     ) -> ReleaseResult:
         if successor is not None and isinstance(result, HandOff):
+            if self.server.topology.node_for(claim.entry.key).just_restarted:
+                return RELEASED  # The successor finds its hold when it may ask again.
             successor.run_began = claim.entry.run_began or claim.lease.token
         elif isinstance(result, SlotMigrating):
             # A foreign format's receipt is a second key, which a migrating slot does not allow.

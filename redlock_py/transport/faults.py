@@ -34,6 +34,12 @@ class CrossSlot(Outage):
     """A script's keys are in several slots, so the server is sharded. Later ones keep to one."""
 
 
+class JustRestarted(Unavailable):
+    """A request that may grant a lock was not sent, and will not be before `until`."""
+
+    until: float
+
+
 class Redirect(Outage):
     """A cluster node points to another: for good (MOVED), or for one request (ASK)."""
 

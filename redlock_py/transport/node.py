@@ -1,5 +1,6 @@
 """One Redis primary: checks it, registers the scripts, and sends it requests."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -18,11 +19,19 @@ from redlock_py.errors import (
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.transport import compat
 from redlock_py.transport.connection import Connection, Posted
-from redlock_py.transport.faults import CrossSlot, Deposed, MissingScript, TimedOut, from_reply
+from redlock_py.transport.faults import (
+    CrossSlot,
+    Deposed,
+    JustRestarted,
+    MissingScript,
+    TimedOut,
+    from_reply,
+)
 from redlock_py.transport.pool import Pool
-from redlock_py.transport.preflight import Policy, ServerInfo, preflight
+from redlock_py.transport.preflight import Policy, ServerInfo, preflight, refuse_if_twemproxy
 from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
 from redlock_py.transport.request import PROVIDER_TIME, WAIT_OVERRUN, Request, pack, provider_time
+from redlock_py.transport.restarts import Restarts
 from redlock_py.transport.send_queue import SendQueue
 from redlock_py.transport.settings import Address
 from redlock_py.transport.traits import Traits
@@ -47,6 +56,7 @@ class Node:
         self.info: ServerInfo | None = None
         self.started_by = -math.inf  # The server process began no later than this, on our clock.
         self.restart_seen = -math.inf
+        self.restarts = Restarts()
         self.given = given
         self.can_post = False  # Whether `post` is likely to work.
         self._runtime = runtime
@@ -61,6 +71,10 @@ class Node:
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
         self._first_epoch = 0  # Those from before this one lead to an earlier server process.
+
+    @property
+    def just_restarted(self) -> bool:
+        return self._runtime.clock() < self.restarts.grants_from
 
     async def call(
         self, requests: Sequence[Request], timeout: float, background: bool = False
@@ -99,6 +113,8 @@ class Node:
         try:
             if connection.epoch != self._epoch or connection.wire is None or connection.posted:
                 return None
+            if now < self.restarts.grants_from:
+                return None
             request.sent_at = now
             request.unanswered += 1
             timeout = self._timeout
@@ -130,7 +146,8 @@ class Node:
         ):
             return None
         try:
-            if connection.epoch == self._epoch and self._is_fresh(connection):
+            usable = connection.epoch == self._epoch and self._is_fresh(connection)
+            if usable and not self.just_restarted:
                 return await connection.post(data, success)
         except Outage as error:
             self._retire(error)
@@ -245,19 +262,32 @@ class Node:
         epoch = self._epoch
         try:
             await connection.connect(timeout, for_provider)
-            info = await preflight(connection, self.address, self._policy, timeout)
+            try:
+                info = await preflight(connection, self.address, self._policy, timeout)
+            except Outage as error:
+                if type(error) is Outage and self.info is None and self.given:
+                    await refuse_if_twemproxy(connection, self.address, timeout)
+                raise
             # A cluster's replica redirects by itself.
             if info.replica and not info.cluster:
                 if self.info is None and self.given:
                     raise NotPrimary(f"{self.address} is a read-only replica: use its primary")
                 raise Deposed(f"{self.address} is now a read-only replica")
-            traits = self._traits
+            traits, clock = self._traits, self._runtime.clock
+            first_run_id = self._policy.first_run_ids.setdefault(self.address.place, info.run_id)
+            if info.loading or self.info is None or self.info.run_id != info.run_id:
+                self.restarts.note_server(info, first_run_id, clock())
             unpinned_so_far = (
                 info.eviction != "noeviction" and traits.can_persist and not traits.pins
             )
-            if self.info is None or self.info.run_id != info.run_id or unpinned_so_far:
+            if (
+                not (info.run_id and self.info and self.info.run_id == info.run_id)
+                or unpinned_so_far
+            ):
                 limit = max(timeout, REQUEST_TIMEOUT)
-                await traits.probe(connection, self.address, self._policy, info, limit)
+                missing = await traits.probe(connection, self.address, self._policy, info, limit)
+                self.restarts.note_missing(missing, clock())
+                self.restarts.note_loaded(self._policy.probe)
             epoch = self._meet(info, epoch)
             if traits.note_eviction(info):  # So requests have to be packed anew.
                 self._note_new_policy()
@@ -286,8 +316,8 @@ class Node:
                 self.restart_seen = self._runtime.clock()
                 # If the address has moved, older connections still lead to the old server.
                 epoch = self._first_epoch = self._spare_epoch = self._epoch = self._epoch + 1
-            if info.uptime is not None:  # It may have been rounded up by a second.
-                self.started_by = self._runtime.clock() - max(info.uptime - 1, 0)
+            if info.uptime is not None:
+                self.started_by = self._runtime.clock() - info.uptime
             self._replicas, self.info = self._replicas_of(info), info
             return epoch
 
@@ -311,21 +341,32 @@ class Node:
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> None:
         """The server lacks the scripts of these requests."""
-        scripts = self._policy.scripts
         if not self._traits.loads_scripts:  # EVAL loads a script too.
-            for request in requests:
-                in_full = filter(None, (script.in_full(request.data) for script in scripts))
-                request.data = next(in_full, request.data)
+            for script, request in itertools.product(self._policy.scripts, requests):
+                if script.is_called_by(request.data):
+                    request.data = script.in_full(request.data)
             return
-        data = b"".join(script.load for script in scripts)
-        for reply in await connection.exchange(data, len(scripts), max(timeout, REQUEST_TIMEOUT)):
-            if isinstance(reply, LockError):
-                raise reply
+        for script in (*self._policy.scripts, self._policy.seal):
+            if any(script.is_called_by(request.data) for request in requests):
+                loads, limit = script.loads, max(timeout, REQUEST_TIMEOUT)
+                for reply in await connection.exchange(b"".join(loads), len(loads), limit):
+                    if isinstance(reply, LockError):
+                        raise reply
+                self.restarts.note_loaded(script)
 
     async def _exchange(
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
         """One round trip, and whatever more it takes to send the requests safely, or at all."""
+        if self.just_restarted and any(request.grants for request in requests):
+            refusal = JustRestarted(
+                f"{self.address} has just restarted, and grants nothing until the holders that it "
+                "may have forgotten have had time to hear of that"
+            )
+            refusal.until = self.restarts.grants_from
+            rest = [request for request in requests if not request.grants]
+            answers = iter(await self._exchange(connection, rest, timeout) if rest else ())
+            return [refusal if request.grants else next(answers) for request in requests]
         once = any(request.once for request in requests)
         if once and (self._replicas.in_doubt or not self._is_fresh(connection)):
             # That one cannot be resent, so let this find a dead connection or a deposed primary.

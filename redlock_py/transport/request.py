@@ -30,23 +30,31 @@ class Script:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        # Comments are a third of it, and every client sends every script when it starts.
+        # Comments are a third of it.
         body = self.body = re.sub(r"(?m)^ *(--.*\n)?", "", source).encode()
-        self.load = pack(b"SCRIPT", b"LOAD", body)
+        self.loads = [pack(b"SCRIPT", b"LOAD", body)]  # What to send if the server lacks it.
         self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments)
 
-    def in_full(self, call: bytes) -> bytes | None:
-        """A packed call of this script as an EVAL, or `None` if it is of another."""
-        by_sha, by_body = (
-            pack(*each)[4:] for each in ((b"EVALSHA", self.sha), (b"EVAL", self.body))
-        )
-        count, _, words = call.partition(b"\r\n")
-        if not words.startswith(by_sha):
-            return None
-        return b"%b\r\n%b%b" % (count, by_body, words[len(by_sha) :])
+    def is_called_by(self, call: bytes) -> bool:
+        return call.startswith(pack(b"EVALSHA", self.sha)[4:], call.index(b"\n") + 1)
+
+    def in_full(self, call: bytes) -> bytes:
+        """A packed call of this script, as an EVAL."""
+        return call.replace(pack(b"EVALSHA", self.sha)[4:], pack(b"EVAL", self.body)[4:], 1)
+
+
+def seal_of(scripts: Sequence[Script]) -> Script:
+    """A script that is only ever loaded after all of these, so a server that has it has them.
+
+    Calling it needs no permission but EVALSHA, unlike SCRIPT EXISTS.
+    """
+    digest = hashlib.sha1(b"".join(each.sha for each in scripts), usedforsecurity=False)
+    seal = Script(f"return {{'sealed', '{digest.hexdigest()}'}}")
+    seal.loads[:0] = (load for each in scripts for load in each.loads)
+    return seal
 
 
 def always(reply: Any) -> bool:
@@ -62,6 +70,7 @@ class Request:
     expected = True  # Such a reply is likely.
     no_retry = False  # After a timeout, the caller would rather go on than resend.
     deadline = math.inf  # The caller's. Past it, the request gets no more than the usual timeout.
+    grants = False  # It may let a holder in, so it is not sent just after a restart.
     once = False  # A second copy would do harm.
     sent_at = 0.0  # When its first copy was written to a connection.
     unanswered = 0  # Copies that may have run, or may still run.

@@ -10,7 +10,7 @@ from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.runtime.together import SingleFlight
 from redlock_py.transport.cluster import ClusterTopology
-from redlock_py.transport.faults import Deposed, Redirect
+from redlock_py.transport.faults import Deposed, MissingScript, Redirect
 from redlock_py.transport.node import Node
 from redlock_py.transport.preflight import Policy
 from redlock_py.transport.request import Request, pack
@@ -143,10 +143,16 @@ class Server:
         primaries = self.topology.primaries()
         errors = []
         for node in primaries:
-            (ping := Request(b"", pack(b"PING"))).deadline = deadline
-            (reply,) = await node.call([ping], timeout)
+            # A server that lacks the seal is sent it, and so all the scripts.
+            key = b"%b:probe%b" % (self.policy.prefix, self.topology.tag_at(node))
+            requests = [Request(b"", pack(b"PING")), Request(key, self.policy.seal.pack([key], ()))]
+            for request in requests:
+                request.deadline = deadline
+            reply, sealed = await node.call(requests, timeout)
             if isinstance(reply, LockError):
                 errors.append(reply)
+            elif isinstance(sealed, Outage) and not isinstance(sealed, MissingScript | Redirect):
+                errors.append(sealed)
         for error in errors:
             # One shard that is down is no reason to refuse the names on the others.
             if len(errors) == len(primaries) or not isinstance(error, Outage):

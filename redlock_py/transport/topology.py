@@ -97,3 +97,5 @@ class Standalone(Topology):
             raise Outage(f"a replica is missing, and a new connection failed: {error}") from None
         if info.replica or info.run_id != run_id:
             raise Deposed(f"{address} now leads to another server")
+        if not run_id:
+            raise Outage(f"a replica is missing, and {address} shows no run_id to know it by")

@@ -1,13 +1,12 @@
 """What sets a deployment apart from a plain Redis, as far as the stores have to allow for it."""
 
 from collections.abc import Callable
-from typing import Any
 
-from redlock_py.errors import LockError, Outage, UnsafeServer
+from redlock_py.errors import LockError, Outage, UnexpectedReply, UnsafeServer
 from redlock_py.transport.connection import Connection
-from redlock_py.transport.faults import CrossSlot
-from redlock_py.transport.preflight import Policy, ServerInfo
-from redlock_py.transport.request import pack
+from redlock_py.transport.faults import CrossSlot, MissingScript
+from redlock_py.transport.preflight import Policy, ServerInfo, sharding_proxy
+from redlock_py.transport.request import Script, pack
 from redlock_py.transport.settings import Address
 
 
@@ -38,23 +37,31 @@ class Traits:
         policy: Policy,
         info: ServerInfo,
         timeout: float,
-    ) -> None:
-        """Register the scripts at a server that is new to us, and find out what INFO hides."""
+    ) -> set[Script]:
+        """Find out what INFO hides. Returns which it lacked of the probe and the seal, if it has
+        no `run_id`."""
         keys = [b"%b:{%b}:probe" % (policy.prefix, tag) for tag in (b"a", b"b")]  # In two slots.
-        probes = {"load": b"".join(script.load for script in policy.scripts)}
-        probes["slots"] = pack(b"EVALSHA", policy.probe.sha, b"2", *keys)
-        if info.run_id:  # Else INFO is denied.
+        witnesses = () if info.run_id else (policy.probe, policy.seal)
+        probes: dict[str | Script, bytes] = {each: each.pack(keys[:1], ()) for each in witnesses}
+        (probes["load"],) = policy.probe.loads
+        probes["slots"] = policy.probe.pack(keys, ())
+        if not info.denied:
             probes["crdt"] = pack(b"INFO", b"crdt")
+        if info.cluster and not self.one_slot:
+            probes["map"] = pack(b"CLUSTER", b"SLOTS")
         if info.eviction != "noeviction":
             probes["persist"] = pack(b"PERSIST", keys[0])
-        loads = len(policy.scripts)
-        data, count = b"".join(probes.values()), loads + len(probes) - 1
-        replies = await connection.exchange(data, count, timeout)
-        found: dict[str, Any] = dict(zip(probes, replies[loads - 1 :], strict=True))
-        for reply in replies[:loads]:
-            if isinstance(reply, Outage):
-                raise reply
-        if failure := next((each for each in replies[:loads] if isinstance(each, LockError)), None):
+        replies = await connection.exchange(b"".join(probes.values()), len(probes), timeout)
+        found = dict(zip(probes, replies, strict=True))
+        if isinstance(no_map := found.get("map"), UnsafeServer | UnexpectedReply):
+            if "ACL" in str(no_map):
+                raise no_map
+            raise sharding_proxy(
+                address, "Envoy", "claims to be a Cluster but has no CLUSTER SLOTS"
+            )
+        if isinstance(failure := found["load"], Outage):
+            raise failure
+        if isinstance(failure, LockError):
             data = pack(b"EVAL", policy.probe.body, b"2", *keys)
             (found["slots"],) = await connection.exchange(data, 1, timeout)
             if isinstance(found["slots"], UnsafeServer) and " key" not in str(found["slots"]):
@@ -77,3 +84,4 @@ class Traits:
                     "takes it off a held lock: add +persist to the ACL"
                 )
             self.can_persist = False
+        return {each for each in witnesses if isinstance(found[each], MissingScript)}

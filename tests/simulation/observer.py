@@ -9,7 +9,7 @@ from tests.simulation.checks.base import Step
 from tests.simulation.truth import DATA
 
 # These take the same arguments, and the same promises hold for them.
-COUNTS_AS = {"spend": "acquire", "adopt": "acquire", "once": "acquire", "keep": "release"}
+COUNTS_AS = dict.fromkeys(("spend", "adopt", "once", "rejoin"), "acquire") | {"keep": "release"}
 TAKING_NOTHING = ("watch", "latch_wait", "count_down")
 
 
@@ -33,10 +33,10 @@ class Observer:
         words = packet.commands[0]
         if words[0] != b"EVALSHA":
             return None, words[0]
-        return self._names.get(words[3]), self._scripts[words[1]]
+        return self._names.get(words[3]), self._scripts.get(words[1], "seal")
 
     def _on_script(self, server, packet, words, reply):
-        truth, script, first = self._truth, self._scripts[words[1]], 3 + int(words[2])
+        truth, script, first = self._truth, self._scripts.get(words[1], "seal"), 3 + int(words[2])
         names = [self._names[key] for key in dict.fromkeys(words[3:first]) if key in self._names]
         arguments = words[first:]
         truth.met(server, packet.process)

@@ -2,6 +2,7 @@
 
 REPLICA_DELAY = 5.0  # The most that a silent replica, or a failover, may delay a call.
 GRACES = {"endpoint": 3.0, "sentinel": 2.0}  # How long a client waits for a silent replica.
+RESTART_PAUSE = 3.0  # The most that a restarted server goes without granting, as uptime is rounded.
 LAG_ROUNDING = 1.0  # INFO counts a replica's silence in whole seconds.
 
 
@@ -67,7 +68,9 @@ class ServerFaults:
         for server in servers:
             server.crash()
         if excused:
-            self._outage(down + (self._plan.max_ttl * 1.01 + 1 if self._plan.quorum else 0))
+            self._outage(
+                down + (self._plan.max_ttl * 1.01 + 1 if self._plan.quorum else RESTART_PAUSE)
+            )
         for process in self._world.processes:
             process.deafness.add(self._world.now, self._world.now + down + 0.5)
         yield down

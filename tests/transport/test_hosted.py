@@ -125,6 +125,90 @@ def test_active_active_is_refused(real, disguise):
         real.client(disguise(real.server, answer).url, allow_eviction=True).start()
 
 
+def posing_as(field):
+    return editing_info(lambda text: text + field)
+
+
+def rejecting(command, reply, otherwise=lambda words, forward: forward()):
+    def answer(words, forward):
+        if words[0] != command:
+            return otherwise(words, forward)
+        if reply is None:
+            raise ConnectionError  # The disguise hangs up.
+        return reply
+
+    return answer
+
+
+IMPOSTORS = [
+    ("Garnet 1.0.80.*not atomic", posing_as(b"garnet_version:1.0.80\r\n")),
+    ("Kvrocks 2.14.0", posing_as(b"kvrocks_version:2.14.0\r\nredis_version:4.0.0\r\n")),
+    ("twemproxy", rejecting(b"INFO", None)),
+    ("Envoy", rejecting(b"INFO", b"-invalid request\r\n")),
+    (
+        "Envoy",
+        rejecting(b"CLUSTER", b"-ERR unknown command\r\n", posing_as(b"cluster_enabled:1\r\n")),
+    ),
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"allow_eviction": True, "replicas": 0}])
+@pytest.mark.parametrize(("name", "answer"), IMPOSTORS, ids=[name for name, _ in IMPOSTORS])
+def test_what_cannot_hold_a_lock_is_refused_by_name(real, disguise, name, answer, options):
+    if name == "Envoy" and real.server.version < (7,):
+        pytest.skip("it is refused as a Cluster that is too old")
+    with pytest.raises(UnsafeServer, match=name):
+        real.client(disguise(real.server, answer).url, **options).lock("x").acquire()
+
+
+@pytest.mark.parametrize("hang_ups", [{b"INFO": 2}, {b"INFO": 99, b"PING": 99}])
+def test_an_outage_is_not_taken_for_twemproxy(real, disguise, hang_ups):
+    left = dict(hang_ups)
+
+    def answer(words, forward):
+        left[words[0]] = left.get(words[0], 0) - 1
+        if left[words[0]] >= 0:
+            raise ConnectionError
+        return forward()
+
+    with pytest.raises(Unavailable, match="cannot reach"):
+        real.client(disguise(real.server, answer).url).start()
+
+
+def test_elasticache_serverless_is_known_to_evict_only_keys_that_expire(
+    real, cluster_of_one, disguise
+):
+    server = cluster_of_one()
+    info = b"redis_version:7.1\r\nredis_mode:cluster\r\nrun_id:0\r\nrole:master\r\n"
+
+    def answer(words, forward):
+        if words[0] == b"INFO":
+            return bulk(b"" if words[1:] else info)
+        if words[0] == b"WAIT" or (words[0] == b"EVALSHA" and words[2] == b"0"):
+            return b"-ERR unknown command\r\n"
+        return forward().replace(b":%d\r\n" % server.port, b":%d\r\n" % front.port)
+
+    client = real.client((front := disguise(server, answer)).url, replicas=0)
+    with client.lock("x"):
+        assert server.redis.ttl("redlock:{x}") == -1
+    workout(real, client, native_only=True)
+
+
+def test_a_primary_with_no_identity_is_never_confirmed(real, start_server, disguise):
+    server = start_server()
+    hide = editing_info(lambda text: re.sub(rb"(run_id|master_replid):\w+", b"", text))
+    url = disguise(server, hide).url
+    (client := real.client(url)).ping()
+    (replica := start_server()).follow(server)
+    with pytest.raises(UnsafeServer, match="no run_id"):
+        real.client(url).start()
+    with real.client(url, replicas=1).lock("x"), client.lock("y"):
+        pass
+    replica.redis.execute_command("REPLICAOF", "NO", "ONE")
+    with pytest.raises(Unavailable, match="no run_id"):
+        client.lock("z").acquire(blocking=False)
+
+
 def test_a_server_without_script_load(real, start_server):
     server = start_server('rename-command SCRIPT ""')
     workout(real, client := real.client(server.url))

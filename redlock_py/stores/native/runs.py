@@ -39,6 +39,9 @@ class RunStore(NativeStore):
         arguments = (*codec.acquire_arguments(entry, b"", False), *(b"%d" % each for each in own))
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 
+    def rejoin_request(self, entry: Entry, until: float) -> None:
+        return None  # A run never queues.
+
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         if reply[0] == b"lapsed":
             return Outage("the name was reserved, but that lapsed before the run could begin")

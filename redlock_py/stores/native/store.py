@@ -6,12 +6,13 @@ from typing import Any
 
 from redlock_py.errors import ClientClosed, LockError
 from redlock_py.runtime import REQUEST_TIMEOUT
-from redlock_py.stores.base import NO_EXTRAS, ClaimView, Entry
+from redlock_py.stores.base import NO_EXTRAS, NOBODY, ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.janitor import Janitor
 from redlock_py.stores.primary import PrimaryStore, Sender, is_grant
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
+from redlock_py.transport.faults import JustRestarted
 from redlock_py.transport.request import Request, Script, always
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
@@ -24,6 +25,7 @@ class NativeStore(PrimaryStore):
 
     ACQUIRE = script("native/acquire")
     ACQUIRE_MANY = script("native/acquire_many")
+    REJOIN = script("native/rejoin")
     EXTEND = script("native/extend")
     HEARTBEAT = script("native/heartbeat")
     RELEASE = script("native/release")
@@ -87,6 +89,16 @@ class NativeStore(PrimaryStore):
         arguments = codec.acquire_arguments(entry, heartbeat, takes_grant)
         return Request(key, self.pack(self.ACQUIRE, (key,), arguments), is_grant)
 
+    def rejoin_request(self, entry: Entry, until: float) -> Request | None:
+        # An adoption has no queue, and a writer's own read lock would wait behind that writer.
+        if entry.extras.adopts or entry.parent != NOBODY:
+            return None
+        (channel,) = self.subscriptions(entry.key)
+        heartbeat = self._heartbeat(channel, entry.subscribed)
+        delay = b"%d" % (max(until - self.server.runtime.clock(), 0) * 1e6)
+        arguments = (*codec.acquire_arguments(entry, heartbeat, False), delay)
+        return Request.reading(entry.key, self.pack(self.REJOIN, (entry.key,), arguments))
+
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         result = codec.decode_acquire(reply)
         if reply[0] == b"queued" and isinstance(result, Busy):
@@ -108,13 +120,14 @@ class NativeStore(PrimaryStore):
             entry.seq, entry.sent, entry.in_doubt = 1, True, True
         if any(entry.withdrawn for entry in entries):
             return [ClientClosed("the client is closed")]
-        (request := Request(first.key, data, always)).deadline = first.deadline
+        request = Request(first.key, data, always)
+        request.deadline, request.grants = first.deadline, True
         replies = await self.server.send(request)
         for entry in entries:
             entry.sent, entry.sent_at = request.sent, request.sent_at
             entry.in_doubt = request.unanswered > 0
         if isinstance(replies, LockError):
-            return [replies]
+            return [] if type(replies) is JustRestarted else [replies]  # `acquire` waits it out.
         return [codec.decode_acquire(reply) for reply in replies if reply != [b"failed"]]
 
     async def extend_provisional(self, entry: Entry, token: int) -> Callable[[], bool] | None:
@@ -135,6 +148,7 @@ class NativeStore(PrimaryStore):
             if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
                 data = self.pack(self.HEARTBEAT, keys, (self._heartbeat(channel, True), *ids))
                 requests[start] = Request.reading(keys[0], data)
+                requests[start].grants = self.holds  # It makes offers.
         results = [ASK_NOW] * len(waiters)
         if not requests:
             return results

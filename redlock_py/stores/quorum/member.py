@@ -57,8 +57,10 @@ class Member:
             raise UnsafeServer(f"{address} is part of a cluster: a quorum needs standalone servers")
         if self.store.server.traits.one_slot:
             raise UnsafeServer(f"{address} is sharded: a quorum needs servers that are not")
-        if info and info.uptime is None:
-            raise UnsafeServer(f"{address} hides its uptime, which a quorum needs: allow INFO")
+        if info and (info.uptime is None or not info.run_id):
+            raise UnsafeServer(
+                f"{address} hides its uptime or run_id, which a quorum needs: allow INFO"
+            )
 
     async def _work(self) -> None:
         if self._working.acquire(blocking=False):

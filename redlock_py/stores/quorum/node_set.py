@@ -64,7 +64,9 @@ class NodeSet:
         restarted = [
             member
             for index, member in enumerate(self.members)
-            if member.node.restart_seen > -math.inf or not self._same_as_first(index)
+            if member.node.restart_seen > -math.inf
+            or member.node.just_restarted
+            or not self._same_as_first(index)
         ]
         return sum(map(self.in_quarantine, restarted)) >= self.majority
 

@@ -34,6 +34,7 @@ class Server:
         self._silent_from = 0.0
         self._skew = skew
         self._scripts = {}
+        self._keys_loaded = 0
         self._started, self._runs, self._syncs = LONG_AGO, 1, 0
         names = filter(str.isupper, dir(Keyspace))
         self._commands = {name.encode(): getattr(self.keyspace, name) for name in names}
@@ -87,7 +88,7 @@ class Server:
     def start(self, snapshot=()):
         self.keyspace.data = dict(snapshot)
         self.up, self._started, self._syncs = True, self.scheduler.now, 0
-        self._has_backlog = False
+        self._has_backlog, self._keys_loaded = False, len(self.keyspace.data)
         self._runs += 1
         self.flush_scripts()
 
@@ -172,6 +173,8 @@ class Server:
                 "redis_mode:standalone",
                 f"run_id:{self.name}-{self._runs}",
                 f"uptime_in_seconds:{int(self.scheduler.now) - int(self._started)}",
+                f"server_time_usec:{int(self.scheduler.now * 1e6)}",
+                f"rdb_last_load_keys_loaded:{self._keys_loaded}",
                 f"connected_clients:{len(self.links)}",
                 "maxmemory:1000000",
                 f"maxmemory_policy:{self.policy}",
