@@ -57,6 +57,7 @@ class ReleaseRequest(Request):
     """A release, with the number of the receipt that it leaves."""
 
     receipt = 0
+    upkeep = True
 
 
 class Sender:
@@ -276,6 +277,7 @@ class PrimaryStore(Store):
         request = Request(
             claims[0].entry.key, self.pack_renewal(claims, [*itertools.chain(*words)]), always
         )
+        request.upkeep = True
         if not any(ttl for _, ttl in holds):  # It only records depths, which need no replica.
             request.confirm = lambda replies: b"lost" in replies
             request.expected, request.no_retry = False, True

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from redlock_py.errors import (
     UnsafeServer,
 )
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
-from redlock_py.transport import compat
+from redlock_py.transport import eviction
 from redlock_py.transport.connection import Connection, Posted
 from redlock_py.transport.faults import (
     CrossSlot,
@@ -36,7 +35,6 @@ from redlock_py.transport.send_queue import SendQueue
 from redlock_py.transport.settings import Address
 from redlock_py.transport.traits import Traits
 
-POLICY_LASTS = 1.0
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
 
 
@@ -67,7 +65,7 @@ class Node:
         self._timeout = address.allowing(REQUEST_TIMEOUT)
         self._pool = Pool(runtime, address)
         self._queue = SendQueue(runtime, address, self._pool, self._send, self._connect)
-        self._policy_due = math.inf  # When to see if a server that evicted nothing still does not.
+        self._eviction = eviction.EvictionWatch(address, policy.allow_eviction)
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
         self._first_epoch = 0  # Those from before this one lead to an earlier server process.
@@ -106,7 +104,7 @@ class Node:
         Returns `None` if it is not that case after all, and the request should go to `call`.
         """
         now, queue = self._runtime.clock(), self._queue
-        if now > self._replicas.no_replicas_until or now > self._policy_due:
+        if now > self._replicas.no_replicas_until or now > self._eviction.due:
             return None
         if queue.crowded or queue.calls or (connection := self._pool.take()) is None:
             return None
@@ -275,20 +273,18 @@ class Node:
                 raise Deposed(f"{self.address} is now a read-only replica")
             traits, clock = self._traits, self._runtime.clock
             first_run_id = self._policy.first_run_ids.setdefault(self.address.place, info.run_id)
-            if info.loading or self.info is None or self.info.run_id != info.run_id:
+            is_new = self.info is None or self.info.run_id != info.run_id
+            if is_new or info.loading:
                 self.restarts.note_server(info, first_run_id, clock())
-            unpinned_so_far = (
-                info.eviction != "noeviction" and traits.can_persist and not traits.pins
-            )
-            if (
-                not (info.run_id and self.info and self.info.run_id == info.run_id)
-                or unpinned_so_far
-            ):
+            if self.info is None:  # Later there may be holders, who have to be able to finish.
+                self._eviction.check(info)
+            if is_new or not info.run_id or self._eviction.is_news(info):
                 limit = max(timeout, REQUEST_TIMEOUT)
                 missing = await traits.probe(connection, self.address, self._policy, info, limit)
                 self.restarts.note_missing(missing, clock())
                 self.restarts.note_loaded(self._policy.probe)
             epoch = self._meet(info, epoch)
+            self._eviction.note_connection(info, clock())
             if traits.note_eviction(info):  # So requests have to be packed anew.
                 self._note_new_policy()
                 raise Outage(f"{self.address} has turned out to have another eviction policy")
@@ -296,10 +292,6 @@ class Node:
             await connection.close()
             raise
         connection.epoch = epoch
-        watched = info.eviction == "noeviction" and not compat.is_fake(
-            self.address.connection_class
-        )
-        self._policy_due = self._runtime.clock() + POLICY_LASTS if watched else math.inf
         # A proxy's shard may have a replica that it does not know of.
         proxied = not traits.loads_scripts or (traits.one_slot and not info.cluster)
         can_peek = connection.wire is not None and connection.wire.can_peek
@@ -322,9 +314,8 @@ class Node:
             return epoch
 
     def _check_policy(self, memory_info: Any) -> None:
-        if isinstance(memory_info, bytes) and re.search(
-            rb"maxmemory_policy:(?!noevict)", memory_info
-        ):
+        if info := self._eviction.read(memory_info, self._runtime.clock()):
+            self._traits.evicts_expiring |= info.evicts_expiring
             self._spare_epoch = self._epoch = self._epoch + 1  # A new connection checks it all.
             self._note_new_policy()
 
@@ -357,16 +348,32 @@ class Node:
     async def _exchange(
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
-        """One round trip, and whatever more it takes to send the requests safely, or at all."""
-        if self.just_restarted and any(request.grants for request in requests):
+        """Send those of the requests that this server may be asked just now."""
+        if self._eviction.objection:  # It may have been mended.
+            self._check_policy(*await connection.exchange(eviction.LOOK, 1, timeout))
+        if not (self._eviction.objection or self.just_restarted):
+            return await self._exchange_all(connection, requests, timeout)
+        refusals = [self._refusal_of(request) for request in requests]
+        rest = [request for request, no in zip(requests, refusals, strict=True) if not no]
+        answers = iter(await self._exchange_all(connection, rest, timeout) if rest else ())
+        return [refusal or next(answers) for refusal in refusals]
+
+    def _refusal_of(self, request: Request) -> LockError | None:
+        if (objection := self._eviction.objection) and not request.upkeep:
+            return UnsafeServer(objection)
+        if request.grants and self.just_restarted:
             refusal = JustRestarted(
                 f"{self.address} has just restarted, and grants nothing until the holders that it "
                 "may have forgotten have had time to hear of that"
             )
             refusal.until = self.restarts.grants_from
-            rest = [request for request in requests if not request.grants]
-            answers = iter(await self._exchange(connection, rest, timeout) if rest else ())
-            return [refusal if request.grants else next(answers) for request in requests]
+            return refusal
+        return None
+
+    async def _exchange_all(
+        self, connection: Connection, requests: Sequence[Request], timeout: float
+    ) -> list[Any]:
+        """One round trip, and whatever more it takes to send the requests safely, or at all."""
         once = any(request.once for request in requests)
         if once and (self._replicas.in_doubt or not self._is_fresh(connection)):
             # That one cannot be resent, so let this find a dead connection or a deposed primary.
@@ -404,9 +411,9 @@ class Node:
         if (confirming or checking) and sent > replicas.no_replicas_until:
             data += replicas.piggyback(confirming, timeout)
         overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
-        if policy_due := sent > self._policy_due:
-            self._policy_due = sent + POLICY_LASTS
-            data.append(pack(b"INFO", b"memory"))
+        if policy_due := sent > self._eviction.due:
+            self._eviction.note_look(sent)
+            data.append(eviction.LOOK)
         replies = await connection.exchange(b"".join(data), len(data), timeout + overrun)
         if policy_due:
             self._check_policy(replies.pop())
@@ -423,6 +430,9 @@ class Node:
                     self._traits.one_slot = True
                 elif isinstance(reply, UnexpectedReply):  # A proxy's, perhaps, which gave up on it.
                     request.unanswered += 1
+            elif policy_due and request.grants and (objection := self._eviction.objection):
+                replies[index] = UnsafeServer(objection)
+                request.unanswered += 1  # So that its grant is undone.
             elif request.confirm is not None:
                 answered.append(index)
                 if request.confirm(reply):

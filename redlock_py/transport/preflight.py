@@ -174,14 +174,4 @@ async def preflight(
             f"{address} has replicas but shows no run_id, so a failover would go unnoticed: pass "
             "replicas= with their number, or replicas=0 to accept that"
         )
-    if found.evicts_any and not policy.allow_eviction:
-        if not found.eviction:
-            raise UnsafeServer(
-                f"{address} does not show its eviction policy: if you know that it is noeviction "
-                "or volatile-*, pass allow_eviction=True"
-            )
-        raise UnsafeServer(
-            f"{address} may evict a lock while it is held (maxmemory-policy {found.eviction}): set "
-            "it to noeviction or a volatile-* policy, or accept the risk with allow_eviction=True"
-        )
     return found

@@ -71,6 +71,7 @@ class Request:
     no_retry = False  # After a timeout, the caller would rather go on than resend.
     deadline = math.inf  # The caller's. Past it, the request gets no more than the usual timeout.
     grants = False  # It may let a holder in, so it is not sent just after a restart.
+    upkeep = False  # It renews or ends a claim, so it is sent even to a server that turns unsafe.
     once = False  # A second copy would do harm.
     sent_at = 0.0  # When its first copy was written to a connection.
     unanswered = 0  # Copies that may have run, or may still run.

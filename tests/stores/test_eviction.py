@@ -11,7 +11,7 @@ from tests.support import eventually
 from tests.support.disguise import Disguise, editing_info
 from tests.support.docs import acl_rule
 from tests.support.servers import HOST
-from tests.support.stage import FOREIGN, MUTEXES, await_queue, marker
+from tests.support.stage import FOREIGN, MUTEXES, await_queue, marker, stored_claims
 from tests.support.workout import workout
 
 KEY = "redlock:{x}"
@@ -132,6 +132,46 @@ def test_a_client_in_use_notices_a_new_policy_and_pins_its_holds(real, server, p
                 return server.redis.ttl(KEY) == server.redis.ttl("redlock:{fixed}") == PINNED
 
         eventually(use)
+
+
+@pytest.fixture
+def keen_watch(monkeypatch):
+    monkeypatch.setattr("redlock_py.transport.eviction.LOOK_EVERY", 0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (("volatile-lru", "6mb"), ("allkeys-lru", "6mb")),
+        (("noeviction", "6mb"), ("allkeys-lru", "6mb")),
+        (("allkeys-lru", 0), ("allkeys-lru", "6mb")),
+    ],
+)
+def test_a_server_that_turns_unsafe_grants_nothing_until_mended_but_holders_can_finish(
+    real, server, keen_watch, before, after
+):
+    def configure(policy, limit):
+        server.redis.config_set("maxmemory-policy", policy)
+        server.redis.config_set("maxmemory", limit)
+
+    configure(*before)
+    client = real.client()
+    with client.lock("x") as hold:
+        configure(*after)
+        for refused in (client.lock("y"), client.rate_limiter("z", 9, 1)):
+            with pytest.raises(UnsafeServer, match="allkeys-lru"):
+                refused.acquire()
+        hold.extend()
+    configure(*before)
+    assert not stored_claims(server.redis) and client.lock("y").acquire(timeout=10)
+
+
+def test_a_limit_that_is_set_later_rules_out_the_foreign_formats(real, server, keen_watch):
+    server.redis.config_set("maxmemory", 0)
+    with (lock := real.client().simple_lock("x")):
+        server.redis.config_set("maxmemory", "6mb")
+    with pytest.raises(UnsafeServer, match="allow_eviction"):
+        lock.acquire()
 
 
 def test_a_resent_release_whose_receipt_was_evicted_names_eviction(real, server, proxy):
