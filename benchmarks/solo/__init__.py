@@ -49,7 +49,7 @@ SOLOS = {
     "waking": Solo("Waking 1,000 waiters that take nothing, 1 ms away", waking.all_at_once),
     "limiter": Solo("A rate limiter with 12 callers in 3 processes, 1 ms away", limiter.delivered),
     "limiter-cost": Solo("Server time as a rate limit grows, 1 ms away", limiter.cost),
-    "pauses": Solo("The server's pauses for the largest latch and rate limiter", pauses.longest),
+    "pauses": Solo("The server's pauses for crowds and at the limits", pauses.longest),
     "losses": Solo("Until a holder of one second hears of a loss", losses.heard_after),
     "listeners": Solo("What events cost", listeners.cost),
     "simple-wake": Solo("From redis-py's release to simple_lock's grant", foreign.simple_wake),

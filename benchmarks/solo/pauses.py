@@ -1,70 +1,122 @@
-"""How long one script keeps the server from its other clients, at the largest sizes allowed."""
+"""How long one script keeps the server from its other clients, at ten times the usual sizes."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
 
-import redlock_py.asyncio
-from benchmarks.figures import Plan, Row, Table
+from benchmarks.figures import Plan, Table
+from redlock_py import Client
 from redlock_py.api.latch import LARGEST_COUNT
 from redlock_py.api.limiter import LARGEST_LIMIT
+from redlock_py.api.multi import MOST_NAMES
+from tests.support import crowds
 from tests.support.servers import RedisServer
 
-TASKS = 50
-PER = 25  # Long enough to spend every permit before the first comes back.
-TOMBSTONE_LASTS = 50
+CROWD = 10_000
+KEY = "redlock:{x}"
+
+Case = Callable[[RedisServer, Client], Iterator[None]]
+"""Prepares the server, yields, and then makes the calls that are timed."""
 
 
 def longest(server: RedisServer, plan: Plan) -> Table:
-    server.redis.config_set("slowlog-log-slower-than", 1000)
-    return asyncio.run(_latch(server)) | asyncio.run(_limiter(server))
+    server.redis.config_set("slowlog-max-len", 1_000_000)
+    table: Table = {}
+    for title, case in CASES.items():
+        server.redis.flushall()
+        with Client(server.url) as client:
+            server.redis.config_set("slowlog-log-slower-than", -1)
+            next(steps := case(server, client))
+            server.redis.config_set("slowlog-log-slower-than", 200)
+            server.redis.slowlog_reset()
+            next(steps, None)
+        log = server.redis.slowlog_get(1_000_000)
+        pauses = [
+            each["duration"] / 1e3 for each in log if each["command"][:7].upper() == b"EVALSHA"
+        ]
+        table[title] = {"longest, ms": max(pauses, default=0), "all over 0.2 ms": sum(pauses)}
+    return table
 
 
-async def _limiter(server: RedisServer) -> Table:
-    async with redlock_py.asyncio.Client(server.url) as client:
-        limiter = client.rate_limiter("pauses", LARGEST_LIMIT, PER)
-        await _repeat(LARGEST_LIMIT, lambda _: limiter.acquire())
-        if await limiter.acquire(blocking=False):
-            raise RuntimeError(f"spending {LARGEST_LIMIT:,} permits took more than {PER} s")
-        await asyncio.sleep(PER)
-        pause = await _pause(server, limiter.acquire)
-    return {f"{LARGEST_LIMIT:,} permits come back at once": pause}
+def _dead_holders(server: RedisServer, client: Client) -> Iterator[None]:
+    crowds.arrive(server.redis, "x", CROWD)
+    crowds.grow_old(server.redis, KEY, 601)
+    yield
+    assert client.lock("x").acquire(blocking=False)
 
 
-async def _latch(server: RedisServer) -> Table:
-    """Each count-down also leaves a tombstone, and at worst one sweep deletes them all."""
-    async with redlock_py.asyncio.Client(server.url) as client:
-        latch = client.latch("pauses", LARGEST_COUNT)
-        await _repeat(LARGEST_COUNT, latch.count_down)
-        await asyncio.sleep(TOMBSTONE_LASTS)
-        (key,) = server.redis.keys()
-        sweeps = []
-        for _ in range(2):
-            server.redis.hset(key, "tidy", 1)  # Makes the sweep due, to save waiting for it.
-            sweeps.append(await _pause(server, latch.count))
-        server.redis.delete(key)
-    what = f"sweep of a latch with {LARGEST_COUNT:,} ids"
-    return {f"first {what}": sweeps[0], f"later {what}": sweeps[1]}
+def _live_holders(server: RedisServer, client: Client) -> Iterator[None]:
+    crowds.arrive(server.redis, "x", CROWD)
+    server.redis.hset(KEY, "tidy", 1)
+    yield
+    assert client.lock("x").locked() and client.list() and client.force_release("x")
 
 
-async def _repeat(times: int, call: Callable[[int], Awaitable[object]]) -> None:
-    numbers = iter(range(times))
+def _waiters(kind: str, alive: bool) -> Case:
+    def case(server: RedisServer, client: Client) -> Iterator[None]:
+        with client.lock("x"):
+            crowds.arrive(server.redis, "x", CROWD, kind, alive=alive)
+            yield
+            client.inspect("x")
+        assert client.rw_lock("x").read.acquire(timeout=10)
 
-    async def take_numbers() -> None:
-        for number in numbers:
-            await call(number)
-
-    await asyncio.gather(*(take_numbers() for _ in range(TASKS)))
+    return case
 
 
-async def _pause(server: RedisServer, call: Callable[[], Awaitable[object]]) -> Row:
-    """The server's own timing of the slowest command that `call` sends, or 0 under 1 ms."""
-    (key,) = server.redis.keys()
-    fields = server.redis.hlen(key)
-    server.redis.slowlog_reset()
-    await call()
-    slowest = max((each["duration"] for each in server.redis.slowlog_get(128)), default=0)
-    return {
-        "longest pause, ms": slowest / 1e3,
-        "fields before": fields,
-        "fields after": server.redis.hlen(key),
-    }
+def _returning_waiters(server: RedisServer, client: Client) -> Iterator[None]:
+    with client.lock("x"):
+        yield
+        tickets = random.Random(1).sample(range(10**15, 10**15 + 10**7), CROWD)
+        crowds.arrive(server.redis, "x", CROWD, "f", tickets=tickets)
+
+
+def _latch(server: RedisServer, client: Client) -> Iterator[None]:
+    crowds.count_down(server.redis, "x", LARGEST_COUNT, range(LARGEST_COUNT - 1))
+    crowds.grow_old(server.redis, f"{KEY}:latch", 60)
+    yield
+    assert client.latch("x", LARGEST_COUNT).count_down("last")
+
+
+def _limiter(server: RedisServer, client: Client) -> Iterator[None]:
+    limiter = client.rate_limiter("x", LARGEST_LIMIT, 600)
+    for _ in range(LARGEST_LIMIT):
+        limiter.acquire()
+    ledger = server.redis.hget(f"{KEY}:rate", "spent:0")
+    crowds.grow_old(server.redis, f"{KEY}:rate", 600)
+    server.redis.hset(f"{KEY}:rate", "spent:0", ledger)  # As if one later grant kept it.
+    yield
+    assert client.rate_limiter("x", LARGEST_LIMIT, 600, permits=LARGEST_LIMIT).acquire(False)
+
+
+def _many_names(server: RedisServer, client: Client) -> Iterator[None]:
+    yield
+    with client.multi_lock(*map(str, range(MOST_NAMES))) as hold:
+        hold.extend()
+
+
+def _tidying(server: RedisServer, client: Client) -> Iterator[None]:
+    keys = [f"redlock:{{{name}}}" for name in range(20)]
+    for name, key in enumerate(keys):
+        crowds.arrive(server.redis, name, CROWD // 5, pin="pin")
+        crowds.grow_old(server.redis, key, 700)
+    server.redis.config_set("maxmemory-policy", "volatile-lru")
+    with contextlib.closing(Client(server.url)) as janitor:
+        yield
+        while -1 in map(server.redis.ttl, keys):
+            with janitor.lock("other"):
+                time.sleep(0.1)
+    server.redis.config_set("maxmemory-policy", "noeviction")
+
+
+CASES: dict[str, Case] = {
+    f"a try after {CROWD:,} holders have died": _dead_holders,
+    f"sweeping, listing and forcing {CROWD:,} holders": _live_holders,
+    f"a release to {CROWD:,} killed waiters": _waiters("f", alive=False),
+    f"a release to {CROWD:,} readers": _waiters("r", alive=True),
+    f"{CROWD:,} waiters come back in any order": _returning_waiters,
+    f"opening a latch with {LARGEST_COUNT:,} ids": _latch,
+    f"{LARGEST_LIMIT:,} permits come back at once": _limiter,
+    f"a multi-lock of {MOST_NAMES:,} names": _many_names,
+    f"tidying 20 names with {CROWD // 5:,} dead holders each": _tidying,
+}

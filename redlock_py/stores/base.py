@@ -74,6 +74,7 @@ class Entry:
     extras: Extras = NO_EXTRAS
     sight: Sight | None = None  # What it last found, if it is a waiter that takes nothing.
     seq: int = 0  # The number of its latest request.
+    resume: bytes = b""  # From a script that had too much to do, for the next one.
     sent: bool = False  # The server may know of it.
     sent_at: float = 0.0  # When its latest acquire left. A lease that it wins begins then.
     deadline: float = math.inf  # The end of its wait. A single try has none.

@@ -28,6 +28,7 @@ from redlock_py.transport.subscriber import Channel
 
 PING = script("ping")
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+AGAIN = b"again"  # A reply: the script has done what it had time for, and needs another turn.
 OVERTAKEN = b"overtaken"  # A reply: a later request of the same claim got there first.
 
 
@@ -130,19 +131,24 @@ class PrimaryStore(Store):
         self, claim: ClaimView, waits: bool, likely: bool, timeout: float
     ) -> AcquireResult:
         entry = claim.entry
-        request = self.acquire_request(entry, waits)
-        request.expected, request.deadline = likely, entry.deadline
-        if not waits:  # Confirm a final "busy" too: the holder may be a grant that will be undone.
-            request.confirm = always
-        in_doubt = entry.in_doubt
-        # Set first, so that an interrupt or a `withdraw` at any later point leads to a tombstone.
-        entry.sent = entry.in_doubt = True
-        if entry.withdrawn:
-            return ClientClosed("the client is closed")
-        reply = await self.server.send(request, timeout)
-        entry.sent_at = request.sent_at or entry.sent_at
-        entry.sent, entry.in_doubt = entry.sent_at != 0, in_doubt or request.unanswered > 0
-        return reply if isinstance(reply, LockError) else self.read_acquire(entry, reply)
+        while True:
+            request = self.acquire_request(entry, waits)
+            request.expected, request.deadline = likely, entry.deadline
+            if not waits:  # Confirm "busy" too: the holder may be a grant that will be undone.
+                request.confirm = always
+            in_doubt = entry.in_doubt
+            # Set first, so that an interrupt or a `withdraw` from now on leads to a tombstone.
+            entry.sent = entry.in_doubt = True
+            if entry.withdrawn:
+                return ClientClosed("the client is closed")
+            reply = await self.server.send(request, timeout)
+            entry.sent_at, entry.resume = request.sent_at or entry.sent_at, b""
+            entry.sent, entry.in_doubt = entry.sent_at != 0, in_doubt or request.unanswered > 0
+            if isinstance(reply, LockError):
+                return reply
+            if reply[0] != AGAIN:
+                return self.read_acquire(entry, reply)
+            entry.resume = reply[1]
 
     async def release(
         self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None

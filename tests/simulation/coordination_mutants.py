@@ -142,7 +142,7 @@ MUTANTS = {
     ),
     "adoption ends a hold for its watchers": (
         "not free",
-        in_lua(ADOPTED, f"hold.since = hash.now {ADOPTED}"),
+        in_lua(ADOPTED, f"hold.terms = asked.terms {ADOPTED}"),
     ),
     "fast releases wake no watcher": (
         "asleep at a free lock",

@@ -11,6 +11,7 @@ from tests.simulation.workload import USES
 DEPLOYMENTS = ("single", "endpoint", "single", "quorum", "single", "sentinel", "single", "single")
 EVICTING = 0.35  # The share of seeds.
 COORDINATING = 0.5  # The share that has the second workload too. A quorum never has.
+UNTIMED = ("campaign", "watch", "wait free")
 FAMILIES = (
     ("lock", "lock"),
     ("lock", "other lock", "multi", "lock among fair"),
@@ -48,6 +49,8 @@ class Plan:
     coordination: tuple[str, ...]  # The uses of the second workload, if there is one.
     coordinators: int  # Its callers in each process.
     period: float  # Its `within` and `per`.
+    clock_steps: bool
+    small_scripts: bool  # Each may touch only a few fields, so that it leaves work to the next.
 
     @classmethod
     def of(cls, seed, replays=False, deployment=None, **choices):
@@ -87,10 +90,15 @@ class Plan:
             else (),
             coordinators=draw.choice((2, 3)),
             period=draw.choice((0.3, 1, 3)),
+            clock_steps=draw.random() < 0.25 and "coordination" not in choices,
+            small_scripts=draw.random() < 0.25,
         )
         plan = replace(plan, **choices)
         if plan.quorum:
             plan = replace(plan, coordination=())
+        if plan.clock_steps:  # The checks of the other uses measure windows on the server's clock.
+            untimed = tuple(use for use in plan.coordination if use in UNTIMED)
+            plan = replace(plan, coordination=untimed)
         if plan.evicting:  # The foreign formats are refused there.
             native = tuple(use for use in plan.uses if use not in FOREIGN)
             plan = replace(plan, uses=native or FAMILIES[0])

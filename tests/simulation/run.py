@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import gc
 import logging
+import re
 from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
 from redlock_py import LockLost, Unavailable
+from redlock_py.stores import scripts
 from redlock_py.transport import pool
 from tests.simulation.calls import SURVIVOR
 from tests.simulation.checks import Checks
 from tests.simulation.client_faults import ClientFaults
+from tests.simulation.clock_steps import ClockSteps
 from tests.simulation.coordination import OWN_NAMES, Coordination
 from tests.simulation.evictions import Evictions
 from tests.simulation.history import History, describe
@@ -27,6 +30,8 @@ QUORUM_SKEW = 0.05
 DRAIN_TIME = 120.0  # For the last calls to be served.
 EXPIRY_TIME = 50 + 20 + 61  # The latest copy of a request, the longest lease, and a key's minute.
 TIDY_TIME = 12  # Between two searches for pinned keys.
+SMALL = {"ALLOWANCE": 12, "PAGE": 3, "MOST_OFFERS": 1, "LONG_QUEUE": 1}
+SIZES = rf"\b({'|'.join(SMALL)}) = \d+"
 
 
 class Outcome(NamedTuple):
@@ -45,7 +50,8 @@ def run(seed, steps=60, trace=False, stop_at=None, **choices):
     """`choices` are for `Plan.of`. A violation of the kind `stop_at` ends the run early."""
     plan = Plan.of(seed, **choices)
     skew = QUORUM_SKEW if plan.quorum else 0.0
-    with _no_collections(), mock.patch.object(pool, "SHARED_CONNECTIONS", plan.connections):
+    connections = mock.patch.object(pool, "SHARED_CONNECTIONS", plan.connections)
+    with _no_collections(), connections, _small_scripts(plan.small_scripts):
         world = World(
             seed,
             replicas=plan.replicas,
@@ -72,6 +78,8 @@ def _play(world, plan, stop_at):
         Evictions(world, plan, truth, history, observer)
     ClientFaults(world, plan, history, workload, observer)
     ServerFaults(world, plan, truth, history)
+    if plan.clock_steps:
+        ClockSteps(world, plan, truth, history)
 
     def unserved():
         return [call for call in workload.running if call.process.killed_at is None]
@@ -86,17 +94,19 @@ def _play(world, plan, stop_at):
     for process, client in workload.clients.items():
         process.create_task(_close(client))
     if plan.evicting:
-        world.run(_stay_in_use(world, plan), world.process("survivor"))
+        world.run(
+            _stay_in_use(world, plan, EXPIRY_TIME + truth.stepped_back), world.process("survivor")
+        )
     else:
-        world.sleep(EXPIRY_TIME)
+        world.sleep(EXPIRY_TIME + truth.stepped_back)
     checks.finished()
     return history
 
 
-async def _stay_in_use(world, plan):
+async def _stay_in_use(world, plan, seconds):
     """Pinned keys go away only while some client is in use. This one touches none of them."""
     client = world.redlock(max_ttl=plan.max_ttl) if plan.quorum else world.client()
-    end = world.now + EXPIRY_TIME + TIDY_TIME
+    end = world.now + seconds + TIDY_TIME
     while world.now < end:
         with contextlib.suppress(Unavailable, LockLost):  # The last fault may still be going on.
             async with client.lock(SURVIVOR, ttl=plan.max_ttl):
@@ -124,6 +134,18 @@ def _outcome(seed, plan, history, steps, trace):
         history.digest(),
         report,
     )
+
+
+@contextlib.contextmanager
+def _small_scripts(wanted):
+    """The sizes at which scripts divide their work are far above those of a run."""
+    with contextlib.ExitStack() as stack:
+        for script in scripts.ALL.values() if wanted else ():
+            stack.callback(script.__init__, script.source)
+            script.__init__(
+                re.sub(SIZES, lambda size: f"{size[1]} = {SMALL[size[1]]}", script.source)
+            )
+        yield
 
 
 @contextlib.contextmanager

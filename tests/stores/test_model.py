@@ -3,12 +3,14 @@
 Each runs twice, with the fast paths and without, and both must agree.
 """
 
+import functools
 import itertools
 import re
 from dataclasses import dataclass
 
 import fakeredis
 import pytest
+import redis
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -21,6 +23,7 @@ from hypothesis.stateful import (
 
 from redlock_py.stores.native.admin import INSPECT
 from redlock_py.stores.native.store import NativeStore
+from redlock_py.transport.request import Script
 
 SECOND = 10**6
 ALIVE = 3 * SECOND
@@ -29,12 +32,24 @@ pauses = st.sampled_from([100, 100, 1000])  # Before a request: within a barging
 ACQUIRE, RELEASE, HEARTBEAT = NativeStore.ACQUIRE, NativeStore.RELEASE, NativeStore.HEARTBEAT
 
 
-def run_at(server, now, script, *arguments, fast=True):
-    source = script.source.replace("call('TIME')", f"{{{now // SECOND}, {now % SECOND}}}")
+@functools.cache
+def on_our_clock(script, fast):
+    source = script.source.replace("call('TIME')", "call('HMGET', 'clock', 'seconds', 'micros')")
     if not fast and script in (ACQUIRE, RELEASE, HEARTBEAT):
         source, count = re.subn(r"(and|=) (fast_\w+\()", r"\1 false and \2", source)
         assert count == 1
-    return server.eval(source, 1, f"redlock:{{model{fast}}}", *arguments)
+    return Script(source)
+
+
+def run_both(server, now, script, *arguments):
+    """With the fast paths and without, each on a key of its own."""
+    server.hset("clock", mapping={"seconds": now // SECOND, "micros": now % SECOND})
+    for fast in (True, False):
+        variant, key = on_our_clock(script, fast), f"redlock:{{model{fast}}}"
+        try:
+            yield server.evalsha(variant.sha, 1, key, *arguments)
+        except redis.exceptions.NoScriptError:
+            yield server.eval(variant.body, 1, key, *arguments)
 
 
 @dataclass
@@ -197,9 +212,7 @@ class Machine(RuleBasedStateMachine):
 
     def run(self, script, *arguments, pause=1000, same=True):
         self.model.now += pause
-        fast, general = (
-            run_at(self.server, self.model.now, script, *arguments, fast=each) for each in (1, 0)
-        )
+        fast, general = run_both(self.server, self.model.now, script, *arguments)
         if script is INSPECT:
             fast, general = sorted(fast), sorted(general)
         assert fast == general or not same
@@ -274,7 +287,7 @@ class Machine(RuleBasedStateMachine):
         # The fast path does not read the clock, and so also releases a lease that has run out.
         same = held or not claim.token
         reply = self.run(
-            RELEASE, claim.id, claim.token, "=r", doubt, *words, pause=pause, same=same
+            RELEASE, claim.id, claim.token, "=r", doubt, 0, *words, pause=pause, same=same
         )
         if self.model.release(claim, successor):
             assert reply[0] == b"handed off"
@@ -282,7 +295,7 @@ class Machine(RuleBasedStateMachine):
         else:
             assert (reply == [b"released"]) == held
         if doubt:  # An earlier copy, sent before the doubt arose, arrives late.
-            self.run(RELEASE, claim.id, claim.token, "=r", 0, same=same)
+            self.run(RELEASE, claim.id, claim.token, "=r", 0, 0, same=same)
             self.model.release(claim, None)
 
     @precondition(lambda self: not self.model.inside)

@@ -40,6 +40,9 @@ async def inspect(
             try:
                 if isinstance(reply, LockError):
                     raise reply
+                while reply and reply[-1][0] == b"more":
+                    data = INSPECT.pack((key,), (reply.pop()[1],))
+                    reply += await store.server.request(Request.reading(key, data))
                 if info := decode_inspection(name, reply):
                     found.append(info)
             except UnexpectedReply as error:
@@ -87,17 +90,20 @@ async def _force(store: NativeStore, key: bytes) -> bool:
     server, runtime = store.server, store.server.runtime
     began, failure = runtime.clock(), None
     try:
-        seen = codec.Inside(*await server.request(store.locked_request(key)))
+        seen = await store.inside(key)
         last_token, now = seen.last_token, seen.now
     except UnexpectedReply as error:  # If its key is damaged, the next script mends it.
         last_token, now, failure = 0, 0, error
     valid_for = min(3 * (runtime.clock() - began), 1.0) + 0.05  # To end whatever it finds.
     valid_until = runtime.clock() + valid_for
-    arguments = (b"%d" % last_token, b"%d" % (now + valid_for * 1e6), *store.channels_of(key))
-    request = Request(key, store.pack(FORCE, (key,), arguments), always)
-    request.once = True  # A second copy could not tell what the first had ended.
+    ended, until, cursor = 0, now + valid_for * 1e6, b"0"
     try:
-        _, ended = await server.request(request)
+        while cursor:
+            arguments = (b"%d" % last_token, b"%d" % until, *store.channels_of(key), cursor)
+            request = Request(key, store.pack(FORCE, (key,), arguments), always)
+            request.once = True  # A second copy could not tell what the first had ended.
+            _, count, last_token, cursor = await server.request(request)
+            ended, until = ended + count, 0  # Later scripts spare those who have entered since.
     except LockError:
         while (left := valid_until - runtime.clock()) > 0:
             await runtime.signal().wait(left)

@@ -54,20 +54,22 @@ def decode_acquire(reply: Any) -> AcquireResult:
             return Busy(delay / 1e6, requeued=bool(requeued), ahead=ahead, arrived=ticket, now=now)
         case [b"busy", *_]:
             return _decode_busy(reply)
+        case [b"again", _]:  # Only a quorum sees this. It asks again at once.
+            return Busy()
         case [b"gone"]:
             reason = "the transfer has expired, was forced or has been adopted already"
             return LockLost(reason, reason=reason)
     return Outage("the server took the request for a late copy")
 
 
-def release_arguments(
-    claim: ClaimView, receipt: bytes, successor: Entry | None
-) -> tuple[bytes, ...]:
+def release_arguments(claim: ClaimView, receipt: bytes) -> tuple[bytes, ...]:
     entry, token = claim.entry, claim.lease.token
-    words = (entry.id, b"%d" % token, receipt and b"=" + receipt, b"1" if entry.in_doubt else b"0")
-    if successor is None:
-        return words
-    return *words, successor.id, b"%d" % (successor.ttl * 1e6), b"%d" % (entry.run_began or token)
+    return entry.id, b"%d" % token, receipt and b"=" + receipt, b"1" if entry.in_doubt else b"0"
+
+
+def hand_off_arguments(claim: ClaimView, successor: Entry) -> tuple[bytes, ...]:
+    run_began = claim.entry.run_began or claim.lease.token
+    return successor.id, b"%d" % (successor.ttl * 1e6), b"%d" % run_began
 
 
 def keep_arguments(claim: ClaimView) -> tuple[bytes, bytes] | None:

@@ -92,6 +92,9 @@ class Janitor:
 
     async def _tidy(self, keys: list[bytes]) -> None:
         size = 1 if self._server.traits.one_slot else KEYS_PER_SCRIPT
-        batches = (keys[start : start + size] for start in range(0, len(keys), size))
-        if requests := [Request(batch[0], TIDY.pack(batch, ())) for batch in batches]:
-            await self._server.call(requests, REQUEST_TIMEOUT)
+        batches = [keys[start : start + size] for start in range(0, len(keys), size)]
+        while batches and self._server.runtime.clock() <= self._stop_at:
+            requests = [Request(batch[0], TIDY.pack(batch, ())) for batch in batches]
+            replies = zip(batches, await self._server.call(requests, REQUEST_TIMEOUT), strict=True)
+            rests = (keys[done[1] :] for keys, done in replies if not isinstance(done, LockError))
+            batches = list(filter(None, rests))

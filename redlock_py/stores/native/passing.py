@@ -38,7 +38,7 @@ class CountDownStore(NativeStore):
         ttl = b"%d" % (entry.extras.first_lease * 1e6)
         entry.receipt = entry.receipt or self.take_receipt()
         receipt = b"=%b.%d" % (self._client_id, entry.receipt)
-        arguments = (entry.id, entry.terms, ttl, entry.extras.counts_as, receipt)
+        arguments = (entry.id, entry.terms, ttl, entry.extras.counts_as, receipt, entry.resume)
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
@@ -67,7 +67,8 @@ class WatchStore(NativeStore):
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         entry.subscribed = waits and self.is_subscribed(entry.key)
         channel = (b"s" if self.server.topology.sharded else b"p") if waits else b""
-        arguments = (entry.id, entry.terms, b"%d" % entry.ticket, channel, *self.condition(entry))
+        arguments: tuple[bytes, ...] = (entry.id, entry.terms, b"%d" % entry.ticket, channel)
+        arguments += (*self.condition(entry), entry.resume)
         known = (entry.ticket, entry.sight.counted if entry.sight else 0)
 
         def is_news(reply: Any) -> bool:

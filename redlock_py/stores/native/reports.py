@@ -66,7 +66,8 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
     """`None` if nobody holds the name or is in its queue."""
     holders, waiters, asked_for = [], [], []
     # Holders by token, then waiters by ticket, then watchers by their time of arrival.
-    for tag, text, order, *numbers in sorted(reply, key=lambda each: (each[0], each[2])):
+    unique = {(each[0], each[2], each[1]): each for each in reply}  # Pages may overlap.
+    for _, (tag, text, order, *numbers) in sorted(unique.items()):
         terms = decode_terms(text)
         host, pid, owner, mode, permits = terms.party
         if tag == b"watcher":

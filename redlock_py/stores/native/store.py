@@ -9,7 +9,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import NO_EXTRAS, ClaimView, Entry
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.janitor import Janitor
-from redlock_py.stores.primary import PrimaryStore, Sender, is_grant
+from redlock_py.stores.primary import AGAIN, PrimaryStore, Sender, is_grant
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
 from redlock_py.transport.request import Request, Script, always
@@ -17,6 +17,7 @@ from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
 HEARTBEATS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
+STRAYS_PER_SCRIPT = 100
 
 
 class NativeStore(PrimaryStore):
@@ -151,10 +152,12 @@ class NativeStore(PrimaryStore):
     def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
         if claim.entry.posted is not None:
             claim.entry.posted.wanted = False
+        arguments = codec.release_arguments(claim, receipt)
         if claim.entry.extras is not NO_EXTRAS and (keep := codec.keep_arguments(claim)):
-            arguments = codec.release_arguments(claim, receipt, None) + keep
-            return self.pack(self.KEEP, (claim.entry.key,), arguments)
-        arguments = codec.release_arguments(claim, receipt, successor)
+            return self.pack(self.KEEP, (claim.entry.key,), arguments + keep)
+        arguments += (b"1" if self.server.traits.one_slot else b"0",)
+        if successor is not None:
+            arguments += codec.hand_off_arguments(claim, successor)
         return self.pack(self.RELEASE, (claim.entry.key,), arguments)
 
     def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes:
@@ -163,14 +166,30 @@ class NativeStore(PrimaryStore):
     async def remove_waiters(
         self, ids: Mapping[bytes, Sequence[bytes]]
     ) -> Mapping[bytes, Sequence[bytes]]:
+        def request(key: bytes, cursor: bytes, strays: Sequence[bytes] = ()) -> Request:
+            return Request(key, self.STRAYS.pack((key,), (self._client_id, cursor, *strays)))
+
         requests = [
-            Request(key, self.STRAYS.pack((key,), (self._client_id, *ids[key]))) for key in ids
-        ]
-        replies = zip(ids, await self.server.call(requests, REQUEST_TIMEOUT), strict=True)
-        return {key: reply[1] for key, reply in replies if not isinstance(reply, LockError)}
+            request(key, b"", ids[key][start : start + STRAYS_PER_SCRIPT])
+            for key in ids
+            for start in range(0, len(ids[key]), STRAYS_PER_SCRIPT)
+        ] + [request(key, b"0") for key in ids]
+        others: dict[bytes, list[bytes]] = {}
+        while requests:
+            replies = zip(requests, await self.server.call(requests, REQUEST_TIMEOUT), strict=True)
+            pages = [(each.key, page) for each, page in replies if not isinstance(page, LockError)]
+            for key, (_, waiters, _) in pages:
+                others.setdefault(key, []).extend(waiters)
+            requests = [request(key, cursor) for key, (_, _, cursor) in pages if cursor]
+        return others
 
     def locked_request(self, key: bytes) -> Request:
         return Request.reading(key, self.LOCKED.pack((key,), ()))
 
+    async def inside(self, key: bytes) -> codec.Inside:
+        while (reply := await self.server.request(self.locked_request(key)))[0] == AGAIN:
+            pass
+        return codec.Inside(*reply)
+
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        return codec.Inside(*await self.server.request(self.locked_request(key))).holding(kind) > 0
+        return (await self.inside(key)).holding(kind) > 0

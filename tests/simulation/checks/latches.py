@@ -64,6 +64,8 @@ class Latches(Check):
             self.truth.record(step, LATCH, Latch())
         elif step.script == "release":
             self.truth.record(step, step.arguments[0], "withdrawn")
+        elif step.tag == b"again" and not latch.began:
+            pass  # The last latch's ids have to go first.
         elif step.script == "count_down":
             self._count(step, latch)
         elif step.script == "latch_wait":

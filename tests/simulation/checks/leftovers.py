@@ -23,7 +23,9 @@ class Leftovers(Check):
                 call = self.truth.call_of[id]
                 asked_for = call.period if is_left_behind(id) else call.longest_ttl
                 most = LONGEST_OFFER if short else asked_for
-                if (left := (new.ends - now) / 1e6) > most + ROUNDING:
+                if (left := (new.ends - now) / 1e6) > most + ROUNDING + (
+                    0 if short else self.truth.stepped_back
+                ):
                     text = f"{id.decode()} was given {left:g} s, and not {most:g} s"
                     self.history.violation("leftover", step.name, text)
 

@@ -11,7 +11,7 @@ class Tokens(Check):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._granted = defaultdict(int)
+        self._granted = defaultdict(lambda: (0, 0.0))  # By name: the last token, and when.
         self._seen = defaultdict(list)  # By name: each new highest token, and when it was seen.
 
     def script_ran(self, step):
@@ -19,10 +19,12 @@ class Tokens(Check):
             return
         grants = [(new.number, id) for id, new in step.began().items() if new.number]
         for token, id in sorted(grants):  # One release can grant several readers.
-            if token <= (last := self._granted[step.name]):
+            last, granted_at = self._granted[step.name]
+            if token <= last:
                 text = f"{id.decode()} was granted {token} after {last}"
-                self.history.violation("token order", step.name, text)
-            self._granted[step.name] = token
+                excuses = self._excuses(step.name, granted_at, behind=step.now <= last)
+                self.history.judge("token order", step.name, text, excuses)
+            self._granted[step.name] = (token, self.world.now)
 
     def entered(self, tenure):
         for name, _, token in tenure.parts:
@@ -37,5 +39,11 @@ class Tokens(Check):
     def _judge(self, tenure, name, token, seen_at, earlier):
         ago = (self.world.now - tenure.asked) * 1e6
         behind = any(server.micros() - ago <= earlier for server in self.truth.servers)
-        excuses = {"clock behind the last token": behind and self.truth.went_back(seen_at)}
+        excuses = self._excuses(name, seen_at, behind)
         self.history.judge("token order", name, f"{tenure} got {token} after {earlier}", excuses)
+
+    def _excuses(self, name, since, behind):
+        """A server that has lost the last token has only its clock to go by."""
+        evicted = any(at >= since for (_, key), at in self.truth.evictions.items() if key == name)
+        lost = self.truth.went_back(since) or (evicted and self.truth.stepped_back > 0)
+        return {"clock behind the last token": behind and lost}

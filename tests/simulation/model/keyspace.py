@@ -120,8 +120,16 @@ class Keyspace:
     def HGETALL(self, key):
         return [word for pair in self._read(key, dict, NO_FIELDS).items() for word in pair]
 
-    def HSCAN(self, key, *_):
-        return [b"0", self.HGETALL(key)]
+    def HSCAN(self, key, cursor, _count, count):
+        """A hash that fits in one page comes whole and in order. A cursor is a field's CRC."""
+        fields, count = self._read(key, dict, NO_FIELDS), int(count)
+        if cursor == b"0" and len(fields) <= count:
+            return [b"0", self.HGETALL(key)]
+        ahead = sorted(
+            (zlib.crc32(each), each) for each in fields if zlib.crc32(each) >= int(cursor)
+        )
+        page = [word for _, each in ahead[:count] for word in (each, fields[each])]
+        return [b"%d" % (ahead[count][0] if ahead[count:] else 0), page]
 
     def HLEN(self, key):
         return len(self._read(key, dict, NO_FIELDS))

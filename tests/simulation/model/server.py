@@ -66,6 +66,10 @@ class Server:
     def freeze(self, seconds):
         self._silent_from, self.frozen_until = self.scheduler.now, self.scheduler.now + seconds
 
+    def step_clock(self, seconds):
+        self.keyspace.data = {key: self.keyspace.data[key] for key in self.keys()}  # None revives.
+        self._skew += seconds
+
     def flush_scripts(self):
         self._scripts.clear()
 

@@ -14,6 +14,7 @@ local SLACK = 5000000    -- and at most this much longer, so that most scripts n
 -- no expiry while it is in use.
 local PINNED = 9000000000000000  -- the state's `expires` meanwhile
 local KEEP = 'keep'  -- the field that keeps an idle key pinned until its last tombstone has ended
+local LONGEST_WINDOW = 5000  -- for barging. One that ends later is from before the clock went back.
 local WATCH = 'watch'  -- the field that says that somebody is watching: see lib/watchers
 
 -- The state is its IDLE part (floor, token, expires), and while anyone is inside, its INSIDE part

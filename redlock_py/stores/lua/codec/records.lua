@@ -5,7 +5,8 @@ local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
 local NOBODY = '-'
 -- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
 local RAN, DETACHED = '.ran', '.detached'
-local RESERVED = 'c'  -- the kind of a run of once() that has yet to begin
+local LEDGER = 'spent:0'  -- the id under which a rate limiter holds all that is spent
+local FIRST_TOKEN = '\255'  -- no user's text has this byte, as it is not UTF-8
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.
@@ -72,7 +73,8 @@ end
 local function decode_window(text, now)
   if not text then return false end
   local ends, used, client = match(text, WINDOW_PATTERN)
-  return now < ends + 0 and {ends = ends + 0, used = used == '1', client = client}
+  local open = now < ends + 0 and ends - now <= LONGEST_WINDOW
+  return open and {ends = ends + 0, used = used == '1', client = client}
 end
 
 local function encode_window(window)
@@ -110,6 +112,11 @@ end
 local function peek_record(text)
   local status, ends = match(text, '^([howxc]) (%d+)')
   return status, tonumber(ends)
+end
+
+-- The token with which a hold began. An adopted one has a new token, and this one after its terms.
+local function first_token(hold)
+  return tonumber(match(hold.terms, FIRST_TOKEN .. '(%d+)$') or hold.token)
 end
 
 -- A heartbeat's note: whether the channel is sharded, whether it is subscribed, and its name.

@@ -42,6 +42,10 @@ local function acquire(hash, asked)
     claim.ticket = asked.ticket
   end
   claim.seq = asked.seq
+  if returning and waits and not find_place(hash, claim, true) then
+    commit(hash, id)
+    return {'again', ''}
+  end
   if returning then restore_place(hash, claim, waits) end
   make_offers(hash, id)
 
@@ -55,7 +59,7 @@ local function acquire(hash, asked)
   elseif not claim.status then
     hash.must_write = true  -- so that a WAIT shows whether the replicas know of the holder
     commit(hash, id, true)
-    return busy_reply(hash)
+    return hash.unfinished and {'again', ''} or busy_reply(hash)
   end
 
   put(hash, claim)  -- even if nothing has changed, so that a WAIT covers it

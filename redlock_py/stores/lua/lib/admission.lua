@@ -20,3 +20,8 @@ end
 local function allows_barging(kind)
   return kind == 'l'
 end
+
+-- Whether it is a run of once() that has yet to begin.
+local function is_reservation(kind)
+  return kind == 'c'
+end

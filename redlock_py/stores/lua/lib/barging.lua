@@ -4,7 +4,6 @@
 -- does not want back is not left idle. Once it has come back, the window is `used`, and no offers
 -- are made until the window ends.
 --#include lib/offers
-local LONGEST_WINDOW = 5000
 local ALL_WINDOWS = 32000   -- those of all who wait add up to no more than this
 
 local function open_window(hash, claim)

@@ -11,39 +11,47 @@ local function revoke(hash, record)
   end
 end
 
--- Calls visit(id, status, ends) for every record, as it is stored.
-local function each_stored(hash, visit)
-  local fields = call('HGETALL', hash.key)
-  for i = 1, #fields, 2 do
-    local status, ends = peek_record(fields[i + 1])
-    if status then visit(fields[i], status, ends) end
+-- Looks at every record, over as many scripts as that takes. The pause before the next sweep grows
+-- with the number of holders, so the cost for each request stays flat.
+local function sweep(hash)
+  local now, state, resumed, inside = hash.now, hash.state, hash.sweep_cursor, 0
+  -- An expired ledger must go before its entries do, and a live one has to drop them itself.
+  local ledger = state.permits > 0 and get(hash, LEDGER)
+  if ledger and ledger.ends <= now then revoke(hash, ledger) else free_spent(hash) end
+  if hash.unfinished then return end
+
+  if not resumed then state.due = now + LINGER end
+  hash.sweep_cursor = scan(hash, resumed or '0', function(id, text)
+    local status, ends = peek_record(text)
+    if status == TOMBSTONE and hash.records[id] == nil then
+      if ends <= now then remove(hash, {id = id}) end  -- there may be thousands, so it is not read
+    elseif status and status ~= WAITER then
+      local record = get(hash, id, text)  -- this script may have just rewritten or removed it
+      if record and record.ends <= now then
+        revoke(hash, record)
+      elseif record and (status == HOLDER or status == OFFER) then
+        state.due, inside = math.min(state.due, record.ends), inside + 1
+      end
+    end
+  end)
+  hash.next_sweep, hash.must_write = now + LINGER, true
+  -- What a sweep saw before a long break is out of date, so another has to follow.
+  hash.unfinished = hash.sweep_cursor or state.due + ALIVE < now
+  if not hash.unfinished then
+    state.due = math.max(state.due, now + (resumed and math.min(occupancy(state), 20000) or inside) * 50)
   end
 end
 
--- Reads the whole hash. The pause before the next sweep grows with the number of holders, so the
--- cost for each request stays flat.
-local function sweep(hash)
-  local ledger = get(hash, LEDGER)
-  if ledger and ledger.ends > hash.now then free_spent(hash) end  -- else the loop below is quicker
-  local now, first, inside = hash.now, hash.now + LINGER, 0
-  each_stored(hash, function(id, status, ends)
-    if status == TOMBSTONE and ends <= now and hash.records[id] == nil then
-      hash.records[id], hash.changed[id] = false, true  -- there may be thousands, so it is not read
-    elseif status ~= WAITER and ends <= now then
-      local record = get(hash, id)
-      -- This script may have just rewritten or removed it.
-      if record and record.ends <= now then revoke(hash, record) end
-    elseif status == HOLDER or status == OFFER then
-      first, inside = math.min(first, ends), inside + 1
-    end
-  end)
-  hash.state.due = math.max(first, now + inside * 50)
-  hash.next_sweep, hash.must_write = now + LINGER, true
+-- The claim that entered last, if it is still inside. It may have gone back to the queue.
+local function newest_inside(hash)
+  local newest = occupancy(hash.state) > 0 and get(hash, hash.state.newest)
+  return newest and (newest.status == HOLDER or newest.status == OFFER) and newest
 end
 
 -- open(), without what has expired. It sweeps when a lease may have ended, and once a minute.
 local function open_current(key, now, id, fields)
   local hash = open(key, now, id, fields or read_fields(key, id))
+  newest_inside(hash)  -- reading it shows whether the clock has gone back
   if now >= hash.next_sweep or (now >= hash.state.due and occupancy(hash.state) > 0) then
     sweep(hash)
   else

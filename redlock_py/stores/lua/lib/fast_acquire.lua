@@ -9,7 +9,8 @@ local function fast_acquire(key, now, fields, id, terms, ttl, seq)
   if own or void or watch or not fits(kind, permits, limit, 0, 0, 0) then return end
   if queue then
     local ends, used, client = match(window or '', WINDOW_PATTERN)
-    local barges = used == '1' and now < ends + 0 and client == '@' .. match(id, '^[^:]*')
+    local left = used == '1' and ends - now or 0
+    local barges = left > 0 and left <= LONGEST_WINDOW and client == '@' .. match(id, '^[^:]*')
     if not (barges and allows_barging(kind)) then return end
   end
   local floor, token, expires, inside = match(state or '', IDLE_PATTERN)

@@ -2,19 +2,21 @@
 -- whether it was that case.
 --#include codec/layout
 
-local function fast_release(key, fields, id, token, receipt)
+local function fast_release(key, fields, id, token, receipt, may_migrate)
   local state, queue, window, _, own, _, watch = unpack(fields)
   if watch or not (own and match(own, HOLD_PATTERN)) then return false end  -- it may be a tombstone
   if queue then
     local ends, used = match(window or '', WINDOW_PATTERN)
-    if not (used == '1' and server_time() < ends + 0) then return false end
+    local left = used == '1' and ends - server_time() or 0
+    if left <= 0 or left > LONGEST_WINDOW then return false end
   end
   local floor, last_token, expires, inside = match(state, IDLE_PATTERN)
   local writers, readers, permits, _, newest = match(inside or '', INSIDE_PATTERN)
   if newest ~= id or last_token ~= token or writers + readers + permits ~= 1 then return false end
   -- A hold's record is too long for Redis's compact encoding, to which a hash never goes back. Many
-  -- names are used only once, so after a first use the key is deleted, and made anew.
-  local first_use = token - floor == 1
+  -- names are used only once, so after a first use the key is deleted, and made anew. A slot that is
+  -- migrating would refuse the second half of that.
+  local first_use = token - floor == 1 and not may_migrate
   local receipt_ends, now = expires, nil
   if expires + 0 == PINNED then
     now = server_time()

@@ -3,42 +3,86 @@
 --#include lib/grants
 local LATEST = 50000000  -- how late a copy of a request may arrive
 local AWAITED = '*'  -- with a hold's id: a watcher waits for it to end. Alone: for any to begin.
+local ALIVE = 3000000  -- how long a heartbeat is believed, and so the longest that an offer lasts
+
+-- A script keeps the server from all its other clients, so each has an allowance of fields to read
+-- and write. What does not fit is `unfinished`, and is left to the next script.
+local ALLOWANCE = 1500
+local PAGE = 100
+local allowance = ALLOWANCE
+
+local function put(hash, record)
+  hash.records[record.id], hash.changed[record.id], allowance = record, true, allowance - 1
+end
+
+-- If the clock has gone back, a stored time lies further ahead than any script would have put it.
+-- This brings it as far forward as is sure to leave the record's client all that it was promised.
+local function correct_times(hash, record)
+  local now, ends, status = hash.now, record.ends, record.status
+  local held = status == HOLDER and record.id ~= LEDGER  -- a ledger's fields are named by `since`
+  if held and record.since > now then ends, record.since = ends - (record.since - now), now end
+  if status == CLIENT or status == OFFER or is_provisional(record) then
+    ends = math.min(ends, now + ALIVE)
+  end
+  if ends ~= record.ends then
+    record.ends, hash.next_sweep = ends, math.min(hash.next_sweep, now)  -- to find the others
+    if status ~= CLIENT then hash.state.due = math.min(hash.state.due, ends) end
+    put(hash, record)
+  end
+end
+
+-- The record in a field, or false. The caller may pass the field's `text`, if it has read that.
+local function get(hash, id, text)
+  if hash.records[id] == nil then
+    if text == nil then text = call('HGET', hash.key, id) end
+    hash.records[id], allowance = text and decode_record(id, text), allowance - 1
+    if text then correct_times(hash, hash.records[id]) end
+  end
+  return hash.records[id]
+end
 
 -- `fields` are from read_fields(key, id).
 local function open(key, now, id, fields)
   local state, queue, window, next_sweep, own, void, watch = unpack(fields)
   state = decode_state(state, now)
-  return {
+  local sweep_at = tonumber(next_sweep) or now + LINGER
+  local hash = {
     key = key, now = now,
-    stored = {token = state.token, queue = queue, window = window, next_sweep = tonumber(next_sweep)},
+    stored = {token = state.token, queue = queue, window = window, next_sweep = next_sweep},
     state = state,
     queue = decode_queue(queue),
     window = decode_window(window, now),
-    next_sweep = tonumber(next_sweep) or now + LINGER,
-    records = {[id] = own and decode_record(id, own),
-               [VOID .. id] = void and decode_record(VOID .. id, void),
-               [WATCH] = watch and decode_record(WATCH, watch)},
+    next_sweep = sweep_at <= now + LINGER and sweep_at or now,  -- else the clock has gone back
+    sweep_cursor = sweep_at < 0 and string.sub(next_sweep, 2),  -- while a sweep is under way
+    records = {},
     pins = ARGV[#ARGV] == 'pin',
     last_use = now,
     changed = {},
     must_write = false,  -- even if no record has changed
+    unfinished = false,  -- a lease may have ended, or an offer be due, that has not been seen to
     provisional = nil,  -- whether provisional holds may be given, once that is known
     ended = {},  -- the ids of the holds that this script has ended
     next_free = nil,  -- when a rate limiter's oldest spent permit comes back
   }
+  allowance = allowance - 2
+  get(hash, id, own)
+  get(hash, VOID .. id, void)
+  get(hash, WATCH, watch)
+  return hash
 end
 
--- The record in a field, or false.
-local function get(hash, id)
-  if hash.records[id] == nil then
-    local text = call('HGET', hash.key, id)
-    hash.records[id] = text and decode_record(id, text)
-  end
-  return hash.records[id]
-end
-
-local function put(hash, record)
-  hash.records[record.id], hash.changed[record.id] = record, true
+-- Calls visit(id, text) for the fields from `cursor` on, as they are stored, until it returns true
+-- or the allowance is used up. A field may come twice. Returns the cursor of the rest, or false.
+local function scan(hash, cursor, visit)
+  repeat
+    local fields
+    cursor, fields = unpack(call('HSCAN', hash.key, cursor, 'COUNT', PAGE))
+    allowance = allowance - 1 - #fields / 2
+    for i = 1, #fields, 2 do
+      if visit(fields[i], fields[i + 1]) then return false end
+    end
+  until cursor == '0' or allowance <= 0
+  return cursor ~= '0' and cursor
 end
 
 local function put_tombstone(hash, id, note, ends)
@@ -70,7 +114,7 @@ end
 local function remove(hash, record)
   if record.status == HOLDER or record.status == OFFER then count(hash.state, record, -1) end
   if record.status == HOLDER then hash.ended[record.id] = true end
-  hash.records[record.id], hash.changed[record.id] = false, true
+  hash.records[record.id], hash.changed[record.id], allowance = false, true, allowance - 1
 end
 
 -- A hold's hash and record, if its lease still runs. The token matters because a server that has
@@ -132,7 +176,9 @@ local function save(hash, even_if_full)
   end
   write('queue', encode_queue(hash.queue), hash.stored.queue)
   write('turn', encode_window(hash.window), hash.stored.window)
-  if hash.next_sweep ~= hash.stored.next_sweep then write('tidy', format('%d', hash.next_sweep)) end
+  -- To an older release, minus the cursor is a time long past, so it does the whole sweep.
+  local next_sweep = hash.sweep_cursor and '-' .. hash.sweep_cursor or format('%d', hash.next_sweep)
+  write('tidy', next_sweep, hash.stored.next_sweep)
   for id in pairs(hash.changed) do
     local record = hash.records[id]
     write(id, record and encode_record(record))

@@ -8,18 +8,30 @@ local function is_open(latch)
   return latch.seq >= latch.limit
 end
 
-local function forget_ids(hash)
-  local fields = call('HGETALL', hash.key)
-  for i = 1, #fields, 2 do
-    if string.sub(fields[i], 1, 1) == COUNTED then remove(hash, {id = fields[i]}) end
-  end
+-- Deletes the ids that have counted down, but not one whose note is `spared`. Returns what to resume
+-- with, if any remain. That has the token, as a latch that has come and gone meanwhile leaves more.
+local function forget_ids(hash, resume, spared)
+  local token, cursor = match(resume, '(%d+) (.+)')
+  local rest = scan(hash, tonumber(token) == hash.state.token and cursor or '0', function(id, text)
+    if string.sub(id, 1, 1) == COUNTED and decode_record(id, text).note ~= spared then
+      remove(hash, {id = id})
+    end
+  end)
+  return rest and format('%d %s', hash.state.token, rest)
 end
 
-local function begin_latch(hash, latch, ttl)
-  forget_ids(hash)
+-- Returns what to resume with, if the last latch's ids have to go first.
+local function begin_latch(hash, latch, ttl, resume)
+  local rest = forget_ids(hash, resume)
+  if rest then return rest end
   enter(hash.state, latch)
   grant(hash.state, latch, hash.now, ttl)
   put(hash, latch)
+end
+
+local function again(hash, rest)
+  save(hash, true)
+  return {'again', rest}
 end
 
 local function prolong(hash, latch, ttl)

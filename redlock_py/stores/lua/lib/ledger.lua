@@ -4,7 +4,6 @@
 -- semaphore's. Each grant has an entry, numbered by the permits that were given before it, and the
 -- ledger's `seq` is the number of the oldest. So a request reads only the entries that have ended.
 --#include lib/hash
-local LEDGER = 'spent:0'
 local SPENT = 'spent'  -- the note in a claim's tombstone, by which a second copy spends nothing
 
 local function entry_field(ledger, number)
@@ -34,6 +33,8 @@ local function free_spent(hash)
   if not ledger then return end
   local freed, entry = 0, get(hash, entry_field(ledger, ledger.seq))
   while entry and entry.ends <= hash.now do
+    hash.unfinished = freed > 0 and allowance <= 0
+    if hash.unfinished then break end
     local permits, id = match(entry.note, '(%d+) (%S+)')
     local tombstone = get(hash, id)
     if tombstone and tombstone.note == SPENT then remove(hash, tombstone) end

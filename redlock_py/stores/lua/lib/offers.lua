@@ -3,7 +3,7 @@
 --#include lib/queue
 --#include lib/provisional
 local HEARTBEAT = 1000000  -- how often a waiting client shows that it is alive
-local ALIVE = 3000000      -- how long that is believed
+local MOST_OFFERS = 100    -- that one script makes, or dead waiters that it skips
 local RETURN_WITHIN = 900  -- how soon after its grant a client must come back, to barge
 
 local function record_heartbeat(hash, id, note)
@@ -32,8 +32,12 @@ end
 -- Offers the lock to as many from the head as fit. An offer lasts as long as its client's
 -- heartbeat, so however many clients are frozen, their offers all end within ALIVE.
 local function make_offers(hash, caller)
-  local state = hash.state
+  local state, enough = hash.state, hash.queue.length - MOST_OFFERS
   while hash.queue.length > 0 and state.writers == 0 and not (hash.window and hash.window.used) do
+    if hash.queue.length <= enough then
+      hash.unfinished = true
+      break
+    end
     local waiter = get(hash, hash.queue.head)
     local client = live_client(hash, waiter.id)
     if not client then
@@ -53,12 +57,6 @@ local function make_offers(hash, caller)
       break
     end
   end
-end
-
--- The claim that entered last, if it is still inside. It may have gone back to the queue.
-local function newest_inside(hash)
-  local newest = occupancy(hash.state) > 0 and get(hash, hash.state.newest)
-  return newest and (newest.status == HOLDER or newest.status == OFFER) and newest
 end
 
 -- The offer that alone fills the lock, if there is one.
@@ -84,6 +82,7 @@ end
 
 -- How soon the lock may come free for a waiter, with no release to announce it.
 local function next_chance(hash, id)
+  if hash.unfinished then return 0 end
   local delay = occupancy(hash.state) > 0 and hash.state.due - hash.now or ALIVE
   -- Spent permits come back all the time, so only the head's client is to ask for them.
   if hash.next_free and client_of(id) == client_of(hash.queue.head) then
@@ -123,10 +122,10 @@ end
 local function busy_reply(hash)
   local holder = newest_inside(hash)
   if occupancy(hash.state) > 0 and not holder then
-    local fields = call('HSCAN', hash.key, 0, 'COUNT', 100)[2]
-    for i = 1, #fields, 2 do
-      holder = holder or (peek_record(fields[i + 1]) == HOLDER and get(hash, fields[i]))
-    end
+    scan(hash, '0', function(id, text)
+      holder = peek_record(text) == HOLDER and get(hash, id, text)
+      return holder
+    end)
   end
   local held_for = holder and holder.status == HOLDER and hash.now - holder.since or 0
   return {'busy', hash.now, holder and holder.terms or '', held_for, hash.queue.length}

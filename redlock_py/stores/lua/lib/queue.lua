@@ -1,5 +1,6 @@
 -- The waiters: a list that is linked through their records, and sorted by ticket.
 --#include lib/hash
+local LONG_QUEUE = 32
 
 local function earlier(a, b)
   return a.ticket < b.ticket or (a.ticket == b.ticket and a.id < b.id)
@@ -26,15 +27,52 @@ local function unlink(hash, waiter)
   hash.queue.length = hash.queue.length - 1
 end
 
--- A newcomer goes last. One that has a ticket gets its old place back, usually near the head.
+-- After a restart thousands come back for their old places, in any order, and a walk from the head
+-- for each would take quadratic time. So in a long queue each leaves signposts to itself: for the
+-- spans of time, from short to long, that its ticket lies in.
+local function signposts(hash, ticket)
+  local fields = {}
+  for level = 1, hash.queue.length > LONG_QUEUE and 6 or 0 do
+    fields[level] = format('^%d.%d', level, math.floor(ticket / 16 ^ (level + 1)))
+  end
+  return fields
+end
+
+local function nearest_waiter(hash, ticket)
+  for _, field in ipairs(signposts(hash, ticket)) do
+    local waiter = get(hash, field) and get(hash, get(hash, field).note)
+    if waiter and waiter.status == WAITER then return waiter end
+  end
+  return get(hash, hash.queue.head)
+end
+
+-- The waiters before and after the place that a ticket is for. If the search is `bounded` it may
+-- find nothing, and then leaves a signpost from which the next one goes on.
+local function find_place(hash, claim, bounded)
+  local head, tail = hash.queue.head, hash.queue.tail
+  if tail == NOBODY or earlier(get(hash, tail), claim) then return tail, NOBODY end
+  if earlier(claim, get(hash, head)) then return NOBODY, head end
+  local left, steps = nearest_waiter(hash, claim.ticket), 0
+  while earlier(claim, left) or earlier(get(hash, left.after), claim) do
+    left, steps = get(hash, earlier(claim, left) and left.before or left.after), steps + 1
+    if bounded and steps > LONG_QUEUE and allowance <= 0 then
+      return put_tombstone(hash, signposts(hash, claim.ticket)[1], left.id)
+    end
+  end
+  return left.id, left.after
+end
+
+-- A newcomer goes last. One that has a ticket gets its old place back.
 local function enqueue(hash, claim)
   local queue = hash.queue
   local left, right = queue.tail, NOBODY
   if claim.ticket == 0 then
-    claim.ticket = left == NOBODY and hash.now or math.max(hash.now, get(hash, left).ticket + 1)
-  elseif left ~= NOBODY and earlier(claim, get(hash, left)) then
-    left, right = NOBODY, queue.head
-    while earlier(get(hash, right), claim) do left, right = right, get(hash, right).after end
+    -- A holder's token can serve as its ticket, so later arrivals sort after it, whatever the clock.
+    claim.ticket = math.max(hash.now, hash.state.token + 1,
+                            left == NOBODY and 0 or get(hash, left).ticket + 1)
+  else
+    left, right = find_place(hash, claim)
+    for _, field in ipairs(signposts(hash, claim.ticket)) do put_tombstone(hash, field, claim.id) end
   end
   claim.status, claim.ends, claim.before = WAITER, 0, NOBODY
   put(hash, claim)

@@ -8,6 +8,7 @@
 -- Reply  {'passed', ...}, with the first and last ticket whose wait is over too
 --        {'watching', ticket, time to the next chance, how many have counted down,
 --         the id of the hold that it waits for}
+--        {'again', what to resume with} if there was too much to do before the answer was known
 --#include lib/offers
 
 -- For `inspect`, each client has one record, which names its watcher that asked last.

@@ -13,6 +13,7 @@
 -- Reply  {'granted', token}
 --        {'queued', ticket, time to the next chance, 1 if it had lost its place, sibling ahead, now}
 --        {'busy', ...} if a single try failed (see busy_reply)
+--        {'again', ''} if there was too much to do before the answer was known
 --        {'late'} if this is a late copy
 --#include lib/fast_acquire
 local start_time, first_read = server_time(), read_fields(KEYS[1], ARGV[1])

@@ -3,8 +3,8 @@
 --
 -- KEYS   a hash for each name
 -- ARGV   terms and ttl, as in native/acquire; then an id for each name
--- Reply  that of native/acquire for each name that was tried, or {'failed'} for an error, which
---        a request for that name alone will show
+-- Reply  that of native/acquire for each name that was tried, or {'failed'} if that name needs a
+--        request of its own, as after an error
 --#include lib/acquire
 
 local now, replies = server_time(), {}
@@ -12,8 +12,10 @@ for n, key in ipairs(KEYS) do
   local id = ARGV[n + 2]
   local asked = {id = id, terms = ARGV[1], ttl = ARGV[2] + 0, seq = 1, ticket = 0, parent = NOBODY,
                  heartbeat = ''}
-  local worked, reply = pcall(function() return acquire(open_current(key, now, id), asked) end)
-  replies[n] = worked and reply or {'failed'}
+  local worked, reply = pcall(function()
+    return allowance > 0 and acquire(open_current(key, now, id), asked)
+  end)
+  replies[n] = worked and reply and reply[1] ~= 'again' and reply or {'failed'}
   if replies[n][1] ~= 'granted' then break end
 end
 return replies

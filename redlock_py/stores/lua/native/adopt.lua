@@ -20,8 +20,9 @@ if not get(hash, asked.id) then
   turn_away(hash, detached.id, format('%d', detached.ends))  -- in case this adoption is undone
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
-  -- It is the same hold, also to those who wait for it to end: see `began` in native/watch.
+  -- It is the same hold, also to those who wait for it to end.
   hold.since = math.min(detached.since, detached.token)
+  hold.terms = hold.terms .. '\0' .. FIRST_TOKEN .. format('%d', first_token(detached))
   put(hash, hold)
 end
 return acquire(hash, asked)

@@ -3,8 +3,9 @@
 -- KEYS   the name's hash
 -- ARGV   the last token that the operator saw; the time after which this is a late copy, and
 --        spares the holds with later tokens; 's' or 'p' for sharded or plain channels, and then
---        what a client's channel has before its id
--- Reply  {'forced', how many holds were ended, or 1 if it was damaged}
+--        what a client's channel has before its id; the cursor to go on from
+-- Reply  {'forced', how many holds were ended or 1 if it was damaged, the last token that it ends,
+--        the cursor of the rest or ''}
 --#include lib/offers
 --#include lib/damage
 
@@ -18,29 +19,31 @@ local function tell_holder(id)
   redis.pcall(ARGV[3] == 's' and 'SPUBLISH' or 'PUBLISH', ARGV[4] .. client, 'forced ' .. key)
 end
 
-local fields = read_fields(key, NOBODY)
-local readable, sound = pcall(function() return is_sound(open(key, now, NOBODY, fields)) end)
-if not readable and match(tostring(sound), 'LOCKFORMAT') then error(sound) end
-if not (readable and sound) then
-  for _, id in ipairs(mend(key, now)) do tell_holder(id) end
-  return {'forced', 1}
+local function force(fields)
+  if ARGV[5] == '0' and not is_sound(open(key, now, NOBODY, fields)) then return end
+  local hash, ended = open_current(key, now, NOBODY, fields), 0
+  local in_time = now <= ARGV[2] + 0 and ARGV[2] - now <= ALIVE  -- unless the clock has gone back
+  local last = in_time and hash.state.token or ARGV[1] + 0
+  local rest = scan(hash, ARGV[5], function(id, text)
+    local hold = peek_record(text) == HOLDER and get(hash, id, text)
+    if hold and hold.token <= last then
+      revoke(hash, hold)
+      tell_holder(id)
+      ended = ended + 1
+    end
+  end)
+  if ended > 0 then
+    hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))
+    hash.window = false
+  end
+  make_offers(hash, NOBODY)
+  commit(hash, NOBODY, true)
+  if ended == 0 then touch(hash.key) end
+  return {'forced', ended, last, rest or ''}
 end
 
-local hash, ended = open_current(key, now, NOBODY, fields), 0
-local last = hash.now <= tonumber(ARGV[2]) and hash.state.token or tonumber(ARGV[1])
-each_stored(hash, function(id, status)
-  local hold = status == HOLDER and get(hash, id)
-  if hold and hold.token <= last then
-    revoke(hash, hold)
-    tell_holder(id)
-    ended = ended + 1
-  end
-end)
-if ended > 0 then
-  hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))
-  hash.window = false
-end
-make_offers(hash, NOBODY)
-commit(hash, NOBODY, true)
-if ended == 0 then touch(hash.key) end
-return {'forced', ended}
+local readable, reply = pcall(force, read_fields(key, NOBODY))
+if readable and reply then return reply end
+if not readable and match(tostring(reply), 'LOCKFORMAT') then error(reply) end
+for _, id in ipairs(mend(key, now)) do tell_holder(id) end
+return {'forced', 1, 0, ''}

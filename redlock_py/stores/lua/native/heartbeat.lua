@@ -14,6 +14,8 @@ local record = encode_record({status = CLIENT, ends = now + ALIVE, note = channe
 local function fast_heartbeat(key, id, fields)
   local state, queue, window, next_sweep, own = unpack(fields)
   if not own or peek_record(own) ~= WAITER or now >= (next_sweep or 0) + 0 then return end
+  local _, believed_until = peek_record(call('HGET', key, client) or '')
+  if not believed_until or believed_until > now + ALIVE then return end  -- the clock may have gone back
   local _, _, expires, inside = match(state, IDLE_PATTERN)
   local writers, _, _, due, holder = match(inside, INSIDE_PATTERN)
   local head = decode_queue(queue).head
@@ -29,7 +31,7 @@ end
 local function heartbeat(key, id)
   local fields = read_fields(key, id)
   local delay = fast_heartbeat(key, id, fields)
-  if delay then return delay end
+  if delay or allowance <= 0 then return delay or 0 end
   local hash = open_current(key, now, id, fields)
   local waiter = get(hash, id)
   if not waiter or waiter.status ~= WAITER then return 0 end

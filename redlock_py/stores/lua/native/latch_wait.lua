@@ -1,8 +1,8 @@
 -- Wait for a latch to open. A waiter begins the latch if need be, and keeps it from expiring.
 --
 -- KEYS   the latch's hash
--- ARGV   as in lib/watchers, where the ticket is the latch's token; then the latch's ttl, and how
---        many the waiter has seen count down
+-- ARGV   as in lib/watchers, where the ticket is the latch's token; then the latch's ttl, how many
+--        the waiter has seen count down, and what the last reply said to resume with, or ''
 -- Reply  as in lib/watchers.
 --        {'differs', the count that the latch has}
 --        {'forgotten'} if it has gone since the waiter's first request, or has lost count-downs
@@ -28,7 +28,9 @@ if is_open(latch) then
   return {'passed', latch.token, latch.token, 0, ''}
 end
 if channel ~= '' then
-  if latch.status then prolong(hash, latch, ttl) else begin_latch(hash, latch, ttl) end
+  local rest = not latch.status and begin_latch(hash, latch, ttl, ARGV[7])
+  if rest then return again(hash, rest) end
+  prolong(hash, latch, ttl)
 end
 watch(hash, id, ARGV[2], channel, {LATCH, ''})
 return {'watching', latch.token, ALIVE, latch.seq, LATCH}

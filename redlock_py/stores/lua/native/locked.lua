@@ -1,11 +1,13 @@
 -- Count who is inside.
 --
 -- KEYS   the name's hash
--- Reply  {'inside', writers, readers, permits, the last token, now}
+-- Reply  {'inside', writers, readers, permits, the last token, now}, with the tag 'again' if
+--        there was too much to do before those were known
 --#include lib/offers
 
 local hash = open_current(KEYS[1], server_time(), NOBODY)
 make_offers(hash, NOBODY)
 commit(hash, NOBODY, true)
 local state = hash.state
-return {'inside', state.writers, state.readers, state.permits, state.token, hash.now}
+local tag = hash.unfinished and 'again' or 'inside'
+return {tag, state.writers, state.readers, state.permits, state.token, hash.now}

@@ -37,10 +37,19 @@ end
 
 local function reserve()
   local hold, window
-  each_stored(hash, function(id, status)
-    local holder = status == HOLDER and get(hash, id)
-    if holder and is_left_by(RAN, holder) then window = holder else hold = holder or hold end
-  end)
+  local function look_at(id, text)
+    local record = get(hash, id, text)
+    if record and record.status == HOLDER then
+      if is_left_by(RAN, record) then window = record else hold = record end
+    end
+  end
+  if occupancy(hash.state) > 0 then
+    scan(hash, '0', function(id, text) return peek_record(text) == HOLDER and look_at(id, text) end)
+    -- The hash may be too large for that, if a lock of this name has a crowd of waiters.
+    local newest = match(hash.state.newest, '[^.]+')
+    look_at(newest)
+    look_at(newest .. RAN)
+  end
   if not (hold or window) and counts(ending_of(ARGV[11] + 0)) then
     touch(hash.key)
     return with_state(busy_reply(hash), ENDINGS[ending_of(ARGV[11] + 0)])
@@ -54,7 +63,7 @@ local function reserve()
   if reply[1] ~= 'busy' then return reply end
   if window and not hold then return with_state(reply, ENDINGS[window.seq]) end
   -- An ordinary lock, held or offered, counts as a run that is under way.
-  return with_state(reply, hold and hold.kind == RESERVED and 'reserved' or 'running', hold)
+  return with_state(reply, hold and is_reservation(hold.kind) and 'reserved' or 'running', hold)
 end
 
 local function begin()
@@ -74,4 +83,4 @@ local function begin()
   return {'granted', hold.token}
 end
 
-return (match(asked.terms, TERMS_PATTERN) == RESERVED and reserve or begin)()
+return (is_reservation(match(asked.terms, TERMS_PATTERN)) and reserve or begin)()
