@@ -28,7 +28,8 @@ from redlock_py.transport.subscriber import Channel
 
 PING = script("ping")
 RENEWALS_PER_SCRIPT = 200  # Keeps the server's pause to a few milliseconds.
-CLOSE_CHECK = 0.1
+CLOSE_CHECK = 0.1  # How often a call that sleeps here looks whether its client has closed.
+AGAIN = b"again"  # A reply: the script has done what it had time for, and needs another turn.
 OVERTAKEN = b"overtaken"  # A reply: a later request of the same claim got there first.
 
 
@@ -136,40 +137,38 @@ class PrimaryStore(Store):
         self, claim: ClaimView, waits: bool, likely: bool, timeout: float
     ) -> AcquireResult:
         entry = claim.entry
-        request = self.acquire_request(entry, waits)
-        request.expected, request.deadline, request.grants = likely, entry.deadline, self.holds
-        if not waits:  # Confirm a final "busy" too: the holder may be a grant that will be undone.
-            request.confirm = always
-        result = await self._ask(entry, request, timeout)
-        if type(result) is JustRestarted:
-            return await self._sit_out(claim, waits, result, timeout)
-        return result
+        rejoin: Request | None = None
+        while True:
+            if (request := rejoin) is None:
+                request = self.acquire_request(entry, waits)
+                request.expected, request.grants = likely, self.holds
+            request.deadline, rejoin = entry.deadline, None
+            if not waits:  # Confirm "busy" too: the holder may be a grant that will be undone.
+                request.confirm = always
+            in_doubt = entry.in_doubt
+            # Set first, so that an interrupt or a `withdraw` from now on leads to a tombstone.
+            entry.sent = entry.in_doubt = True
+            if entry.withdrawn:
+                return ClientClosed("the client is closed")
+            reply = await self.server.send(request, timeout)
+            entry.sent_at, entry.resume = request.sent_at or entry.sent_at, b""
+            entry.sent, entry.in_doubt = entry.sent_at != 0, in_doubt or request.unanswered > 0
+            if not isinstance(reply, LockError):
+                if reply[0] != AGAIN:
+                    return self.read_acquire(entry, reply)
+                entry.resume = reply[1]
+            elif not isinstance(reply, JustRestarted):
+                return reply
+            elif reply.until >= entry.deadline:
+                await self._sleep_until(entry.deadline, entry)
+                return Stalled(str(reply))  # Not "busy", as nobody may hold the lock.
+            elif not (waits and (rejoin := self.rejoin_request(entry, reply.until))):
+                await self._sleep_until(reply.until, entry)
 
-    async def _sit_out(
-        self, claim: ClaimView, waits: bool, pause: JustRestarted, timeout: float
-    ) -> AcquireResult:
-        """Wait until the server may grant again: in the queue if possible, or else right here."""
-        entry, runtime = claim.entry, self.server.runtime
-        in_time = pause.until < entry.deadline
-        if waits and in_time and (request := self.rejoin_request(entry, pause.until)):
-            return await self._ask(entry, request, timeout)
-        ends = min(pause.until, entry.deadline)
-        while (left := ends - runtime.clock()) > 0 and not entry.withdrawn:
+    async def _sleep_until(self, when: float, entry: Entry) -> None:
+        runtime = self.server.runtime
+        while (left := when - runtime.clock()) > 0 and not entry.withdrawn:
             await runtime.signal().wait(min(left, CLOSE_CHECK))
-        if not (in_time or entry.withdrawn):  # Not "busy", as nobody may hold the lock.
-            return Stalled(str(pause))
-        return await PrimaryStore.acquire(self, claim, waits, True, timeout)
-
-    async def _ask(self, entry: Entry, request: Request, timeout: float) -> AcquireResult:
-        in_doubt = entry.in_doubt
-        # Set first, so that an interrupt or a `withdraw` at any later point leads to a tombstone.
-        entry.sent = entry.in_doubt = True
-        if entry.withdrawn:
-            return ClientClosed("the client is closed")
-        reply = await self.server.send(request, timeout)
-        entry.sent_at = request.sent_at or entry.sent_at
-        entry.sent, entry.in_doubt = entry.sent_at != 0, in_doubt or request.unanswered > 0
-        return reply if isinstance(reply, LockError) else self.read_acquire(entry, reply)
 
     async def release(
         self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None

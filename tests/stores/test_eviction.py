@@ -1,11 +1,12 @@
 """Under a volatile-* policy, a key that is in use has no expiry, and so cannot be evicted."""
 
+import contextlib
 import re
 import time
 
 import pytest
 
-from redlock_py import Client, LockLost, UnsafeServer
+from redlock_py import Client, LockLost, Unavailable, UnsafeServer
 from redlock_py.stores.native import janitor
 from tests.support import eventually
 from tests.support.disguise import Disguise, editing_info
@@ -241,6 +242,26 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
             return all(server.redis.ttl(key) > 0 for key in keys)
 
     eventually(tidied)
+
+
+@pytest.mark.parametrize("new_client", [True, False])
+def test_what_nobody_renews_is_pinned_after_a_change_of_policy(real, server, keen_watch, new_client):
+    server.redis.config_set("maxmemory-policy", "noeviction")
+    client = real.client()
+    with client.once("a", 60), client.rate_limiter("b", 1, 60), client.lock("c") as hold:
+        hold.detach(60)
+    client.latch("d", 2).count_down()
+    with client.lock("idle"):
+        pass
+    server.redis.config_set("maxmemory-policy", "volatile-lru")
+    if new_client:
+        real.client().lock("idle").wait_free()
+    else:
+        with contextlib.suppress(Unavailable):  # It adapts to the policy, and sends nothing else.
+            client.ping(), client.ping()
+    keys = server.redis.keys("redlock:{?}*")
+    eventually(lambda: [server.redis.ttl(key) for key in keys] == [PINNED] * 4)
+    assert server.redis.ttl("redlock:{idle}") > 0
 
 
 def test_a_watched_name_that_nobody_holds_is_not_evicted(server, program):

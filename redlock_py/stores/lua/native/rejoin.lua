@@ -3,7 +3,7 @@
 --
 -- KEYS   the name's hash
 -- ARGV   those of native/acquire; then how long it is until the claim may be granted
--- Reply  'queued' or 'late', as from native/acquire
+-- Reply  'queued', 'again' or 'late', as from native/acquire
 --#include lib/acquire
 
 local asked = read_request()
@@ -14,6 +14,10 @@ local returning = not claim and asked.ticket > 0
 if not claim then
   claim = new_claim(asked.id, asked.terms)
   claim.ticket = asked.ticket
+  if returning and not find_place(hash, claim, true) then
+    commit(hash, claim.id)
+    return {'again', ''}
+  end
   enqueue(hash, claim)
 elseif claim.status == OFFER then
   requeue(hash, claim)
