@@ -164,7 +164,8 @@ def test_a_server_that_turns_unsafe_grants_nothing_until_mended_but_holders_can_
                 refused.acquire()
         hold.extend()
     configure(*before)
-    assert not stored_claims(server.redis) and client.lock("y").acquire(timeout=10)
+    eventually(lambda: not stored_claims(server.redis))
+    assert client.lock("y").acquire(timeout=10)
 
 
 def test_a_limit_that_is_set_later_rules_out_the_foreign_formats(real, server, keen_watch):
@@ -245,7 +246,9 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
 
 
 @pytest.mark.parametrize("new_client", [True, False])
-def test_what_nobody_renews_is_pinned_after_a_change_of_policy(real, server, keen_watch, new_client):
+def test_what_nobody_renews_is_pinned_after_a_change_of_policy(
+    real, server, keen_watch, new_client
+):
     server.redis.config_set("maxmemory-policy", "noeviction")
     client = real.client()
     with client.once("a", 60), client.rate_limiter("b", 1, 60), client.lock("c") as hold:

@@ -1,7 +1,8 @@
 """Tidies the keys that dead clients have left with no expiry.
 
 On a server that may evict, a key that is in use is pinned: it has no expiry. If its last user dies,
-only a search of the whole database can find it.
+only a search of the whole database can find it. The same search pins the keys that are in use but
+still have an expiry, as the policy has changed since anybody wrote to them.
 """
 
 import contextlib
@@ -93,8 +94,9 @@ class Janitor:
     async def _tidy(self, keys: list[bytes]) -> None:
         size = 1 if self._server.traits.one_slot else KEYS_PER_SCRIPT
         batches = [keys[start : start + size] for start in range(0, len(keys), size)]
+        flag = (b"pin" if self._server.traits.pins else b"",)
         while batches and self._server.runtime.clock() <= self._stop_at:
-            requests = [Request(batch[0], TIDY.pack(batch, ())) for batch in batches]
+            requests = [Request(batch[0], TIDY.pack(batch, flag)) for batch in batches]
             replies = zip(batches, await self._server.call(requests, REQUEST_TIMEOUT), strict=True)
             rests = (keys[done[1] :] for keys, done in replies if not isinstance(done, LockError))
             batches = list(filter(None, rests))

@@ -49,6 +49,14 @@ class NativeStore(PrimaryStore):
         # The first copy of a release leaves the key idle, and so with an expiry.
         return traits.evicts_pinned or (traits.evicts_expiring and entry.release_resent)
 
+    def on_new_policy(self, callback: Callable[[], None]) -> None:
+        def adapt() -> None:
+            callback()
+            if self.server.traits.pins:
+                self._janitor.note_use()
+
+        super().on_new_policy(adapt)
+
     def pack(self, script: Script, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         """For a script that can put a name to use. The others leave a pinned key pinned.
 

@@ -1,4 +1,5 @@
 -- End what dead clients have left in pinned keys, and give those that are then idle an expiry.
+-- Also pin the keys that came into use before the server could evict, as nobody may renew them.
 --
 -- KEYS   hashes of any names
 -- Reply  {'tidied', how many of the keys it has finished with}
@@ -8,7 +9,9 @@
 local function tidy(key, now)
   local fields = read_fields(key, NOBODY)
   local state, mid_sweep = decode_state(fields[1], now), (tonumber(fields[4]) or 0) < 0
-  if state.expires ~= PINNED or (occupancy(state) > 0 and now < state.due and not mid_sweep) then
+  if state.expires ~= PINNED then
+    if occupancy(state) == 0 or ARGV[1] ~= 'pin' then return end
+  elseif occupancy(state) > 0 and now < state.due and not mid_sweep then
     return
   end
   local hash = open(key, now, NOBODY, fields)
