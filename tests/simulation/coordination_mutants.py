@@ -126,7 +126,7 @@ MUTANTS = {
     ),
     "resent count-downs forget that they opened": (
         "latch opener",
-        in_lua("noted == id .. OPENED and 1", "false and 1"),
+        in_lua("noted(OPENED) and 1", "noted(OPENED) and next(hash.changed) and 1"),
     ),
     "latches open in silence": (
         "asleep at a latch",

@@ -121,6 +121,10 @@ MUTANTS = {
     "full lease is taken for granted": ("exclusion", full_lease_is_taken_for_granted),
     "tombstones do not pin": ("late acquire", in_lua("keep = is_pinned(hash)", "keep = false")),
     "nobody tidies": ("leftover", nobody_tidies),
+    "heartbeats outlast a step of the clock": (
+        "leftover",
+        in_lua("ends = math.min(ends, now + ALIVE)", ""),
+    ),
     # The rest are for the checks that no mutant above would show to work.
     "live waiters are dropped": ("lost place", in_lua("channel)[2] ~= 0", "channel)[2] == 0")),
     "killed waiters get offers": ("progress", in_lua("channel)[2] ~= 0", "channel)[2] ~= -1")),

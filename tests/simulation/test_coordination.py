@@ -20,6 +20,7 @@ ALONE = {
     "coordinators": 3,
     "period": 1,
     "evicting": False,
+    "small_scripts": False,
 }
 
 # Runs of the kind in which a mutant shows soonest.

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import mutants
+from tests.simulation.coordination import EVERY_USE
 from tests.simulation.network import Mishap
 from tests.simulation.plan import DEPLOYMENTS
 from tests.simulation.run import run
@@ -16,6 +17,7 @@ from tests.simulation.run import run
 LATE = (Mishap.CUT_LATE_REQUEST, Mishap.DUPLICATE)
 CUT = (Mishap.CUT_REQUEST,)
 CROWD = {"processes": 3, "callers": 3, "server_calm": 2, "evicting": False, "coordination": ()}
+CROWD |= {"small_scripts": False}
 
 # Runs of the kind in which a mutant shows soonest.
 HABITATS = {
@@ -51,6 +53,11 @@ HABITATS = {
     "deposed primary is believed": {"deployment": "endpoint", "long_holds": 0.3, "mishaps": CUT},
     "keys in use are not pinned": {"evicting": True},
     "tombstones do not pin": {"evicting": True, "mishaps": LATE, "processes": 2, "callers": 1},
+    "heartbeats outlast a step of the clock": {
+        "clock_steps": True,
+        "long_holds": 0.3,
+        "seconds": 10,
+    },
     "nobody tidies": {"evicting": True, "seconds": 10},
 }
 
@@ -91,6 +98,14 @@ def test_eviction_breaks_no_promise(deployment):
     outcome = run(1, deployment=deployment, evicting=True, seconds=10)
     assert not outcome.violations, "\n".join(outcome.report)
     assert outcome.faults["eviction"]
+
+
+@pytest.mark.parametrize("condition", ["clock_steps", "small_scripts"])
+def test_nor_does_a_clock_that_steps_back_or_work_that_is_left_to_the_next_script(condition):
+    choices = {"coordination": EVERY_USE, "callers": 2, "seconds": 10, condition: True}
+    outcome = run(1, deployment="single", **choices)
+    assert not outcome.violations, "\n".join(outcome.report)
+    assert outcome.acquisitions > 20
 
 
 @pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))
