@@ -27,9 +27,7 @@ def decode(text):
     """`None` for a field that is absent, or is not a claim's."""
     if text is None or text[:2] not in (b"h ", b"o ", b"w "):
         return None
-    status, ends, seq, number, _, depth, kind, permits, limit, _ = text.decode("latin-1").split(
-        " ", 9
-    )
+    status, ends, seq, number, _, depth, kind, permits, limit, _ = text.decode().split(" ", 9)
     need = Need(_MODES.get(kind, "exclusive"), int(permits), int(limit))
     return Record(
         status, int(ends), int(seq), int(number), kind, need, status == HOLDER and depth == "0"

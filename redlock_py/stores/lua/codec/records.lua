@@ -6,7 +6,6 @@ local NOBODY = '-'
 -- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
 local RAN, DETACHED = '.ran', '.detached'
 local LEDGER = 'spent:0'  -- the id under which a rate limiter holds all that is spent
-local FIRST_TOKEN = '\255'  -- no user's text has this byte, as it is not UTF-8
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.
@@ -112,11 +111,6 @@ end
 local function peek_record(text)
   local status, ends = match(text, '^([howxc]) (%d+)')
   return status, tonumber(ends)
-end
-
--- The token with which a hold began. An adopted one has a new token, and this one after its terms.
-local function first_token(hold)
-  return tonumber(match(hold.terms, FIRST_TOKEN .. '(%d+)$') or hold.token)
 end
 
 -- A heartbeat's note: whether the channel is sharded, whether it is subscribed, and its name.

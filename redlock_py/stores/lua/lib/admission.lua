@@ -25,3 +25,8 @@ end
 local function is_reservation(kind)
   return kind == 'c'
 end
+
+-- Whether a user's text may follow its terms.
+local function has_value(kind)
+  return kind == 'e'
+end

@@ -19,3 +19,9 @@ local function take_back(hash, field)
   local kept = get(hash, field)
   if kept and kept.status == HOLDER then remove(hash, kept) end
 end
+
+-- The token with which a hold began. An adopted one has a new token, and this one after its terms.
+local function first_token(hold)
+  local cut = not has_value(hold.kind) and string.find(hold.terms, '\0', 1, true)
+  return cut and tonumber(string.sub(hold.terms, cut + 1)) or hold.token
+end

@@ -4,6 +4,7 @@
 -- ARGV   as in native/acquire, for a single try; then the id of the claim that was detached
 -- Reply  as that of native/acquire, or {'gone'} if there is no such hold
 --#include lib/acquire
+--#include lib/left_behind
 
 local asked = read_request()
 local hash = open_current(KEYS[1], server_time(), asked.id)
@@ -22,7 +23,7 @@ if not get(hash, asked.id) then
   grant(hash.state, hold, hash.now, asked.ttl)
   -- It is the same hold, also to those who wait for it to end.
   hold.since = math.min(detached.since, detached.token)
-  hold.terms = hold.terms .. '\0' .. FIRST_TOKEN .. format('%d', first_token(detached))
+  hold.terms = hold.terms .. '\0' .. format('%d', first_token(detached))
   put(hash, hold)
 end
 return acquire(hash, asked)

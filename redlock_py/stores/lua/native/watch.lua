@@ -9,6 +9,7 @@
 --        and what the last reply said to resume with, or ''
 -- Reply  as in lib/watchers. 'passed' ends with the token and terms of a hold, or 0 and ''.
 --#include lib/watchers
+--#include lib/left_behind
 
 local id, ticket, until_begun = ARGV[1], ARGV[3] + 0, ARGV[5] == 'begun'
 local hash = open_current(KEYS[1], server_time(), NOBODY)
