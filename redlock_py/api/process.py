@@ -8,8 +8,8 @@ from typing import Any
 
 from redlock_py.core import owner
 from redlock_py.core.session import Session
-from redlock_py.runtime import forks
-from redlock_py.runtime.threads import ThreadRuntime, drive
+from redlock_py.runtime import forks, system_clock
+from redlock_py.runtime.threads import ThreadRuntime, drive, helper_threads
 from redlock_py.transport import connection
 
 clients: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -48,9 +48,9 @@ def _after_fork_in_child() -> None:
 @atexit.register
 def _close_all() -> None:
     forks.notice()
-    closer = owner.current_owner(acting=False)
+    closer, since = owner.current_owner(acting=False), system_clock()
     for session in all_sessions():  # An event loop may be running in a daemon thread.
-        drive(session.outwait_stopped(closer, ThreadRuntime.signal()))
+        drive(session.outwait_stopped(closer, helper_threads(), since))
     for session in all_sessions():
         if isinstance(session.runtime, ThreadRuntime):  # The others end with their loops.
             session.stop_claims(closer, quietly=True)

@@ -32,7 +32,7 @@ from redlock_py.errors import (
     not_owner,
     public,
 )
-from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, Signal, T
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T
 from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry
 from redlock_py.stores.deployments import Deployment
 from redlock_py.stores.results import (
@@ -530,7 +530,7 @@ class Session(Opaque):
 
     # Close.
 
-    async def outwait_stopped(self, closer: Owner | None, signal: Signal) -> None:
+    async def outwait_stopped(self, closer: Owner | None, caller: Runtime, since: float) -> None:
         """Give holders that have been told to stop a moment to release, or their successors would
         wait for the leases to run out."""
 
@@ -538,11 +538,10 @@ class Session(Opaque):
             over = claim.state is DONE or claim.lease.loss or claim in self.releases.pending
             return claim.target.stopped and claim.owner is not closer and not over
 
-        deadline = self.runtime.clock() + WIND_UP_TIME
         with self.runtime.mutex:
             claims = list(self.stoppable)
-        while any(map(is_winding_up, claims)) and self.runtime.clock() < deadline:
-            await signal.wait(WIND_UP_CHECK)
+        while any(map(is_winding_up, claims)) and caller.clock() < since + WIND_UP_TIME:
+            await caller.signal().wait(WIND_UP_CHECK)
 
     def stop_claims(self, closer: Owner | None, quietly: bool = False) -> None:
         """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
@@ -569,7 +568,7 @@ class Session(Opaque):
     async def close(self, closer: Owner | None) -> None:
         """Release what no running code depends on, and shut down."""
         try:
-            await self.outwait_stopped(closer, self.runtime.signal())
+            await self.outwait_stopped(closer, self.runtime, self.runtime.clock())
         finally:
             self.stop_claims(closer)
             await self.runtime.shielded(self._shut_down())

@@ -193,7 +193,7 @@ def test_the_release_respects_runs_transfers_and_leaders_and_can_list_them(real,
     old.begin("client.lock('b').acquire(timeout=15)")
     await_queue(client, "b", 1)
     with client.adopt(transfer):
-        assert old("len(client.inspect('b').holders)") == 1
+        assert start_old()("len(client.inspect('b').holders)") == 1
     assert old.result() and old("client.force_release('a')")
     with client.once("a", 600) as hold:
         assert hold
