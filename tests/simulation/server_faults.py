@@ -94,8 +94,11 @@ class ServerFaults:
             self._random.choice(self._world.server.feeds),
             self._scheduler.duration(0.1, 10),
         )
+        yield from self._keep_silent(feed, seconds)
+
+    def _keep_silent(self, feed, seconds, longer=0.0):
         self._history.fault("silent replica", feed.replica, seconds)
-        feed.silence(seconds)
+        feed.silence(seconds + longer)
         self._outage(min(seconds, REPLICA_DELAY))
         delayed = set()
 
@@ -111,10 +114,7 @@ class ServerFaults:
 
     def _fail_over_to_silent(self):
         feed, seconds = self._random.choice(self._world.server.feeds), self._random.uniform(0.1, 7)
-        self._history.fault("silent replica", feed.replica, seconds)
-        feed.silence(seconds + 0.001)
-        self._outage(min(seconds, REPLICA_DELAY))
-        yield seconds
+        yield from self._keep_silent(feed, seconds, longer=0.001)
         yield from self._fail_over(feed)
 
     def _fail_over(self, feed=None):

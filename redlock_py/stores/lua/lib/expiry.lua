@@ -36,7 +36,7 @@ local function sweep(hash)
   end)
   hash.next_sweep, hash.must_write = now + LINGER, true
   -- What a sweep saw before a long break is out of date, so another has to follow.
-  hash.unfinished = hash.sweep_cursor or state.due + ALIVE < now
+  hash.unfinished = hash.sweep_cursor or (occupancy(state) > 0 and state.due + ALIVE < now)
   if not hash.unfinished then
     state.due = math.max(state.due, now + (resumed and math.min(occupancy(state), 20000) or inside) * 50)
   end
