@@ -39,7 +39,7 @@ class Rates(Check):
     def script_ran(self, step):
         if step.name != RATE:
             return
-        if step.script == "force" and step.reply == [b"forced", 1]:
+        if step.script == "force" and step.tag == b"forced" and step.reply[1]:
             self.truth.record(step, ("forced", step.now), None)
         for id, hold in step.began().items():
             call = self.truth.call_of[id]
