@@ -1,16 +1,14 @@
 import argparse
 import pickle
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 from tests.torture.deployments import DEPLOYMENTS
+from tests.torture.explain import explain
 from tests.torture.mutants import MUTANTS
 from tests.torture.nemesis import MINOR
 from tests.torture.report import judge
 from tests.torture.run import run
-
-EXAMPLES = 3
 
 parser = argparse.ArgumentParser(prog="python -m tests.torture")
 parser.add_argument("topologies", nargs="*", help=f"any of {list(DEPLOYMENTS)}; by default all")
@@ -47,12 +45,8 @@ for topology in topologies:
         print("  jobs:", report.of_jobs())
     if record.eviction:
         print(f"  eviction: {record.eviction}, {report.receipts_excused:,} lost receipts excused")
-    by_kind = defaultdict(list)
-    for violation in report.violations:
-        kind, _, detail = violation.partition(": ")
-        by_kind[kind].append(detail)
-    for kind, details in by_kind.items():
-        print(f"  {len(details)} of {kind}:", *details[:EXAMPLES], sep="\n    ")
+    if report.violations:
+        print(explain(record, report.violations))
     sys.stdout.flush()
     failed |= bool(report.violations)
 sys.exit(failed)

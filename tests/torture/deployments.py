@@ -1,7 +1,7 @@
 """The servers of each topology, and how each replaces a primary."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redis.crc import key_slot
 
@@ -181,13 +181,14 @@ class Sentinel(Replicated):
 class NamesInSlots:
     """All the names of one shard. They cannot be listed, as each round of a job has a new one."""
 
-    ranges: tuple
+    slots: frozenset = field(repr=False)
 
     def __contains__(self, name):
-        return any(key_slot(name.encode()) in each for each in self.ranges)
+        return key_slot(name.encode()) in self.slots
 
 
 class Cluster(Replicated):
+    server_faults = (*Replicated.server_faults, "reshard", "reshard")  # Twice in each deck.
     log = LOG_IN_SLOT
     # The URL names one node. While that is away a new client reaches no shard, so it must not give
     # up soon: outages are recorded only for the names of the shard that was struck.
@@ -200,7 +201,7 @@ class Cluster(Replicated):
         return [each for each in self.servers if each.is_primary]
 
     def victim(self, dice):
-        """That of a contended name. Most are on the shard that has two replicas."""
+        """That of a contended name. At first, most are on the shard that has two replicas."""
         return self.group.owner_of(dice.choice(list(NAMES.values())))
 
     def replicas_of(self, primary):
@@ -208,9 +209,8 @@ class Cluster(Replicated):
         return [e for e in replicas if e.redis.info("replication")["master_port"] == primary.port]
 
     def names_on(self, primary):
-        spans = self.group.command(primary, "SLOTS")
-        mine = [range(first, last + 1) for first, last, at, *_ in spans if at[1] == primary.port]
-        return NamesInSlots(tuple(mine))
+        mine = [slots for slots, port in self._map_at(primary) if port == primary.port]
+        return NamesInSlots(frozenset().union(*mine))
 
     def read_log(self):
         """One name after another, as the order of writes counts only within a name."""
@@ -222,7 +222,8 @@ class Cluster(Replicated):
     def whole(self):
         views = [self.group.command(each, "NODES") for each in self.servers]
         agreed = all(view.count(b"master") == 3 and b"fail" not in view for view in views)
-        return agreed and len(self.primaries()) == 3 and super().whole()
+        one_map = len({self._map_at(each) for each in self.servers}) == 1
+        return agreed and one_map and len(self.primaries()) == 3 and super().whole()
 
     def await_service(self, server):
         eventually(lambda: b"cluster_state:ok" in self.group.command(server, "INFO"))
@@ -232,6 +233,11 @@ class Cluster(Replicated):
 
     def await_successor(self, candidates):
         eventually(lambda: time.sleep(0.02) or any(each.is_primary for each in candidates), 60)
+
+    def _map_at(self, server):
+        """Each range of slots, with the port of its primary."""
+        spans = self.group.command(server, "SLOTS")
+        return frozenset((range(first, last + 1), at[1]) for first, last, at, *_ in spans)
 
 
 DEPLOYMENTS = {

@@ -26,6 +26,7 @@ ALL_NAMES = {*NAMES.values(), *(f"{w}:{n}" for w in ("long", "private") for n in
 CALLERS = 4  # In each worker. They share a client, and contend for a few names with short holds.
 LONG_CALLERS = 4  # Each has a client of its own, which is idle while it holds.
 JOB_CALLER = CALLERS + LONG_CALLERS  # The number under which a worker records all its jobs.
+PERIOD = 0.4  # From one round of jobs to the next.
 COUNT = 3  # Of a latch.
 WINDOW = 40  # The `within` of a run, and the `ttl` of a latch or a transfer. No round is as long.
 # How a job's call ended. YES is a run that succeeded, a latch that it opened or found open, or a
@@ -108,6 +109,12 @@ class Attempt:
             if (value := getattr(self, name)) != getattr(usual, name):
                 words.append(f"{name}={round(value, 3)}")
         return f"<{KIND_WORDS[self.kind]} of worker {self.worker}.{self.caller}: {' '.join(words)}>"
+
+
+def job_names(began, ended):
+    """Those of the rounds that begin in this stretch of time."""
+    rounds = range(int(began / PERIOD) + 1, int(ended / PERIOD) + 1)
+    return [f"{STEMS[kind]}:{number}" for number in rounds for kind in (ONCE, COUNT_DOWN, GIVER)]
 
 
 def conflicting(holds):

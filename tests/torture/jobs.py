@@ -20,6 +20,7 @@ from tests.torture.history import (
     NAMES,
     NO,
     ONCE,
+    PERIOD,
     RIVAL,
     TERM,
     WINDOW,
@@ -28,7 +29,6 @@ from tests.torture.history import (
 )
 from tests.torture.worker import Caller, drive, settled, stopping
 
-PERIOD = 0.4  # From one round to the next.
 # With more jobs stuck than this, a worker joins only every fifth round. Hundreds of calls that all
 # retry would keep the proxies too busy to serve anybody, long after the fault.
 BACKLOG = 12

@@ -31,8 +31,18 @@ async def in_tasks(coroutines):
             group.create_task(each)
 
 
+def keep_log(plan):
+    """The library's log says why each hold was lost. An error also fails the run, on stderr."""
+    file = logging.FileHandler(plan["library_log"])
+    line = f"%(asctime)s.%(msecs)03d worker {plan['worker']}: %(message)s"
+    file.setFormatter(logging.Formatter(line, "%d %b %Y %H:%M:%S"))  # As Redis writes its times.
+    logging.lastResort.setLevel(logging.ERROR)
+    logging.basicConfig(handlers=[file, logging.lastResort])
+    logging.getLogger("redlock_py").setLevel(logging.INFO)
+
+
 def main(plan):
-    logging.getLogger("redlock_py").setLevel(logging.ERROR)
+    keep_log(plan)
     if plan["mutant"]:
         mutants.apply(plan["mutant"])
     library = redlock_py if plan["face"] == "sync" else redlock_py.asyncio

@@ -38,7 +38,7 @@ class Report(NamedTuple):
 
 
 def judge(record):
-    attempts, harm, readings, names, began, ended, violations, _ = record
+    attempts, harm, readings, names, began, ended, violations, *_ = record
     grants = [each for each in attempts if each.entered]
     excuses = Excuses(harm, grants)
     found, excused = check(grants, excuses, harm.rollbacks, readings)

@@ -24,6 +24,7 @@ class Record(NamedTuple):
     ended: float
     violations: list  # Those that only the live servers and workers could show.
     eviction: Eviction | None
+    logs: list  # Of the library and the servers: each line with its time.
 
 
 def run(
@@ -54,9 +55,10 @@ def run(
             servers = world.deployment.primaries()
             figures, left = None, [e for each in servers for e in progress.leftovers(each.redis)]
         violations += left
-        attempts = world.attempts()
+        attempts, log = world.attempts(), list(world.logs())
     names = world.names | {NAMES[TERM]} if world.has_jobs else world.names
-    return Record(attempts, nemesis.harm, world.readings, names, began, ended, violations, figures)
+    harm, readings = nemesis.harm, world.readings
+    return Record(attempts, harm, readings, names, began, ended, violations, figures, log)
 
 
 def await_everybody(world, patience):

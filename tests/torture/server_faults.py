@@ -4,12 +4,16 @@ import math
 import time
 from time import monotonic as now
 
+from redis.crc import key_slot
+
 from tests.support import eventually
 from tests.support.servers import ignoring_errors
 from tests.torture.harm import Rollback, Span
+from tests.torture.history import ALL_NAMES, NAMES, job_names
 
 # When a replica goes missing, calls block while the client makes sure of its primary.
 LONGEST_BLOCK = 5
+PHASE_TIME = 1.5  # Of each phase of a reshard. Longer than a short lease, and than a heartbeat.
 
 
 class ServerFaults:
@@ -106,6 +110,28 @@ class ServerFaults:
         self.network.heal()
         old.start()
         self.deployment.demote(old)
+
+    def reshard(self):
+        """Moves one shard's contended names to another, with most long, private and jobs' names.
+
+        It records no harm, so nothing is excused. There is only one target, as two that take
+        slots at once may choose the same epoch.
+        """
+        group, primaries = self.deployment.group, self.deployment.primaries()
+        contended = sorted(set(NAMES.values()))
+        source = group.owner_of(self.dice.choice(contended))
+        target = self.dice.choice([each for each in primaries if each is not source])
+        # With the rounds to come, some names have their first use in each phase.
+        others = sorted(ALL_NAMES - {*contended}) + job_names(now() - 1, now() + 3 * PHASE_TIME)
+        names = [name for name in contended if group.owner_of(name) is source]
+        names += self.dice.sample(others, len(others) * 2 // 3)
+        settled = self.deployment.names_on(target)
+        by_slot = {key_slot(name.encode()): name for name in names if name not in settled}
+        moves = [group.migrate(name, target) for name in by_slot.values()]
+        for pause in (PHASE_TIME, PHASE_TIME, 0):  # Marked, then moved, then handed over.
+            for move in moves:
+                next(move, None)
+            time.sleep(pause)
 
     def _shard(self):
         primary = self.deployment.victim(self.dice)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import pickle
 
 import pytest
 
 from tests.torture.checks import check, progress
 from tests.torture.excuses import Excuses
+from tests.torture.explain import explain
 from tests.torture.harm import Harm, Rollback, Span
 from tests.torture.history import (
     ACCEPTED,
@@ -21,7 +23,7 @@ from tests.torture.history import (
 )
 from tests.torture.mutants import MUTANTS, UNPINNED
 from tests.torture.report import judge
-from tests.torture.run import run
+from tests.torture.run import Record, run
 
 # One run at a time: each keeps two cores busy.
 pytestmark = [pytest.mark.xdist_group("torture"), pytest.mark.timeout(240)]
@@ -30,23 +32,38 @@ SHORT_RUNS = {
     "single": ["late_write", "pause", "snapshot_restart", "cut", "kill", "restart"],
     "endpoint": ["planned_failover", "silent_replica"],
     "sentinel": ["lose_reply", "job_request", "partition"],
-    "cluster": ["planned_failover", "partition"],
+    "cluster": ["reshard", "planned_failover", "partition"],
     "quorum": ["black_hole", "restart", "kill", "stall", "freeze"],
 }
 
 
+def clean_report(record, folder, replay):
+    """The report of a run that broke no promise. If it broke one, fails with all that is known."""
+    report = judge(record)
+    if report.violations:
+        (path := folder / "record.pickle").write_bytes(pickle.dumps(record))
+        faults = ",".join(kind for kind, _ in record.harm.faults)
+        pytest.fail(
+            f"{report}\n{explain(record, report.violations)}\nThe history is in {path}\n"
+            f"Replay: python -m tests.torture {replay} --seed 1 --faults {faults}",
+            pytrace=False,
+        )
+    return report
+
+
 @pytest.mark.parametrize("topology", SHORT_RUNS)
-def test_a_short_fault_run_breaks_no_promise(redis_installed, topology):
-    report = judge(run(topology, seed=1, faults=SHORT_RUNS[topology]))
-    assert report.violations == [] and report.contended and report.landed
+def test_a_short_fault_run_breaks_no_promise(redis_installed, tmp_path, topology):
+    report = clean_report(run(topology, seed=1, faults=SHORT_RUNS[topology]), tmp_path, topology)
+    assert report.contended and report.landed
     done = [report.jobs[each] for each in ("rounds of once", "terms", "latches", "transfers")]
     assert all(done) == (topology != "quorum")
 
 
-def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_installed):
+def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_installed, tmp_path):
     faults = ["lose_reply", "pause", "cut", "restart"]
     record = run("single", seed=1, faults=faults, evicting=True, brief=True)
-    assert judge(record).violations == [] and record.eviction.lock_keys
+    clean_report(record, tmp_path, "single --evicting")
+    assert record.eviction.lock_keys
 
 
 @pytest.mark.parametrize("mutant", MUTANTS)
@@ -83,6 +100,20 @@ def of_worker(number, began, ended):
 
 
 EMPTIED = [Rollback(-math.inf, -math.inf, crashed=3)]
+
+
+def test_a_failing_run_tells_what_happened_and_how_to_replay_it(tmp_path):
+    harm = Harm(faults=[("cut", *of_worker(1, 1, 1.5))], outages=[Span(4, 4.5)])
+    log = [(11.9, "it was lost"), (90, "long after")]
+    record = Record([lost(LOCK, 1, 2, 12)], harm, [], set(), 0, 99, [], None, log)
+    with pytest.raises(pytest.fail.Exception) as failure:
+        clean_report(record, tmp_path, "single")
+    told = str(failure.value)
+    expected = ["1 of false loss", "1.000 to 1.500 cut, worker 1", "4.000 to 4.750 outage"]
+    assert all(each in told for each in expected)
+    assert "11.900 it was lost" in told and "long after" not in told
+    assert told.endswith("tests.torture single --seed 1 --faults cut")
+    assert pickle.loads((tmp_path / "record.pickle").read_bytes()) == record
 
 
 def test_an_overlap_is_excused_only_for_a_hold_that_the_server_forgot():

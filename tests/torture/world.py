@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 from tests.support import eventually
@@ -15,6 +17,8 @@ from tests.torture import history
 from tests.torture.deployments import DEPLOYMENTS
 
 FACES = ["sync", "asyncio", "sync", "asyncio"]
+LOG_LINE = re.compile(r"(\d+ \w+ \d{4} [\d:]+\.\d+) (.*)")
+REPLICATION = re.compile(r"(?i)connection with|synchronization|replicaof|mode enabled|failover")
 
 
 class World(contextlib.ExitStack):
@@ -41,6 +45,7 @@ class World(contextlib.ExitStack):
                 "log": deployment.log,
                 "jobs": self.has_jobs,
                 "folder": str(self._folder),
+                "library_log": str(self._folder / "log"),
             }
             eventually(deployment.whole)
             self.callback(lambda: [self.kill(worker) for worker in self.workers])
@@ -75,6 +80,17 @@ class World(contextlib.ExitStack):
         for process in self.workers.values():
             process.wait(60)
         return (self._folder / "errors").read_text()
+
+    def logs(self):
+        """What the library logged, and what the servers said of replication, as (time, line)."""
+        sources = {"": self._folder / "log"}
+        sources |= {f"server {e.port}: ": e.directory / "log" for e in self.deployment.servers}
+        offset = time.monotonic() - time.time()
+        for source, path in sources.items():
+            for stamp, text in LOG_LINE.findall(path.read_text()):
+                if not source or REPLICATION.search(text):
+                    moment = datetime.strptime(stamp, "%d %b %Y %H:%M:%S.%f").timestamp()
+                    yield moment + offset, source + text
 
     def attempts(self, since=0):
         return [attempt for journal in self._journals for attempt in journal.read(since)]
