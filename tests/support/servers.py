@@ -266,15 +266,29 @@ class ClusterGroup(Group):
         port = next(span[2][1] for span in spans if span[0] <= slot <= span[1])
         return next(server for server in self.servers if server.port == port)
 
-    def migrate(self, key, target):
-        """Move the key's slot, yielding before its keys move and after."""
-        slot, source = redis.crc.key_slot(key.encode()), self.owner_of(key)
-        self.command(target, "SETSLOT", slot, "IMPORTING", self.id_of(source))
-        self.command(source, "SETSLOT", slot, "MIGRATING", self.id_of(target))
+    def migrate(self, key, target, along=()):
+        """Move the key's slot, yielding before its keys move and after.
+
+        The slots of the keys in `along` go with it, and must be on the same node.
+        """
+        source, target_id = self.owner_of(key), self.id_of(target)
+        slots = {redis.crc.key_slot(each.encode()) for each in (key, *along)}
+        primaries = dict.fromkeys([target, source, *(e for e in self.living if e.is_primary)])
+
+        def for_each_slot(server, verb, *words):
+            with server.redis.pipeline(transaction=False) as pipe:
+                for slot in slots:
+                    pipe.execute_command("CLUSTER", verb, slot, *words)
+                return pipe.execute()
+
+        for_each_slot(target, "SETSLOT", "IMPORTING", self.id_of(source))
+        for_each_slot(source, "SETSLOT", "MIGRATING", target_id)
         yield
-        while keys := self.command(source, "GETKEYSINSLOT", slot, 100):
-            source.redis.migrate(HOST, target.port, keys, 0, 5000)
+        while any(found := for_each_slot(source, "GETKEYSINSLOT", 100)):
+            with source.redis.pipeline(transaction=False) as pipe:
+                for keys in filter(None, found):
+                    pipe.migrate(HOST, target.port, keys, 0, 5000)
+                pipe.execute()
         yield
-        for server in dict.fromkeys([target, source, *self.living]):
-            if server.is_primary:
-                self.command(server, "SETSLOT", slot, "NODE", self.id_of(target))
+        for server in primaries:
+            for_each_slot(server, "SETSLOT", "NODE", target_id)

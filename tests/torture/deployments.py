@@ -234,6 +234,16 @@ class Cluster(Replicated):
     def await_successor(self, candidates):
         eventually(lambda: time.sleep(0.02) or any(each.is_primary for each in candidates), 60)
 
+    def failed_scripts(self):
+        """How many have broken off with an error so far. One that was missing never began."""
+
+        def failed_at(server):
+            stats = server.redis.info("all")
+            missing = stats.get("errorstat_NOSCRIPT", {}).get("count", 0)
+            return stats.get("cmdstat_evalsha", {}).get("failed_calls", 0) - missing
+
+        return sum(map(failed_at, self.primaries()))
+
     def _map_at(self, server):
         """Each range of slots, with the port of its primary."""
         spans = self.group.command(server, "SLOTS")

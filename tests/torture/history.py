@@ -23,6 +23,7 @@ STEMS |= dict.fromkeys((GIVER, ADOPTER, RIVAL), "transfer")
 LIMIT = 2  # Of the semaphore.
 NUMBERS = 24  # Of long names, and at most of private ones.
 ALL_NAMES = {*NAMES.values(), *(f"{w}:{n}" for w in ("long", "private") for n in range(NUMBERS))}
+WORKERS = 4
 CALLERS = 4  # In each worker. They share a client, and contend for a few names with short holds.
 LONG_CALLERS = 4  # Each has a client of its own, which is idle while it holds.
 JOB_CALLER = CALLERS + LONG_CALLERS  # The number under which a worker records all its jobs.
@@ -114,7 +115,9 @@ class Attempt:
 def job_names(began, ended):
     """Those of the rounds that begin in this stretch of time."""
     rounds = range(int(began / PERIOD) + 1, int(ended / PERIOD) + 1)
-    return [f"{STEMS[kind]}:{number}" for number in rounds for kind in (ONCE, COUNT_DOWN, GIVER)]
+    shared = [f"{STEMS[kind]}:{number}" for number in rounds for kind in (ONCE, COUNT_DOWN, GIVER)]
+    private = range(rounds.start * WORKERS, rounds.stop * WORKERS)
+    return shared + [f"{STEMS[PRIVATE]}:{number}" for number in private]
 
 
 def conflicting(holds):

@@ -21,9 +21,11 @@ from tests.torture.history import (
     NO,
     ONCE,
     PERIOD,
+    PRIVATE,
     RIVAL,
     TERM,
     WINDOW,
+    WORKERS,
     YES,
     Attempt,
 )
@@ -49,7 +51,7 @@ async def schedule(client, plan, journal, start):
         number = int(time.monotonic() / PERIOD) + 1
         await candidate.sleep(max(number * PERIOD - time.monotonic(), 0))
         if len(running) <= BACKLOG or number % 5 == 0:
-            for kind in (Runner, Counter, LatchWaiter, Courier):
+            for kind in (Runner, Counter, LatchWaiter, Courier, FirstUser):
                 start(run(kind(client, plan, journal, number)))
     candidate.election.stop()
 
@@ -199,12 +201,22 @@ class LatchWaiter(Counter):
             call.outcome = YES if await settled(self.latch(call).wait(call.patience)) else NO
 
 
+class FirstUser(Job):
+    """Holds a new name, too briefly to be renewed, so that its key has nothing but that hold."""
+
+    async def run(self):
+        worker = self.plan["worker"]
+        await self.sleep(PERIOD * worker / WORKERS)  # So that some such hold spans every moment.
+        attempt = Attempt(PRIVATE, worker, self.number, self.round * WORKERS + worker, ttl=10)
+        await self.take(attempt, timeout=0, dwell=0.25, writes=False)
+
+
 class Courier(Job):
     """One worker detaches a hold, one waits for its name, and all but that one try to adopt it."""
 
     async def run(self):
         mailbox = Path(self.plan["folder"], f"transfer-{self.round}")
-        role = (self.round + self.plan["worker"]) % 4
+        role = (self.round + self.plan["worker"]) % WORKERS
         if role == 0:
             await self.give(mailbox)
         elif role == 1:

@@ -39,6 +39,7 @@ def keep_log(plan):
     logging.lastResort.setLevel(logging.ERROR)
     logging.basicConfig(handlers=[file, logging.lastResort])
     logging.getLogger("redlock_py").setLevel(logging.INFO)
+    logging.getLogger("redlock_py.once").setLevel(logging.ERROR)  # Runs fail here on purpose.
 
 
 def main(plan):

@@ -54,7 +54,7 @@ def run(
         else:
             servers = world.deployment.primaries()
             figures, left = None, [e for each in servers for e in progress.leftovers(each.redis)]
-        violations += left
+        violations += left + world.violations
         attempts, log = world.attempts(), list(world.logs())
     names = world.names | {NAMES[TERM]} if world.has_jobs else world.names
     harm, readings = nemesis.harm, world.readings

@@ -4,8 +4,6 @@ import math
 import time
 from time import monotonic as now
 
-from redis.crc import key_slot
-
 from tests.support import eventually
 from tests.support.servers import ignoring_errors
 from tests.torture.harm import Rollback, Span
@@ -112,26 +110,31 @@ class ServerFaults:
         self.deployment.demote(old)
 
     def reshard(self):
-        """Moves one shard's contended names to another, with most long, private and jobs' names.
+        """Moves one shard's contended names to another, with half of the rest and all jobs.
 
         It records no harm, so nothing is excused. There is only one target, as two that take
         slots at once may choose the same epoch.
         """
-        group, primaries = self.deployment.group, self.deployment.primaries()
-        contended = sorted(set(NAMES.values()))
-        source = group.owner_of(self.dice.choice(contended))
-        target = self.dice.choice([each for each in primaries if each is not source])
+        source, _, on_source = self._shard()
+        others = [each for each in self.deployment.primaries() if each is not source]
+        target, third = self.dice.sample(others, 2)
+        on_third = self.deployment.names_on(third)
+        uncontended = sorted(ALL_NAMES - {*NAMES.values()})
+        names = self.dice.sample(uncontended, len(uncontended) // 2)
         # With the rounds to come, some names have their first use in each phase.
-        others = sorted(ALL_NAMES - {*contended}) + job_names(now() - 1, now() + 3 * PHASE_TIME)
-        names = [name for name in contended if group.owner_of(name) is source]
-        names += self.dice.sample(others, len(others) * 2 // 3)
-        settled = self.deployment.names_on(target)
-        by_slot = {key_slot(name.encode()): name for name in names if name not in settled}
-        moves = [group.migrate(name, target) for name in by_slot.values()]
+        names += job_names(now() - 1, now() + 3 * PHASE_TIME)
+        batches = [[name for name in (*NAMES.values(), *names) if name in on_source]]
+        batches += [[name for name in names if name in on_third]]
+        migrate = self.deployment.group.migrate
+        moves = [migrate(batch[0], target, along=batch) for batch in batches if batch]
+        began, failed_before = now(), self.deployment.failed_scripts()
         for pause in (PHASE_TIME, PHASE_TIME, 0):  # Marked, then moved, then handed over.
             for move in moves:
                 next(move, None)
             time.sleep(pause)
+        # No history shows these: a release that fails is sent again in the background.
+        if failed := self.deployment.failed_scripts() - failed_before:
+            self.world.violations.append(f"script error: {failed} in the reshard at {began:.3f}")
 
     def _shard(self):
         primary = self.deployment.victim(self.dice)

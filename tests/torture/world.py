@@ -25,6 +25,7 @@ class World(contextlib.ExitStack):
     def __init__(self, topology, seed, mutant=None, evicting=False, jobs=True):
         super().__init__()
         self.workers, self.readings, self._journals = {}, [], []
+        self.violations = []  # Those that the nemesis sees as it strikes.
         with closed_on_failure(self):
             self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
             self._errors = self.enter_context(open(self._folder / "errors", "a"))  # noqa: SIM115
