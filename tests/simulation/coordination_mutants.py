@@ -126,7 +126,7 @@ MUTANTS = {
     ),
     "resent count-downs forget that they opened": (
         "latch opener",
-        in_lua("noted == id .. OPENED and 1", "false and 1"),
+        in_lua("noted(OPENED) and 1", "noted(OPENED) and next(hash.changed) and 1"),
     ),
     "latches open in silence": (
         "asleep at a latch",
@@ -142,7 +142,7 @@ MUTANTS = {
     ),
     "adoption ends a hold for its watchers": (
         "not free",
-        in_lua(ADOPTED, f"hold.since = hash.now {ADOPTED}"),
+        in_lua(ADOPTED, f"hold.terms = asked.terms {ADOPTED}"),
     ),
     "fast releases wake no watcher": (
         "asleep at a free lock",
