@@ -11,6 +11,7 @@ import pytest
 
 from redlock_py import LockLost, Unavailable
 from redlock_py.stores.base import Store
+from tests.support import eventually
 from tests.support.actors import bare
 from tests.support.servers import ClusterGroup
 from tests.support.stage import (
@@ -18,9 +19,9 @@ from tests.support.stage import (
     MUTEXES,
     ONE_SERVER,
     Stage,
-    await_listening,
     await_queue,
     await_waiters,
+    queued_waiters,
 )
 
 pytestmark = pytest.mark.xdist_group("reshard")
@@ -259,10 +260,12 @@ def test_a_use_may_begin_and_end_in_any_phase(cluster, stage, monkeypatch, use, 
 def test_a_waiter_keeps_its_place_when_its_key_moves(cluster, stage):
     """Its subscription is still at the source, so at the target it must not look killed."""
     scene = Scene(stage, stage.client(), cluster)
-    holder, first, second = (stage.other(stage.client().fair_lock(scene.name)) for _ in range(3))
+    clients = stage.client(), scene.client, stage.client()
+    holder, first, second = (stage.other(each.fair_lock(scene.name)) for each in clients)
     holder.acquire()
     waiting = first.soon.acquire()
-    await_listening(cluster.owner_of(scene.name).redis, scene.name)
+    eventually(lambda: any(w.claim.entry.subscribed for w in queued_waiters(scene.client)))
+    await_queue(scene.client, scene.name, 1)
     scene.advance_to(MOVED)
     holder.release()
     assert not second.acquire(blocking=False) and waiting.result(15)
