@@ -105,7 +105,7 @@ EMPTIED = [Rollback(-math.inf, -math.inf, crashed=3)]
 def test_a_failing_run_tells_what_happened_and_how_to_replay_it(tmp_path):
     harm = Harm(faults=[("cut", *of_worker(1, 1, 1.5))], outages=[Span(4, 4.5)])
     log = [(11.9, "it was lost"), (90, "long after")]
-    record = Record([lost(LOCK, 1, 2, 12)], harm, [], set(), 0, 99, [], None, log)
+    record = Record([lost(LOCK, 1.0, 2.0, 12.0)], harm, [], set(), 0, 99, [], None, log)
     with pytest.raises(pytest.fail.Exception) as failure:
         clean_report(record, tmp_path, "single")
     told = str(failure.value)
