@@ -65,7 +65,10 @@ async def fence(
     flat = [word for words in commands for word in (b"%d" % len(words), *words)]
     try:
         if store.server.traits.one_slot:
-            keys += _keys_to_declare(keys[0], commands)
+            # A key that never exists has a migrating slot refuse the script whole. Otherwise
+            # it would refuse only the commands that follow one which removes their key.
+            absent = b"%b:absent%b" % (store.prefix, tag_for(keys[0]))
+            keys += [*_keys_to_declare(keys[0], commands), absent]
         while True:
             with _numbered(store, claims) as holds:
                 request = _Write(

@@ -121,7 +121,7 @@ def await_listening(server, name, clients=1):
 
     def listening():
         fields = server.hgetall(f"redlock:{{{name}}}")
-        return sum(k[:1] == b"@" and v.split()[2][1:2] == b"y" for k, v in fields.items())
+        return sum(v[:2] == b"c " and v.split()[2][1:2] == b"y" for v in fields.values())
 
     eventually(lambda: listening() >= clients)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from redlock_py import LockLost, Unavailable
+from redlock_py import Client, LockLost, Unavailable
 from redlock_py.stores.base import Store
 from tests.support import eventually
 from tests.support.actors import bare
@@ -19,6 +19,7 @@ from tests.support.stage import (
     MUTEXES,
     ONE_SERVER,
     Stage,
+    await_listening,
     await_queue,
     await_waiters,
     queued_waiters,
@@ -257,6 +258,18 @@ def test_a_use_may_begin_and_end_in_any_phase(cluster, stage, monkeypatch, use, 
 
 
 @pytest.mark.parametrize("face", ["sync"])
+def test_where_its_key_has_not_moved_a_killed_waiter_is_skipped_at_once(cluster, program):
+    url = cluster.servers[0].url
+    with Client(url) as client:
+        with client.fair_lock("killed"):
+            waiter = program("client.fair_lock('killed').acquire()", url)
+            node = cluster.owner_of("killed").redis
+            await_listening(node, "killed")
+            waiter.kill()
+            eventually(lambda: not node.pubsub_shardchannels("redlock:{killed}*"))
+        assert client.fair_lock("killed").acquire(blocking=False)
+
+
 def test_a_waiter_keeps_its_place_when_its_key_moves(cluster, stage):
     """Its subscription is still at the source, so at the target it must not look killed."""
     scene = Scene(stage, stage.client(), cluster)

@@ -34,9 +34,10 @@ def name_of(prefix: bytes, key: bytes) -> str | None:
     return unquote_to_bytes(escaped).decode(errors="replace") if suffix in SUFFIXES else None
 
 
-def heartbeat(channel: Channel, subscribed: bool) -> bytes:
-    """Tells the server where to wake a client."""
-    return (b"s" if channel.sharded else b"p") + (b"y" if subscribed else b"n") + channel.name
+def heartbeat(channel: Channel, subscribed: bool, run_id: str = "") -> bytes:
+    """Tells the server where to wake a client, and on Cluster at which node that is subscribed."""
+    note = (b"s" if channel.sharded else b"p") + (b"y" if subscribed else b"n") + channel.name
+    return b"@%b %b" % (run_id.encode(), note) if run_id else note
 
 
 def acquire_arguments(entry: Entry, heartbeat: bytes, takes_grant: bool) -> tuple[bytes, ...]:

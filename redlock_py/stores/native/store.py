@@ -56,10 +56,12 @@ class NativeStore(PrimaryStore):
             self._janitor.note_use()
         return script.pack(keys, (*arguments, b"pin" if pins else b""))
 
-    def _heartbeat(self, channel: Channel, subscribed: bool) -> bytes:
-        # Behind a proxy, a shard need not see the subscription, and would take the client for dead.
-        proxied = self.server.traits.one_slot and not channel.sharded
-        return codec.heartbeat(channel, subscribed and not proxied)
+    def _heartbeat(self, key: bytes, channel: Channel, subscribed: bool) -> bytes:
+        if not channel.sharded:
+            # Behind a proxy, a shard need not see the subscription, and would take us for dead.
+            return codec.heartbeat(channel, subscribed and not self.server.traits.one_slot)
+        node = self.server.topology.node_for(key).info
+        return codec.heartbeat(channel, subscribed, node.run_id if node else "")
 
     def key(self, name: bytes) -> bytes:
         return codec.key_of(self.prefix, name) + self.suffix
@@ -79,7 +81,7 @@ class NativeStore(PrimaryStore):
         if waits:
             (channel,) = self.subscriptions(key)
             entry.subscribed = self.server.is_subscribed(key, channel)
-            heartbeat = self._heartbeat(channel, entry.subscribed)
+            heartbeat = self._heartbeat(key, channel, entry.subscribed)
             takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
         if adopts := entry.extras.adopts:
@@ -134,7 +136,8 @@ class NativeStore(PrimaryStore):
             keys, ids = zip(*waiters[start : start + size], strict=True)
             (channel,) = self.subscriptions(keys[0])
             if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
-                data = self.pack(self.HEARTBEAT, keys, (self._heartbeat(channel, True), *ids))
+                heartbeat = self._heartbeat(keys[0], channel, True)
+                data = self.pack(self.HEARTBEAT, keys, (heartbeat, *ids))
                 requests[start] = Request.reading(keys[0], data)
         results = [ASK_NOW] * len(waiters)
         if not requests:

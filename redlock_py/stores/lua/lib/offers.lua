@@ -6,8 +6,18 @@ local HEARTBEAT = 1000000  -- how often a waiting client shows that it is alive
 local MOST_OFFERS = 100    -- that one script makes, or dead waiters that it skips
 local RETURN_WITHIN = 900  -- how soon after its grant a client must come back, to barge
 
-local function record_heartbeat(hash, id, note)
-  put(hash, {id = client_of(id), status = CLIENT, ends = hash.now + ALIVE, note = note, alive = true})
+-- On Cluster a key can move to another node than its waiters' subscriptions are at. So there a
+-- heartbeat begins with '@', that node's run_id and a space.
+local function record_heartbeat(hash, id, heartbeat)
+  local node, note = match(heartbeat, '^@(%S+) (.*)')
+  if node then put_tombstone(hash, client_of(id) .. '.at', node, hash.now + ALIVE) end
+  put(hash, {id = client_of(id), status = CLIENT, ends = hash.now + ALIVE, note = note or heartbeat,
+             alive = true})
+end
+
+local function is_subscribed_elsewhere(hash, client)
+  local node = get(hash, client.id .. '.at')
+  return node and node.note ~= match(tostring(redis.pcall('INFO', 'server')), 'run_id:(%w+)')
 end
 
 -- The record of a claim's client, if that is alive. One that said it was subscribed, and is not,
@@ -19,6 +29,7 @@ local function live_client(hash, id)
     local sharded, subscribed, channel = decode_heartbeat(client.note)
     client.alive = not subscribed
       or redis.pcall('PUBSUB', sharded and 'SHARDNUMSUB' or 'NUMSUB', channel)[2] ~= 0
+      or (sharded and is_subscribed_elsewhere(hash, client))
   end
   return client.alive and client
 end

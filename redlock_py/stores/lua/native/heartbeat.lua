@@ -1,7 +1,7 @@
 -- Show that a client is still waiting for several names, and find those that need its attention.
 --
 -- KEYS   a hash for each name
--- ARGV   where to wake the client (see decode_heartbeat); then its first waiter's id for each name
+-- ARGV   where to wake the client (see record_heartbeat); then its first waiter's id for each name
 -- Reply  {'heard', now, ...}, with two numbers for each waiter that should send an acquire before
 --        the next heartbeat: the number of its key, and the delay
 --#include lib/offers
@@ -30,7 +30,7 @@ end
 
 local function heartbeat(key, id)
   local fields = read_fields(key, id)
-  local delay = fast_heartbeat(key, id, fields)
+  local delay = not match(channel, '^@') and fast_heartbeat(key, id, fields)
   if delay or allowance <= 0 then return delay or 0 end
   local hash = open_current(key, now, id, fields)
   local waiter = get(hash, id)
