@@ -269,9 +269,7 @@ def test_what_nobody_renews_is_pinned_after_a_change_of_policy(
 
 def test_the_tidying_of_an_idle_key_with_many_tombstones_comes_to_an_end(server):
     now = server.redis.time()[0] * 10**6
-    fields = {
-        field: f"x {now + 50 * 10**6} " for field in ("keep", *map("aa:{}".format, range(2000)))
-    }
+    fields = dict.fromkeys(("keep", *map("aa:{}".format, range(2000))), f"x {now + 50 * 10**6} ")
     server.redis.hset(KEY, mapping={"state": f"1 0 {now} 9000000000000000", **fields})
     finished = [server.redis.eval(janitor.TIDY.body, 1, KEY, "pin")[1] for _ in range(5)]
     assert any(finished)
