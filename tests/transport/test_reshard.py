@@ -257,7 +257,6 @@ def test_a_use_may_begin_and_end_in_any_phase(cluster, stage, monkeypatch, use, 
         scene.advance_to(HANDED_OVER)
 
 
-@pytest.mark.parametrize("face", ["sync"])
 def test_where_its_key_has_not_moved_a_killed_waiter_is_skipped_at_once(cluster, program):
     url = cluster.servers[0].url
     with Client(url) as client:
@@ -270,6 +269,7 @@ def test_where_its_key_has_not_moved_a_killed_waiter_is_skipped_at_once(cluster,
         assert client.fair_lock("killed").acquire(blocking=False)
 
 
+@pytest.mark.parametrize("face", ["sync"])
 def test_a_waiter_keeps_its_place_when_its_key_moves(cluster, stage):
     """Its subscription is still at the source, so at the target it must not look killed."""
     scene = Scene(stage, stage.client(), cluster)
