@@ -20,6 +20,7 @@ from redlock_py.transport.server import Server
 from redlock_py.transport.settings import Settings
 
 PROBE = scripts.script("probe")
+FIRST_SEEN = scripts.script("first_seen")
 
 
 class Deployment(NamedTuple):
@@ -32,7 +33,9 @@ class Deployment(NamedTuple):
 def one_deployment(
     settings: Settings, prefix: bytes, replicas: int | None, allow_eviction: bool
 ) -> Deployment:
-    policy = Policy(tuple(scripts.ALL.values()), PROBE, prefix, replicas, allow_eviction)
+    policy = Policy(
+        tuple(scripts.ALL.values()), PROBE, FIRST_SEEN, prefix, replicas, allow_eviction
+    )
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
         server = Server(runtime, settings, policy, Messages(listener))
@@ -69,7 +72,7 @@ def quorum_of(
     for address in addresses:
         if addresses.count(address) > 1:
             raise ValueError(f"servers lists {address} twice, so it would vote twice")
-    policy = Policy(tuple(scripts.ALL.values()), PROBE, prefix, 0, allow_eviction)
+    policy = Policy(tuple(scripts.ALL.values()), PROBE, FIRST_SEEN, prefix, 0, allow_eviction)
     first_run_ids: dict[int, str] = {}  # Shared, so that a new event loop knows of a restart too.
 
     def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:

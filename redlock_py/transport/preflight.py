@@ -21,6 +21,7 @@ class Policy:
 
     scripts: Sequence[Script]
     probe: Script  # One of those, which does nothing.
+    first_seen: Script  # Another, through which clients share the wait for a missing replica.
     prefix: bytes  # Of the keys and channels that it may use.
     replicas: int | None
     allow_eviction: bool

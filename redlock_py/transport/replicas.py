@@ -3,13 +3,14 @@
 A deposed primary goes on taking writes, and so may a replica that still follows it. What gives it
 away is the replica that was promoted, which no longer acknowledges anything. So a reply is
 believed at once only if every replica has it. As a dead replica looks the same as a promoted one,
-it takes an authority to tell them apart.
+it takes an authority to tell them apart, and a grace for the news to reach it. The primary does not
+show when a replica left, so clients note in a key when they first saw that, and share the grace.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 from redlock_py.errors import Outage, UnsafeServer
 from redlock_py.runtime import Runtime
@@ -17,8 +18,8 @@ from redlock_py.runtime.together import SingleFlight
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import Deposed
 from redlock_py.transport.preflight import ServerInfo
-from redlock_py.transport.replica_report import read_report
-from redlock_py.transport.replica_set import ReplicaSet, Silence
+from redlock_py.transport.replica_report import count_backups, read_report
+from redlock_py.transport.replica_set import ReplicaSet, Sighting
 from redlock_py.transport.request import WAIT_OVERRUN, pack
 from redlock_py.transport.settings import Address
 
@@ -27,6 +28,7 @@ PROBE = [pack(b"INFO", b"replication"), pack(b"INFO", b"stats")]
 LONGEST_USUAL_TRIP = 0.35
 CONFIRMATION_LASTS = 0.5
 WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
+RETRY_WAIT = 0.15  # Dragonfly looks for acknowledgements only ten times a second.
 
 
 class Authority(Protocol):
@@ -40,6 +42,11 @@ class Authority(Protocol):
 
     async def confirm_primary(self, address: Address, run_id: str) -> None:
         """Raises `Deposed` if another server is the primary, and `Outage` if it cannot tell."""
+
+    async def seen_for(
+        self, connection: Connection, address: Address, facts: Sequence[bytes], timeout: float
+    ) -> list[float]:
+        """For how many seconds this primary's clients have seen each fact: see first_seen.lua."""
 
 
 class RoundTrip(NamedTuple):
@@ -134,35 +141,43 @@ class AllReplicas(Replicas):
         self._runtime = runtime
         self._run_id = info.run_id
         self._authority = authority
-        self._known = ReplicaSet(info.report, runtime.clock(), not authority.remembers_replicas)
+        expected = authority.replicas_listed(address) if authority.remembers_replicas else None
+        known = self._known = ReplicaSet(info.report, runtime.clock(), expected)
+        # What other clients have been told. Where there are no offsets, they may have noted a
+        # mute replica that has come back since, and that note must go.
+        self._shared = None if known.silences or known.without_offset else known.sighting
         self._confirmation = SingleFlight(runtime, self._ask_authority)
         self._confirmed_at = -math.inf
 
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
         known, commands = self._known, []
         if self._probe_due(self._runtime.clock()) and (
-            confirming or known.in_step or self._needs_authority
+            confirming or known.in_step or self.in_doubt
         ):
             commands += PROBE
-        if confirming and known.in_step:
-            commands.append(pack(*_wait(len(known.in_step), min(WAIT_SLICE, timeout / 2))))
+        if confirming and (wanted := known.wanted):
+            commands.append(pack(*_wait(wanted, min(WAIT_SLICE, timeout / 2))))
         return commands
 
     async def confirm(self, trip: RoundTrip) -> None:
         known, piggyback = self._known, trip.piggyback
-        if not self._record(trip.sent, piggyback) and self._probe_due(trip.ran_by):
+        probed = self._record(trip.sent, piggyback)
+        if not probed and (probed := self._probe_due(trip.ran_by)):
             await self._probe(trip)
         count = piggyback[-1] if piggyback and isinstance(piggyback[-1], int) else 0
-        if count < len(known.in_step):
+        if count < known.wanted and trip.answered < trip.sent + WAIT_SLICE:  # It was for too few.
             count = await self._wait_briefly(trip)
-        if count < len(known.in_step) or known.silence:
+        if count < len(known.in_step) or known.silences:
             await self._wait_for_late(trip, count)
+        if probed and trip.patient:
+            await self._retry_dropped(trip)
+            await self._share_sighting(trip)
 
         no_replicas_until = known.probed_at + REPORT_LASTS
         if self._needs_authority:
             await self._be_confirmed()
             no_replicas_until = min(no_replicas_until, self._confirmed_at + CONFIRMATION_LASTS)
-        if not (known.in_step or len(known.report.listed) > len(known.report.online)):
+        if not (known.in_step or known.silences or known.report.listed - {*known.report.online}):
             self.no_replicas_until = no_replicas_until
 
     async def check(self, trip: RoundTrip) -> None:
@@ -177,7 +192,7 @@ class AllReplicas(Replicas):
 
     @property
     def in_doubt(self) -> bool:
-        return bool(self._known.silence) or self._needs_authority
+        return bool(self._known.silences) or self._needs_authority
 
     @property
     def none_needed(self) -> bool:
@@ -212,38 +227,82 @@ class AllReplicas(Replicas):
         return True
 
     async def _wait_briefly(self, trip: RoundTrip) -> int:
-        return await self._count(trip, len(self._known.in_step), min(WAIT_SLICE, trip.timeout / 2))
+        wanted = self._known.wanted
+        return wanted and await self._count(trip, wanted, min(WAIT_SLICE, trip.timeout / 2))
 
     async def _wait_for_late(self, trip: RoundTrip, count: int) -> None:
         """Return once the replicas have caught up, or the grace of those that have not is over."""
-        known = self._known
+        known, grace, runtime = self._known, self._authority.grace, self._runtime
         # WAIT alone will not do. Before Redis 7.2 each one waits for all writes so far, by any
         # client, so a replica that is further away than one WAIT lasts would never satisfy it.
         written = await self._probe(trip)
         # If this process was held up, the replicas may have answered until long after the trip.
-        since = max(trip.sent, self._runtime.clock() - 3 * WAIT_SLICE)
-        while True:
-            with self._runtime.mutex:
-                if known.reached(written) >= len(known.in_step):
-                    return
-                if count >= len(known.in_step) and not known.silence:
-                    return
-                known.note_silence(since)
-                silence = cast(Silence, known.silence)
-            grace_ends = silence.since + self._authority.grace
-            if self._runtime.clock() < grace_ends:
-                await self._be_confirmed(silence.since)  # So that a failover is followed at once.
+        since = max(trip.sent, runtime.clock() - 3 * WAIT_SLICE)
+        with runtime.mutex:
+            lacking = known.lacking(written, count)
+            known.note_acknowledgements(lacking, since)
+        await self._share_sighting(trip)
+        with runtime.mutex:  # Each has a grace of its own, or a dead one would hide a promotion.
+            late = {k: each.since for k, each in known.silences.items() if k in lacking}
+            late |= dict.fromkeys(lacking & known.in_step - late.keys(), since)
+        while late:
+            now = runtime.clock()
+            if over := {address: began for address, began in late.items() if began + grace <= now}:
+                await self._be_confirmed(max(over.values()) + grace)
+                with runtime.mutex:
+                    known.drop(over, runtime.clock())
+            else:
+                await self._be_confirmed(max(late.values()))  # To follow a failover at once.
                 if not trip.patient:
                     raise Outage(f"a replica of {self._address} has just fallen silent")
-            else:
-                await self._be_confirmed(grace_ends)
-                with self._runtime.mutex:
-                    if known.silence is not None and known.silence.offset == silence.offset:
-                        known.drop_late(max(count, known.reached(written)), self._runtime.clock())
-                        return
-            await self._runtime.signal().wait(0.02)  # WAIT returns at once if others satisfy it.
-            count = await self._wait_briefly(trip)
-            await self._probe(trip)
+                await runtime.signal().wait(REPORT_LASTS)  # WAIT is not for those that have left.
+                count = await self._wait_briefly(trip)
+                await self._probe(trip)
+            with runtime.mutex:
+                lacking = known.lacking(written, count) - over.keys()
+            late = {address: began for address, began in late.items() if address in lacking}
+
+    async def _share_sighting(self, trip: RoundTrip) -> None:
+        """Tell other clients of a change, and learn if one of them saw it earlier."""
+        with self._runtime.mutex:
+            seen = self._known.sighting
+        if seen == self._shared:
+            return
+        left = await self._who_has_left(trip, seen)
+        facts = [left, b" ".join([left, *sorted(seen.mute)]) if seen.mute else b""]
+        facts = [fact and b"%b %b" % (self._run_id.encode(), fact) for fact in facts]
+        ages = [0.0, 0.0]
+        if any(facts) or self._known.without_offset:
+            connection = trip.connection
+            ages = await self._authority.seen_for(connection, self._address, facts, trip.timeout)
+        now = self._runtime.clock()
+        with self._runtime.mutex:
+            self._known.backdate(seen, now - ages[0] if left else None, now - ages[1])
+        self._shared = seen
+
+    async def _who_has_left(self, trip: RoundTrip, seen: Sighting) -> bytes:
+        """Text that changes whenever a replica leaves. It is empty if none ever has."""
+        if seen.attachments is None:
+            return b" ".join([b"all but", *sorted(seen.listed)])
+        departures = seen.attachments - len(seen.listed)
+        if departures:
+            # A backup that began after the sighting would hide a departure. The probe shows it.
+            commands = pack(b"INFO", b"commandstats") + b"".join(PROBE)
+            asked_at = self._runtime.clock()
+            calls, *probe = await trip.connection.exchange(commands, 1 + len(PROBE), trip.timeout)
+            self._record(asked_at, probe)
+            if isinstance(calls, bytes) and self._known.report.attachments == seen.attachments:
+                departures -= count_backups(calls)
+        return b"%d" % departures if departures else b""
+
+    async def _retry_dropped(self, trip: RoundTrip) -> None:
+        known = self._known
+        with self._runtime.mutex:
+            due = known.start_retry(self._runtime.clock())
+        if due:
+            count = await self._count(trip, len(known.report.online), RETRY_WAIT)
+            with self._runtime.mutex:
+                known.end_retry(count)
 
     async def _be_confirmed(self, since: float = -math.inf) -> None:
         """Have the authority confirm the primary, unless it did so lately, and after `since`."""

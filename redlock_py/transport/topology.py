@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from redlock_py.errors import Outage
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
-from redlock_py.transport.connection import OneOff
-from redlock_py.transport.faults import Deposed
+from redlock_py.transport.connection import Connection, OneOff
+from redlock_py.transport.faults import Deposed, MissingScript
 from redlock_py.transport.node import Node
 from redlock_py.transport.preflight import Policy, preflight
 from redlock_py.transport.settings import Address, HostPort, Settings
@@ -61,6 +62,20 @@ class Topology(ABC):
 
     @abstractmethod
     async def confirm_primary(self, address: Address, run_id: str) -> None: ...
+
+    async def seen_for(
+        self, connection: Connection, address: Address, facts: Sequence[bytes], timeout: float
+    ) -> list[float]:
+        script = self._policy.first_seen
+        key = b"%b:replicas%b" % (self._policy.prefix, self.tag_at(self.nodes[address.place]))
+        (reply,) = await connection.exchange(call := script.pack([key], facts), 1, timeout)
+        if isinstance(reply, MissingScript):
+            _, reply = await connection.exchange(script.load + call, 2, timeout)
+        if isinstance(reply, MissingScript):  # It has no SCRIPT LOAD.
+            (reply,) = await connection.exchange(script.in_full(call) or call, 1, timeout)
+        if isinstance(reply, Exception):  # That only costs this client the whole grace.
+            return [0.0] * len(facts)
+        return [age / 1e6 for age in reply[1:]]
 
     def remapped(self, place: HostPort) -> HostPort:
         """Where to dial an address that a server announced."""

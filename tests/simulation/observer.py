@@ -62,10 +62,10 @@ class Observer:
             )
             for id, (_, new) in changes.items():
                 if new and new.status == records.HOLDER:
-                    truth.wrote(server, packet.process, id)
+                    truth.wrote(server, id)
             self._checks.script_ran(Step(server, packet, kind, arguments, name, changes, reply))
         for id in server.keyspace.fields.get(DATA, ()):
-            truth.wrote(server, packet.process, id)
+            truth.wrote(server, id)
             self._checks.write_applied(server, id)
         self.after_script(server)
 

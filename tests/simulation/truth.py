@@ -24,8 +24,7 @@ class Truth:
         self._world = world
         # By server and id: the ends of votes that a minority forgot, and cannot give to anybody.
         self._in_quarantine = {}
-        self._deposed = {}  # By server: whether any client may believe it, and those that may not.
-        self._met = {server: set() for server in world.servers}
+        self._believable = set()  # Servers that were deposed in favour of a replica not waited for.
         self._misled = {}  # By process: when a deposed primary last served it, and the excuse.
 
     def stands(self, part):
@@ -53,7 +52,7 @@ class Truth:
     def record(self, step, fact, value):
         """Add to the journal of a step's server."""
         journal.write(step.server, step.name, fact, value)
-        self.wrote(step.server, step.packet.process, (step.name, fact))
+        self.wrote(step.server, (step.name, fact))
 
     def forget(self, id, why):
         self.forgotten[id] = (self._world.now, why)
@@ -69,7 +68,6 @@ class Truth:
     def restarted(self, server, before, excused=True):
         """`before` is the server's `contents` at the crash."""
         self.eras[server] += 1
-        self._met[server].clear()
         self.rollbacks.append(self._world.now)
         if excused:
             self._forget_difference(before, server, "restart")
@@ -79,32 +77,24 @@ class Truth:
     def failed_over(self, old, new, in_step):
         self.servers = [new]
         self.eras[new] += 1
-        self._deposed.pop(new, None)
-        self._met[new].clear()
-        self._deposed[old] = (not in_step, set(self._met[old]))
+        self._believable.discard(new)
         if not in_step:
+            self._believable.add(old)
             self.rollbacks.append(self._world.now)
             self._forget_difference(self.contents(old), new, "failover to a silent replica")
 
     def met(self, server, process):
-        self._met[server].add(process)
-        if why := self._why_believed(server, process):
+        if why := self._why_believed(server):
             self._misled[process] = (self._world.now, why)
 
-    def wrote(self, server, process, id):
+    def wrote(self, server, id):
         """A server has granted or renewed a hold, or applied a write."""
-        if why := self._why_believed(server, process):
+        if why := self._why_believed(server):
             self.forget(id, why)
 
-    def _why_believed(self, server, process):
+    def _why_believed(self, server):
         """The reason for which a process may take a deposed server for the primary, if any."""
-        if server in self._deposed:
-            believable, warned = self._deposed[server]
-            if believable:
-                return "failover to a silent replica"
-            if process not in warned and not self._world.sentinels:
-                return "client that started after the promotion"
-        return None
+        return "failover to a silent replica" if server in self._believable else None
 
     def _forget_difference(self, before, server, why):
         after = self.contents(server)

@@ -40,7 +40,6 @@ class Target:
     log = LOG
     proxied = (0, 1)  # The other workers connect directly, which is several times cheaper.
     longest_freeze = 1.3
-    url_moves = False
     spare = 0  # How many servers may fail with no effect.
 
     def __init__(self):
@@ -128,7 +127,6 @@ class Endpoint(Replicated):
     """A hosted service: its URL moves to the promoted replica, and open connections stay."""
 
     server_faults = (*Replicated.server_faults, "lagging_failover")
-    url_moves = True
 
     def start(self):
         return NetworkedEndpoint()

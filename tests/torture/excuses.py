@@ -81,7 +81,6 @@ class Timeline:
 class Excuses:
     def __init__(self, harm, grants):
         self._rollbacks = harm.rollbacks
-        self._stale_urls = harm.stale_urls
         self._evictions = Timeline(harm.evictions)
         self._faults = Timeline(span._replace(ended=span.ended + SLACK) for _, span in harm.faults)
         outages = list(with_recovery(harm.outages, grants))
@@ -100,17 +99,11 @@ class Excuses:
 
     def forgotten(self, hold, now):
         """Whether a server may by now have lost this hold, or the renewals that kept it alive."""
-        return self.misled(hold) or any(
+        return any(
             hold.asked < each.crashed < now
             and each.touches(hold)
             and (hold.entered > each.kept or lease_ran_out(hold, now))
             for each in self._rollbacks
-        )
-
-    def misled(self, hold):
-        """Whether its client began too late to see the replica that was about to be promoted."""
-        return hold.new_client and any(
-            each.began < hold.entered and hold.asked < each.ended for each in self._stale_urls
         )
 
     def not_renewed(self, hold, now):

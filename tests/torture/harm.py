@@ -38,7 +38,5 @@ class Harm:
     outages: list[Span] = field(default_factory=list)  # Requests may have gone unanswered.
     deafness: list[Span] = field(default_factory=list)  # The primary lacked their subscription.
     rollbacks: list[Rollback] = field(default_factory=list)
-    # The URL still led to a primary that had lost the replica which would replace it.
-    stale_urls: list[Span] = field(default_factory=list)
     resumptions: list[Span] = field(default_factory=list)  # In each, a grant is promised.
     evictions: list[Span] = field(default_factory=list)  # A server announced that of a name's key.

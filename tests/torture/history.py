@@ -80,7 +80,6 @@ class Attempt:
     # The rest are for jobs.
     outcome: int = UNFINISHED
     patience: float = 0  # For how long the call must ride out an outage.
-    new_client: bool = False
     waits: bool = False  # Whether `once` has `wait`.
     retries: bool = False  # Whether it has `retry_failed`.
     id: int = 0  # Of a count-down.

@@ -97,7 +97,7 @@ class Runner(Job):
             return
         ttl = self.dice.choice(self.plan["new_client_ttls"])
         client = type(self.client)(self.plan["server"], ttl=ttl)
-        await self.call(client, patience=ttl, new_client=True)
+        await self.call(client, patience=ttl)
         await settled(client.close())
 
     async def call(self, client, **fields):

@@ -129,8 +129,6 @@ class ServerFaults:
         self.network.partition(side, resets=self.dice.random() < 0.5, neutral=neutral)
         self.deployment.await_successor([promoted])
         self._replaced(began, names)
-        if self.deployment.url_moves:
-            self.harm.stale_urls.append(Span(began, now()))
         time.sleep(LONGEST_BLOCK)  # By then the old primary's clients have had to decide.
         self.network.heal()
         self.deployment.demote(old)

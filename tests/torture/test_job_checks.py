@@ -6,7 +6,7 @@ import pytest
 
 from tests.torture.checks import check, check_jobs, progress
 from tests.torture.excuses import Excuses
-from tests.torture.harm import Harm, Rollback, Span
+from tests.torture.harm import Harm, Rollback
 from tests.torture.history import (
     ADOPTER,
     COUNT_DOWN,
@@ -55,13 +55,6 @@ def test_a_job_runs_twice_in_a_window_only_if_the_server_forgot_it():
     other_shard = [Rollback(0, 0, 3, frozenset(["other"]))]
     assert found(run(1, 2), run(4, 5), rollbacks=other_shard) == {"second run"}
     assert found(run(1, 2), run(1 + WINDOW, 2 + WINDOW)) == set()
-
-
-def test_only_a_new_client_may_be_granted_a_run_by_a_primary_that_is_being_replaced():
-    new, second = run(1, 2, new_client=True), run(4, 5)
-    assert found(new, second, stale_urls=[Span(0.5, 3)]) == set()
-    assert found(run(1, 2), second, stale_urls=[Span(0.5, 3)]) == {"second run"}
-    assert found(new, second, stale_urls=[Span(1.5, 3)]) == {"second run"}
 
 
 def test_a_job_is_retried_only_after_a_run_that_failed_or_could_not_report():

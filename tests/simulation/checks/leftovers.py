@@ -10,6 +10,7 @@ SETTLE_TIME = 0.1  # A quorum's release returns before the slower nodes have had
 LONGEST_OFFER = 3.0
 ROUNDING = 0.0021  # The foreign formats count in whole milliseconds.
 IN_USE = (DATA, key_for(SURVIVOR), b"redlock:search", journal.KEY)  # To the very end.
+REPLICAS = b"redlock:replicas"  # It lasts for days, but it too must have an expiry.
 
 
 class Leftovers(Check):
@@ -32,7 +33,8 @@ class Leftovers(Check):
 
     def finished(self):
         for server in self.world.servers:
-            if keys := [key for key in server.keys() if key not in IN_USE]:  # noqa: SIM118
+            kept = (*IN_USE, REPLICAS) if server.entry(REPLICAS)[1] else IN_USE
+            if keys := [key for key in server.keys() if key not in kept]:  # noqa: SIM118
                 self.history.violation("leftover", None, f"{server} still has {keys[:5]}")
 
     def _check_gone(self, call):

@@ -49,8 +49,7 @@ def second_runs(runs, excuses, figures):
         if second.entered > first.asked + WINDOW or (first.retries and failed):
             continue
         looks_killed = first.retries and excuses.release_cut_off(first)
-        misled = excuses.misled(first) or excuses.misled(second)
-        if looks_killed or misled or excuses.went_back([first, second]):
+        if looks_killed or excuses.went_back([first, second]):
             figures["second runs excused"] += 1
         else:
             yield f"second run: {second} came after {first}"

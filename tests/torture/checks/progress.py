@@ -43,5 +43,6 @@ def leftovers(server, may_be_pinned=False):
         if life == -1 and may_be_pinned and (keep := server.hget(key, "keep")):
             left = int(keep.split()[1]) / 1000 - time.time() * 1000
             life = left if left > 0 else life
-        if life == -1 or life > 61_000:
+        longest = 8 * 86_400_000 + 1 if key.startswith(b"redlock:replicas") else 61_000
+        if life == -1 or life > longest:
             yield f"leftover: {key} has a PTTL of {life}"
