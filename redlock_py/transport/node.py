@@ -405,4 +405,8 @@ class Node:
                 # It ran, and its write may survive.
                 requests[index].unanswered += requests[index].had_effect(replies[index])
                 replies[index] = error
+        except BaseException:  # `close()` has cancelled a sender. A loss must still be told.
+            for index in unconfirmed:
+                requests[index].unconfirmed = replies[index]
+            raise
         return replies

@@ -1,6 +1,5 @@
 """Which of a primary's replicas are in step, which are late, and which are missing. No I/O."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from redlock_py.transport.replica_report import ReplicaReport
@@ -45,6 +44,7 @@ class ReplicaSet:
 
     def __init__(self, report: ReplicaReport, now: float, expected: int | None) -> None:
         self.in_step: set[bytes] = set()
+        self.wanted = 0  # How many of those are online, for a WAIT to wait for.
         self.silences: dict[bytes, Silence] = {}
         self.report, self.probed_at = report, now
         self._dropped: dict[bytes, Dropped] = {}
@@ -58,11 +58,6 @@ class ReplicaSet:
     def missing(self) -> bool:
         """Whether any replica that is not waited for may have been promoted."""
         return bool(self._dropped)
-
-    @property
-    def wanted(self) -> int:
-        """How many a WAIT is to wait for."""
-        return len(self.in_step & self.report.online.keys())
 
     @property
     def without_offset(self) -> set[bytes]:
@@ -88,6 +83,7 @@ class ReplicaSet:
                 self._dropped[UNSEEN] = Dropped(now, 0)
         self._admit(report, now)
         self.report, self.probed_at = report, now
+        self._recount()
 
         for address in self.in_step:
             replica, silence = report.online.get(address), self.silences.get(address)
@@ -134,6 +130,7 @@ class ReplicaSet:
             self.silences.pop(address, None)
             self._dropped[address] = Dropped(now, self.report.offset)
             self._tried_at = now
+        self._recount()
 
     def start_retry(self, now: float) -> bool:
         """Whether to ask WAIT about dropped replicas now, as no offset shows their return."""
@@ -143,7 +140,9 @@ class ReplicaSet:
         return True
 
     def end_retry(self, acknowledged: int) -> None:
-        self._readmit(self._foremost(acknowledged))
+        for address in self._foremost(acknowledged):
+            self._readmit(address)
+        self._recount()
 
     def note_confirmation(self, asked_at: float) -> None:
         """The authority, asked at that time, has confirmed the primary."""
@@ -168,10 +167,12 @@ class ReplicaSet:
         )
         return {address for *_, address in ranking[::-1][:count]}
 
-    def _readmit(self, addresses: Iterable[bytes]) -> None:
-        for address in addresses:
-            self._dropped.pop(address, None)
-            self.in_step.add(address)
+    def _recount(self) -> None:
+        self.wanted = len(self.in_step & self.report.online.keys())
+
+    def _readmit(self, address: bytes) -> None:
+        self._dropped.pop(address, None)
+        self.in_step.add(address)
 
     def _admit(self, report: ReplicaReport, now: float) -> None:
         # A new replica is listed as online while it still loads its data, with an offset of 0.
@@ -183,6 +184,6 @@ class ReplicaSet:
                 if replica.offset or none_has_data:
                     self.in_step.add(address)
             elif replica.offset >= max(dropped.target, 1) and replica.lag < SILENT_LAG:
-                self._readmit([address])
+                self._readmit(address)
             elif now > dropped.online_at + CATCH_UP_TIME:
                 self._dropped[address] = Dropped(now, report.offset)

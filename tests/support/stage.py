@@ -133,6 +133,6 @@ def stored_claims(server):
         if key.startswith(b"redlock:{"):
             records = server.hgetall(key).values()
             found += [record for record in records if record[:2] in (b"h ", b"o ", b"w ")]
-        elif not key.startswith((b"redlock:undone:", b"redlock:search")):
+        elif not key.startswith((b"redlock:undone:", b"redlock:search", b"redlock:replicas")):
             found.append(key)
     return found

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redlock_py import LockLost, Unavailable, UnsafeServer
+from redlock_py.transport.pool import Pool
 from redlock_py.transport.topology import Standalone
 from tests.simulation import World
 from tests.support import eventually
@@ -276,3 +277,26 @@ def test_a_pause_of_the_client_does_not_use_up_the_grace():
 
         world.process("other").create_task(promote_near_the_end_of_the_pause())
         assert world.run(scenario()) > 12
+
+
+def test_a_release_tells_of_a_loss_though_its_client_is_closed_during_the_grace(monkeypatch):
+    monkeypatch.setattr(Pool, "has_room", lambda pool, reserved: not (reserved or pool.size))
+    with World(replicas=1) as world:
+        client = world.client()
+
+        async def close_soon():
+            await asyncio.sleep(1)
+            await client.close()
+
+        async def scenario():
+            await (lock := client.lock("x")).acquire()
+            world.server.keyspace.data.clear()
+            other = asyncio.create_task(client.lock("y").locked())
+            await asyncio.sleep(0)  # It has the one connection, so a sender takes the release.
+            world.server.feeds[0].silence(60)
+            closing = asyncio.create_task(close_soon())
+            with pytest.raises(LockLost):
+                await lock.release()
+            await asyncio.gather(other, closing)
+
+        world.run(scenario())
