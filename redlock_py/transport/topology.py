@@ -10,6 +10,7 @@ from redlock_py.transport.connection import Connection, OneOff
 from redlock_py.transport.faults import Deposed, MissingScript
 from redlock_py.transport.node import Node
 from redlock_py.transport.preflight import Policy, preflight
+from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.traits import Traits
 
@@ -70,7 +71,8 @@ class Topology(ABC):
         key = b"%b:replicas%b" % (self._policy.prefix, self.tag_at(self.nodes[address.place]))
         (reply,) = await connection.exchange(call := script.pack([key], facts), 1, timeout)
         if isinstance(reply, MissingScript):
-            _, reply = await connection.exchange(script.load + call, 2, timeout)
+            load = pack(b"SCRIPT", b"LOAD", script.body)
+            _, reply = await connection.exchange(load + call, 2, timeout)
         if isinstance(reply, MissingScript):  # It has no SCRIPT LOAD.
             (reply,) = await connection.exchange(script.in_full(call) or call, 1, timeout)
         if isinstance(reply, Exception):  # That only costs this client the whole grace.

@@ -13,7 +13,6 @@ from redlock_py.transport.topology import Standalone
 from tests.simulation import World
 from tests.support import eventually
 from tests.support.disguise import Disguise, editing_info
-from tests.support.proxy import Proxy
 from tests.support.stage import stored_claims
 
 GRACE = 1.0
@@ -116,6 +115,8 @@ def test_a_reset_of_the_statistics_hides_no_promotion(serve):
 def test_a_backup_delays_nobody_and_hides_no_promotion(serve, tmp_path, cleanup):
     service = serve()
     primary, replica = service.primary, service.add_replica()
+    if primary.version < (6, 2):
+        pytest.skip("Redis 6.0 does not show which calls of SYNC succeeded")
     backup = ["redis-cli", "-p", str(primary.port), "--rdb", tmp_path / "backup"]
     assert not service.waits(idle := service.client())
     subprocess.run(backup, check=True, capture_output=True)
@@ -181,11 +182,20 @@ def test_a_placeholder_is_waited_for_once_and_again_when_a_replica_is_behind_it(
     assert service.grants_on_the_new_primary(replica)
 
 
-def test_a_client_that_cannot_share_its_wait_waits_itself(serve, cleanup):
+def test_a_client_that_cannot_share_its_wait_waits_itself(serve):
     service = serve()
     service.lose(service.add_replica())
     service.primary.redis.set("redlock:replicas", "of another type")
-    assert service.waits(service.client(cleanup.enter_context(Proxy(service.primary.port)).url))
+    assert service.waits()
+
+
+def test_the_wait_is_shared_after_the_scripts_are_flushed(serve):
+    service = serve()
+    (client := service.client()).start()
+    service.lose(service.add_replica())
+    assert service.waits()
+    service.primary.redis.script_flush()
+    assert not service.waits(client)
 
 
 @pytest.mark.parametrize("new_client", [False, True], ids=["old client", "new client"])
