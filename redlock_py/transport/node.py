@@ -333,6 +333,12 @@ class Node:
             (reply,) = await self._round_trip(connection, [ping], self._timeout)
             if isinstance(reply, LockError):
                 return [reply] * len(requests)
+        if (
+            self._replicas.owes_first_grace
+            and timeout >= REQUEST_TIMEOUT
+            and any(request.confirm and request.expected for request in requests)
+        ):
+            await self._replicas.wait_out_first_grace(connection, timeout)
         replies = await self._round_trip(connection, requests, timeout)
         if MissingScript in map(type, replies):
             unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]

@@ -74,6 +74,7 @@ class Replicas(ABC):
     """The replicas of one server process."""
 
     no_replicas_until = 0.0  # Until then, there is nothing to confirm.
+    owes_first_grace = False  # A replica had left before the first contact.
     _address: Address
 
     @property
@@ -85,6 +86,10 @@ class Replicas(ABC):
     def none_needed(self) -> bool:
         """Whether, at the last look, a reply could be believed with no confirmation at all."""
         return self.no_replicas_until == math.inf
+
+    async def wait_out_first_grace(self, connection: Connection, timeout: float) -> None:
+        """Before a request is sent, so that the grace does not use up the lease that it gets."""
+        self.owes_first_grace = False
 
     @abstractmethod
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
@@ -146,8 +151,16 @@ class AllReplicas(Replicas):
         # What other clients have been told. Where there are no offsets, they may have noted a
         # mute replica that has come back since, and that note must go.
         self._shared = None if known.silences or known.without_offset else known.sighting
+        # Without offsets, it takes a write to show which replicas are there.
+        self.owes_first_grace = bool(known.silences) and not known.without_offset
         self._confirmation = SingleFlight(runtime, self._ask_authority)
         self._confirmed_at = -math.inf
+
+    async def wait_out_first_grace(self, connection: Connection, timeout: float) -> None:
+        now = self._runtime.clock()
+        trip = RoundTrip(connection, now, now, (), timeout, patient=True)
+        await self._wait_for_late(trip, len(self._known.report.online))
+        self.owes_first_grace = False
 
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
         known, commands = self._known, []

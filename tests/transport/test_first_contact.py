@@ -224,3 +224,13 @@ def test_a_new_client_gives_the_sentinels_time_to_miss_their_primary():
             world.scheduler.after(1.5, sentinel.switch_to, feed.replica)
         world.run(world.client().lock("job").acquire())
         assert b"redlock:{job}" in feed.replica.keys()  # noqa: SIM118
+
+
+def test_the_first_grace_does_not_use_up_a_short_lease():
+    async def run_once():
+        async with world.client(ttl=1).once("job", within=60) as hold:
+            return bool(hold)
+
+    with World(replicas=1) as world:
+        world.server.feeds[0].replica.promote()  # The URL stays, so it has only left.
+        assert world.run(run_once()) and world.now > Standalone.grace
