@@ -252,3 +252,15 @@ def test_one_server_under_two_addresses_is_refused(real, nodes, proxies):
 def test_no_lease_may_exceed_max_ttl(connect):
     with connect().lock("x") as hold, pytest.raises(ValueError, match="max_ttl"):
         hold.extend(MAX_TTL + 1)
+
+
+def test_a_bare_majority_takes_its_missing_vote_in_the_renewal_that_meets_a_hung_node(
+    nodes, proxies, connect
+):
+    proxies[0].go_down()
+    with connect().lock("x", renew=False) as hold:
+        proxies[0].heal()
+        proxies[1].silent = True
+        hold.extend()
+        assert holds(nodes[0])
+        proxies[1].heal()

@@ -98,26 +98,35 @@ class Round:
         self._members = members
         self._signal = runtime.signal()
 
-    def send(self, build: Builder, read: Reader = _as_it_is) -> Round:
+    def send(
+        self, build: Builder, read: Reader = _as_it_is, again: Sequence[Member] | None = None
+    ) -> Round:
+        """Ask every member, or ask some `again` and forget what they said before."""
+
         def finish(member: Member, request: Request | None, reply: Any) -> None:
             self.answers[member] = read(member, request, reply)
             self._signal.set()
 
-        for member in self._members:
+        for member in self._members if again is None else again:
+            self.answers.pop(member, None)
             member.post(build, finish)
         return self
 
     async def until(
         self, decided: Callable[[Answers], bool], timeout: float | None = None
     ) -> Answers:
-        """The answers, once they decide the matter or no more will come."""
+        """The answers, once they decide the matter or no more will come. Ends the round."""
         if timeout is None:
             timeout = TIMEOUTS_PER_ROUND * max(member.timeout for member in self._members)
         try:
-            while True:
-                answers = dict(self.answers)
-                if len(answers) == len(self._members) or decided(answers) or timeout <= 0:
-                    return answers
-                timeout = await wait_awake(self._runtime, self._signal, timeout)
+            return await self.wait(decided, timeout)
         finally:
             self.over = True
+
+    async def wait(self, decided: Callable[[Answers], bool], timeout: float) -> Answers:
+        """The same, but the round goes on."""
+        while True:
+            answers = dict(self.answers)
+            if len(answers) == len(self._members) or decided(answers) or timeout <= 0:
+                return answers
+            timeout = await wait_awake(self._runtime, self._signal, timeout)

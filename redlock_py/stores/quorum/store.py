@@ -11,16 +11,16 @@ from redlock_py.errors import ClientClosed, LockError, UnsafeServer
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import LOCK, ClaimView, Entry, Store
 from redlock_py.stores.native.codec import Inside
-from redlock_py.stores.primary import OVERTAKEN, RENEWALS_PER_SCRIPT
-from redlock_py.stores.quorum.member import Answers, Member
+from redlock_py.stores.primary import RENEWALS_PER_SCRIPT
+from redlock_py.stores.quorum.member import Answers
 from redlock_py.stores.quorum.node_set import NodeSet, valid
-from redlock_py.stores.quorum.votes import WINNER, Vote, Votes
+from redlock_py.stores.quorum.renewal import RenewalRound
+from redlock_py.stores.quorum.votes import WINNER, Votes
 from redlock_py.stores.results import (
     AcquireResult,
     Busy,
     Granted,
     ReleaseResult,
-    Renewal,
     RenewalResult,
 )
 from redlock_py.transport.request import Request, pack
@@ -116,7 +116,8 @@ class QuorumStore(Store):
     ) -> Sequence[RenewalResult]:
         results: list[RenewalResult] = []
         for start in range(0, len(holds), RENEWALS_PER_SCRIPT):
-            results += await self._renew(holds[start : start + RENEWALS_PER_SCRIPT], timeout)
+            batch = holds[start : start + RENEWALS_PER_SCRIPT]
+            results += await RenewalRound(self._nodes, batch).run(timeout)
         return results
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
@@ -184,51 +185,3 @@ class QuorumStore(Store):
             raise self._nodes.failure(answers)
         refusals = [each for each in answers.values() if isinstance(each, Busy)]
         return min(refusals)._replace(ahead=max(each.ahead for each in refusals))
-
-    async def _renew(
-        self, holds: Sequence[tuple[ClaimView, float]], timeout: float
-    ) -> list[RenewalResult]:
-        nodes, poll = self._nodes, self._nodes.round()
-        standing: list[int] = []  # The holds that may retake votes, once the answers are counted.
-
-        def build(member: Member) -> Request | None:
-            if poll.over and member.down:
-                return None
-            return member.store.renew_request(
-                [(Vote(claim.entry.votes.entries[member], claim.lease), t) for claim, t in holds]
-            )
-
-        def verdict(answers: Answers, n: int) -> bool | None:
-            renewed = {
-                member: reply[n] == b"renewed"
-                for member, reply in answers.items()
-                if isinstance(reply, list) and reply[n] != OVERTAKEN
-            }
-            since = holds[n][0].lease.since
-            renewed |= dict.fromkeys(holds[n][0].entry.votes.unproven(since), False)
-            restarted = () if all(renewed.values()) else nodes.restarted_minority(since)
-            return nodes.count(yes for m, yes in renewed.items() if yes or m not in restarted)
-
-        def decided(answers: Answers) -> bool:
-            so_far = (verdict(answers, n) for n in range(len(holds)))
-            return nodes.all_in(answers) or None not in so_far
-
-        def take_missing_votes(member: Member, _: object, reply: object) -> object:
-            if isinstance(reply, list):
-                for n in standing:
-                    if reply[n] == b"lost":
-                        holds[n][0].entry.votes.take_missing(member)
-            return reply
-
-        # The callback serves the nodes that answer after the count, and the loop below the rest.
-        answers = await poll.send(build, take_missing_votes).until(decided, timeout)
-        verdicts = [verdict(answers, n) for n in range(len(holds))]
-        for n, (_, ttl) in enumerate(holds):
-            # If no node has its vote, all may have agreed on another holder meanwhile.
-            has_a_vote = any(reply[n] == b"renewed" for reply in valid(answers))
-            if ttl and has_a_vote and verdicts[n] is not False:
-                standing.append(n)
-        for member, reply in answers.items():
-            take_missing_votes(member, None, reply)
-        known = {True: Renewal.RENEWED, False: Renewal.LOST}
-        return [nodes.failure(answers) if each is None else known[each] for each in verdicts]
