@@ -18,10 +18,12 @@ Coro = Coroutine[Any, Any, T]
 
 log = logging.getLogger("redlock_py")
 
-# CLOCK_BOOTTIME keeps counting while the machine is suspended, as the server's lease does.
+# A clock that keeps counting while the machine sleeps, as the server's lease does. On Linux that is
+# the first of these, and on macOS the second.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC_RAW", None))
 system_clock: Callable[[], float] = (
-    functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
-    if hasattr(time, "CLOCK_BOOTTIME")
+    functools.partial(time.clock_gettime, _CLOCK)
+    if _CLOCK is not None
     else functools.partial(time.monotonic)  # So that freezegun does not find and replace it.
 )
 

@@ -5,6 +5,7 @@ import gc
 import mmap
 import os
 import socket
+import stat
 import sys
 import threading
 from collections.abc import Callable
@@ -76,12 +77,27 @@ def in_uwsgi_master() -> bool:
     )
 
 
+def _identity(number: int) -> object:
+    """What tells the socket behind a descriptor from any other. `None` if that cannot be told."""
+    with contextlib.suppress(OSError):
+        status = os.fstat(number)
+        if status.st_ino:
+            return status.st_dev, status.st_ino
+        if stat.S_ISSOCK(status.st_mode):  # macOS gives every TCP socket the inode 0.
+            blocking = os.get_blocking(number)
+            # Not `socket.socket`, which may be gevent's.
+            with contextlib.closing(socket.SocketType(fileno=socket.dup(number))) as copy:
+                os.set_blocking(number, blocking)  # Wrapping it has applied any default timeout.
+                return copy.getsockname(), copy.getpeername()
+    return None
+
+
 class Descriptor:
     """A socket's file descriptor, which a child may close and reuse before it notices the fork."""
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._identity = os.fstat(number) if os.name == "posix" else None
+        self._identity = _identity(number) if os.name == "posix" else None
 
     def disown(self) -> None:
         """Put /dev/null in the socket's place.
@@ -102,6 +118,4 @@ class Descriptor:
                     copy.shutdown(socket.SHUT_RDWR)
 
     def _unchanged(self) -> bool:
-        return self._identity is not None and os.path.samestat(
-            os.fstat(self._number), self._identity
-        )
+        return self._identity is not None and _identity(self._number) == self._identity
