@@ -7,15 +7,19 @@ from typing import Any
 
 import redis
 import redis.asyncio
+from redis._parsers import _AsyncHiredisParser, _AsyncRESP2Parser, _HiredisParser, _RESP2Parser
 from redis.commands.core import CoreCommands
 from redis.connection import Encoder  # type: ignore[attr-defined]
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as CLUSTER_SLOTS
 from redis.crc import key_slot
+from redis.utils import HIREDIS_AVAILABLE
 
 __all__ = ["CLUSTER_SLOTS", "key_slot"]
 
 # These settings tie a connection to the user's pool or cluster client.
 _TIED = ("maint", "orig_", "oss_cluster", "himport", "connection_", "max_conn", "response_call")
+# These say how to write commands and read replies, perhaps in RESP3.
+_CODECS = ("parser_class", "command_packer", "encoder_class", "legacy_responses")
 # No hidden resends or pings, and raw replies, whatever the user's client is set to.
 _FIXED: dict[str, Any] = {
     "retry": None,
@@ -51,7 +55,18 @@ def private_options(options: Mapping[str, Any]) -> dict[str, Any]:
     # fakeredis makes a database at first use, without a lock: two clients could each get their own.
     if (databases := getattr(options.get("server"), "dbs", None)) is not None:
         databases[options.get("db", 0)]
-    return {key: value for key, value in options.items() if not key.startswith(_TIED)} | _FIXED
+    kept = {key: value for key, value in options.items() if not key.startswith(_TIED + _CODECS)}
+    return kept | _FIXED
+
+
+def speak_resp2(connection: Any) -> None:
+    """Overrule a connection class that chooses its own protocol or parser, whatever it is given."""
+    if isinstance(connection, redis.connection.AbstractConnection):
+        parser = _HiredisParser if HIREDIS_AVAILABLE else _RESP2Parser
+        connection.set_parser(parser)  # type: ignore[no-untyped-call]
+    elif isinstance(connection, redis.asyncio.connection.AbstractConnection):
+        connection.set_parser(_AsyncHiredisParser if HIREDIS_AVAILABLE else _AsyncRESP2Parser)
+    connection.protocol = 2
 
 
 def connection_settings(pool: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:

@@ -58,6 +58,7 @@ class Address:
     def connection(self, timeout: float, certificate_name: str | None = None) -> Any:
         timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
         connection = self.connection_class(**{**self.options, **timeouts})
+        compat.speak_resp2(connection)
         if certificate_name is not None:
             compat.expect_certificate_for(connection, certificate_name)
         return connection

@@ -14,6 +14,7 @@ import fakeredis
 import pytest
 import redis
 import redis.asyncio
+from redis import _parsers
 
 from redlock_py import Client, Unavailable, UnsafeServer
 from redlock_py.runtime.threads import ThreadRuntime, drive
@@ -161,6 +162,25 @@ def test_the_users_client_settings_make_no_difference_and_stay_as_they_are(real,
         workout(real, client)
     assert pool.connection_kwargs == before and not pool._available_connections
     assert list(real.redis.info("keyspace")) == ["db2"]
+
+
+@pytest.mark.parametrize("through", ["the pool", "the connection class"])
+def test_a_users_resp3_parser_is_not_taken(real, library, through):
+    parser = _parsers._RESP3Parser if library is redis else _parsers._AsyncRESP3Parser
+    resp3 = {"protocol": 3, "parser_class": parser}
+
+    class Resp3Connection(library.Connection):
+        def __init__(self, **options):
+            super().__init__(**options | resp3)
+
+    options = resp3 if through == "the pool" else {"connection_class": Resp3Connection}
+    pool = library.ConnectionPool(host=HOST, port=real.server.port, **options)
+    with real.client(library.Redis(connection_pool=pool)) as client:
+        workout(real, client)
+        with client.lock("y") as hold:
+            assert hold.pipeline().get("missing").execute() == [None]
+            ours = [each for each in real.redis.client_list() if each["cmd"] == "evalsha"]
+            assert ours and all(each.get("resp", "2") == "2" for each in ours)
 
 
 @pytest.mark.parametrize("foreign", [False, True])
