@@ -105,7 +105,16 @@ class BaseHold:
 
     @property
     def remaining(self) -> float:
-        """The seconds for which the lease can still be trusted, or 0. Needs no I/O."""
+        """The seconds for which the lease can still be trusted, or 0. Sends no request.
+
+        Straight after a wait, it may block for the round trip that brings the full lease.
+        """
+        forks.notice()
+        for claim in self._claims:
+            self._session.losses.await_full_lease(claim)
+        return self._time_left()
+
+    def _time_left(self) -> float:
         if self._over:
             return 0.0
         deadline = min(self._session.losses.deadline(claim) for claim in self._claims)
@@ -181,7 +190,7 @@ class BaseHold:
                 for claim in self._claims:
                     claim.sleepers += (signal,)
             while not (stop.is_set or self._over) and (left := deadline - runtime.clock()) > 0:
-                await signal.wait(min(left, self.remaining, LONGEST_SLEEP))
+                await signal.wait(min(left, self._time_left(), LONGEST_SLEEP))
         finally:
             with runtime.mutex:
                 for claim in self._claims:

@@ -202,7 +202,7 @@ def _reporting_lease(hold: Hold, guardian: Guardian) -> Iterator[None]:
         while not done.wait(grace / 2):
             report()
 
-    while hold.remaining < 2 * grace:  # A hand-off begins with a short lease.
+    while hold.remaining < 2 * grace:  # A hand-off's request for the full lease has failed.
         if hold.wait_lost(0.005):
             hold.check()
     report()

@@ -1,6 +1,7 @@
 """Tells holders of a loss. Its timer does no I/O, so it is on time even while a renewal hangs."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from redlock_py.core.state import IN_FORCE, Claim
@@ -9,6 +10,7 @@ from redlock_py.errors import LockLost, lock_lost
 from redlock_py.runtime import Runtime, forks
 
 REMEMBERED = 1000  # How many fixed leases that were left to run out an owner keeps.
+FULL_LEASE_DUE, LOOK_EVERY = 0.5, 0.000_2
 
 
 def forgotten(claim: Claim) -> str:
@@ -35,11 +37,21 @@ class Losses:
         return None if reason is None else lock_lost(claim.target.name, reason)
 
     def deadline(self, claim: Claim) -> float:
-        """When its lease ends, unless it is renewed."""
+        """When its lease ends, unless it is renewed. Does not wait."""
         with self._runtime.mutex:
             if claim.lease.extension is not None and claim.lease.extension():
                 claim.settle(extended=True)
         return claim.lease.deadline
+
+    def await_full_lease(self, claim: Claim) -> None:
+        """Block while the reply that ends a provisional hold is due, as nothing else can tell
+        how long its lease is. That reply arrives even while an event loop is blocked."""
+        lease, clock = claim.lease, self._runtime.clock
+        while lease.extension is not None and clock() < lease.since + FULL_LEASE_DUE:
+            self.deadline(claim)
+            if lease.extension is None or claim.state not in IN_FORCE:
+                return
+            time.sleep(LOOK_EVERY)
 
     def check(self, claim: Claim) -> None:
         if error := self.error(claim):

@@ -152,3 +152,16 @@ def test_a_thread_that_keeps_the_gil_straight_after_entering_keeps_its_lock(serv
         time.sleep(0.1)
     assert waiter.finish() == ["False"]
     eventually(lambda: proxy.count(marker("EXTEND")))
+
+
+def test_remaining_is_the_full_lease_straight_after_entering(real, server, cleanup):
+    link = cleanup.enter_context(Distance(server.port, 0.05))
+    proxy = cleanup.enter_context(Proxy(link.port))
+    lock = hand_over(real, proxy.url, server, lambda: time.sleep(0.3))
+    assert lock.hold.remaining > 20 and proxy.count(marker("EXTEND"))
+
+
+def test_remaining_is_the_short_lease_while_the_server_has_given_no_more(real, proxy, server):
+    lock = hand_over(real, proxy.url, server, lambda: setattr(proxy, "delay", 2 * SHORT_LEASE))
+    assert 0 < lock.hold.remaining <= SHORT_LEASE
+    proxy.heal(), proxy.cut()
