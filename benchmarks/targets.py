@@ -11,7 +11,6 @@ from benchmarks.solo import (
     limiter,
     lingering,
     listeners,
-    losses,
     queues,
     quorum,
     round_trips,
@@ -243,7 +242,8 @@ TARGETS = [
         growth("limiter-cost", limiter.LARGE, limiter.SMALL, column, 2)
         for column in (limiter.WAITING, limiter.NOT_WAITING)
     ),
-    *(cell("losses", row, "longest, ms", "at most", 100) for row in losses.ROWS),
+    cell("losses", "forced release", "longest, ms", "at most", 100),
+    cell("losses", "restart", "longest, ms", "at most", 1500),
     cell("listeners", listeners.NOBODY, listeners.COST, "under", 2),
     cell("simple-wake", "redis-py to simple_lock", "longest, ms", "at most", 100),
     cell("java-wake", "Java to Python", "longest, ms", "under", 50),

@@ -11,7 +11,7 @@ from tests.support.servers import RedisServer
 
 DISTANCE = 0.001
 AGE = 1.0  # The least for which the promise is made.
-DOWN_TIME = 0.5
+DOWN_TIME = 3.0  # By then the holder's pauses between attempts are at their longest.
 ROWS = ("forced release", "restart")
 
 

@@ -24,7 +24,7 @@ from redlock_py.stores.results import Renewal, RenewalResult
 LONGEST_TIMEOUT = 3  # In units of the store's own.
 DEPTH_DELAY = 0.05  # Most nested blocks have ended by then, and their hold too.
 LONG_HOLD = 0.75  # By this age a hold has alerts. Timers may be a quarter early.
-SUSPECT_RETRY = 0.05  # A server that has restarted may still be loading its data.
+SUSPECT_RETRY = 0.25  # For a hold that may be lost, if the server could not say.
 PROVISIONAL_FOR = 0.25  # If the full lease has not been given by then, it is asked for again.
 
 

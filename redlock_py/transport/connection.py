@@ -11,7 +11,8 @@ import redis
 
 from redlock_py.errors import ClientClosed, LockError
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire, forks
-from redlock_py.transport.faults import WrongCertificate, from_failure, from_reply
+from redlock_py.transport.backoff import backoff_of
+from redlock_py.transport.faults import TimedOut, WrongCertificate, from_failure, from_reply
 from redlock_py.transport.request import PROVIDER_TIME, pack
 from redlock_py.transport.settings import Address
 from redlock_py.transport.wires.interrupts import interrupt_behind
@@ -57,10 +58,26 @@ class Connection:
         self.reserved = False  # For background work.
         self.answered_at = -math.inf
         self.posted: Posted | None = None
-        self.asking_provider = self.connecting = False
+        self.backing_off = self.asking_provider = self.connecting = False
+        self._backoff = backoff_of(runtime)
+        self._dialled_at = -math.inf
         _wires[id(self)] = self
 
     async def connect(self, timeout: float, provider_time: float = PROVIDER_TIME) -> None:
+        """Every connection is opened here, so this is where the client backs off."""
+        await self.close()
+        try:
+            self.backing_off = True
+            in_doubt = await self._backoff.take_turn(str(self._address), timeout)
+        finally:
+            self.backing_off = False
+        self._dialled_at = self._runtime.clock()
+        await self._connect_under_either_name(timeout, provider_time)
+        if in_doubt:  # A proxy accepts connections for a dead server, as does one that is loading.
+            await self.exchange(pack(b"PING"), 1, timeout)
+            self._backoff.forget(str(self._address))
+
+    async def _connect_under_either_name(self, timeout: float, provider_time: float) -> None:
         """A node of a TLS Cluster must have a certificate for its own address or the URL's host."""
         names = self._address.certificate_names
         try:
@@ -162,7 +179,12 @@ class Connection:
         if isinstance(error, LockError):
             return error
         if interrupt is None and isinstance(error, OSError | redis.RedisError):
-            return from_failure(error, self._address)
+            failure = from_failure(error, self._address)
+            if isinstance(failure, TimedOut):  # Silence spaces out the attempts by itself.
+                self._backoff.forget(str(self._address))
+            elif not isinstance(failure, WrongCertificate):  # The other name may do.
+                self._backoff.failed(str(self._address), self._dialled_at, failure)
+            return failure
         if interrupt is not None and interrupt is not error:
             raise interrupt from None
         return error

@@ -73,6 +73,13 @@ class Pool:
         else:
             (self.idle_reserved if connection.reserved else self.idle).append(connection)
 
+    def share_reserved(self) -> None:
+        """If callers have no connection, give them an idle one of those for background work."""
+        shared = any(each.wire and not each.reserved for each in self.all())
+        if not shared and (connection := self.take(background=True)):
+            connection.reserved = False
+            self.give(connection)
+
     def reclaim(self) -> bool:
         """Free the places of dropped connections that a traceback keeps. Says if there were any."""
         if self.has_room(False) or self._runtime.clock() < self._reclaimed_at + RECLAIM_EVERY:

@@ -11,6 +11,7 @@ from typing import Any
 
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, Signal
+from redlock_py.transport.backoff import backoff_of
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import TimedOut
 from redlock_py.transport.pool import RESERVED_CONNECTIONS, SHARED_CONNECTIONS, Pool
@@ -122,6 +123,7 @@ class SendQueue:
 
     async def close(self) -> None:
         """Give the calls a moment to be sent, and fail those that are left."""
+        backoff_of(self._runtime).forget(str(self._address))
         deadline = self._runtime.clock() + CLOSE_TIME
         while (self.calls or any(self._sending)) and self._runtime.clock() < deadline:
             await self._runtime.signal().wait(0.005)
@@ -210,8 +212,10 @@ class SendQueue:
             await self._connect(connection, first.timeout if first else REQUEST_TIMEOUT)
         except Exception as error:
             self._grow_at = self._runtime.clock() + GROWTH_PAUSE
-            if self._pool.size == 1:  # Else another connection will serve them.
+            if not any(each.wire for each in self._pool.all()):
                 self._fail_all(error)
+            elif self.calls:  # Another connection will serve them, or find out that it is dead.
+                self._pool.share_reserved()
         finally:
             await self._give(connection)
         self.start_sender()
@@ -220,6 +224,7 @@ class SendQueue:
         """Calls wait as long as the server keeps answering others: a long queue is no outage."""
         now, connections = self._runtime.clock(), self._pool.all()
         asking_provider = any(each.asking_provider for each in connections)
+        backing_off = any(each.backing_off for each in connections)  # That is not its silence.
         connecting = any(
             each.connecting for each in connections
         )  # That takes many of a loop's passes.
@@ -233,7 +238,7 @@ class SendQueue:
                 call.patient_until = now + provider_time(call.requests, 0, now)
             if answered or not call.looked_at or (asking_provider and now < call.patient_until):
                 call.silence = 0.0
-            else:
+            elif not backing_off:
                 call.silence += min(
                     now - call.looked_at, TICK if connecting else call.timeout / SPELLS
                 )

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, Protocol
 
 import redis
 
-from redlock_py.errors import Outage
+from redlock_py.errors import Outage, Stalled
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime, Wire
+from redlock_py.transport.backoff import backoff_of
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address
 
 LINGER = 10.0  # A channel that nobody has asked about for this long is dropped.
 LONGEST_PAUSE = 0.5  # Between two connections that have failed.
-PAUSE_WHILE_DOWN = 0.05  # Holders are to hear of a restart within 0.1 s.
 PING_EVERY = 2.5  # A connection that is silent for two of these is replaced.
 
 
@@ -89,6 +89,7 @@ class Subscriber:
             wire = self._wire
             if self._running:
                 self._pause.set()
+                backoff_of(self._runtime).forget(str(self._address))
         if wire is not None:
             wire.abort()
 
@@ -100,22 +101,21 @@ class Subscriber:
         pause = 0.0
         try:
             while self._needed():
-                began, longest = self._runtime.clock(), LONGEST_PAUSE
+                began, refused = self._runtime.clock(), False
                 try:
                     await self._read()
                 except Exception as error:  # redis-py raises all sorts when closed under a read.
                     self._runtime.log(
                         logging.DEBUG, "the subscriber at %s failed: %r", self._address, error
                     )
-                    if isinstance(error, Outage):
-                        longest = PAUSE_WHILE_DOWN
+                    refused = type(error) in (Outage, Stalled)  # Then `connect` backs off.
                 finally:
                     if self._wire is not None:
                         self._wire.abort()  # Also unsubscribes a forked child's copy.
                     self._mark_disconnected()
                     await self._connection.close()
                 lasted = self._runtime.clock() - began > 1
-                pause = 0.0 if lasted else min(pause * 2 + 0.005, longest)
+                pause = 0.0 if lasted or refused else min(pause * 2 + 0.005, LONGEST_PAUSE)
                 if pause and self._wanted and not self._closed:
                     await self._pause.wait(pause)
         except BaseException:

@@ -11,11 +11,12 @@ import redis.asyncio
 
 import redlock_py.asyncio
 from redlock_py import Unavailable
+from redlock_py.runtime.threads import drive
 from tests.cli.test_command_line import redlock
-from tests.support import servers
+from tests.support import eventually, servers
 from tests.support.proxy import Proxy, shut
 from tests.support.servers import HOST
-from tests.support.stage import await_queue, marker
+from tests.support.stage import await_queue, marker, session_of
 
 
 @pytest.fixture
@@ -206,3 +207,26 @@ def test_a_write_finds_out_first_that_its_connection_was_closed(real, proxy):
         for pair in list(proxy.pairs):
             shut(*pair)
         assert hold.pipeline().incr("n").execute() == [1]
+
+
+@pytest.mark.parametrize("then", ["goes away", "admits no new connection"])
+def test_callers_are_not_left_waiting_if_only_the_watchdog_has_a_connection(
+    real, proxy, no_alerts, then
+):
+    """A freeze leaves it so: the callers' connections time out, and the watchdog opens its own."""
+    client = real.client(proxy.url)
+    (lock := client.lock("x", ttl=600)).acquire()
+    pool = session_of(client).stores["native"].server.topology.node_for(b"")._pool
+    stuck = pool.take()
+    lock.acquire()  # The watchdog sends the new depth.
+    eventually(lambda: pool.idle_reserved and not any(each.connecting for each in pool.all()))
+    for connection in (stuck, *iter(pool.take, None)):
+        real.me(connection).close() if real.face == "asyncio" else drive(connection.close())
+        pool.give(connection)
+    if then == "goes away":
+        proxy.close()
+        with pytest.raises(Unavailable, match="cannot reach"):
+            lock.locked()
+    else:
+        proxy.refusing = True
+        assert lock.locked()
