@@ -44,6 +44,7 @@ from redlock_py.stores.results import (
     Release,
     ReleaseResult,
 )
+from redlock_py.transport.backoff import backoff_of
 
 LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
 LONGEST_BACKOFF = 0.25
@@ -548,6 +549,7 @@ class Session(Opaque):
         """The part of `close` that needs no I/O: mark every hold lost, and end the waits."""
         with self.runtime.mutex:
             self.closed = self.releases.closing = True
+            backoff_of(self.runtime).stop()
             for claim in self.held():
                 owner = claim.owner
                 left = owner.ended and not owner.blocks and not claim.custodians

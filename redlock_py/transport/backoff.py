@@ -40,6 +40,7 @@ class Backoff:
         self._runtime = runtime
         self._down: dict[str, _Down] = {}
         self._dials = 0
+        self._stopped = False
 
     async def take_turn(self, server: str, patience: float) -> bool:
         """Return when the caller is to dial, after `patience` at most, or raise another's refusal.
@@ -75,8 +76,15 @@ class Backoff:
             if down := self._down.pop(server, None):
                 down.wake_all()
 
+    def stop(self) -> None:
+        """The client is closing, and its last requests are not to wait."""
+        with self._runtime.mutex:
+            self._stopped = True
+            for server in list(self._down):
+                self.forget(server)
+
     def _current(self, server: str) -> _Down | None:
-        down = self._down.get(server)
+        down = None if self._stopped else self._down.get(server)
         return down if down and self._runtime.clock() < down.next_at + FORGET_AFTER else None
 
     def _plan_next(self, down: _Down, now: float) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, Signal
-from redlock_py.transport.backoff import backoff_of
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import TimedOut
 from redlock_py.transport.pool import RESERVED_CONNECTIONS, SHARED_CONNECTIONS, Pool
@@ -123,7 +122,6 @@ class SendQueue:
 
     async def close(self) -> None:
         """Give the calls a moment to be sent, and fail those that are left."""
-        backoff_of(self._runtime).forget(str(self._address))
         deadline = self._runtime.clock() + CLOSE_TIME
         while (self.calls or any(self._sending)) and self._runtime.clock() < deadline:
             await self._runtime.signal().wait(0.005)

@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from redlock_py import Unavailable
+from redlock_py import LockError, Unavailable
 from redlock_py.transport import backoff
 from redlock_py.transport.settings import Address
 from tests.support import eventually
 from tests.support.proxy import Proxy
 from tests.support.servers import SentinelGroup
-from tests.support.stage import await_waiters
+from tests.support.stage import await_waiters, session_of
 
 WINDOW = 1.5
 
@@ -100,6 +100,21 @@ def test_a_call_never_fails_on_a_refusal_from_before_it_began(real, proxy, long_
             lock.acquire(blocking=False)
     proxy.heal()
     assert lock.acquire(blocking=False)
+
+
+def test_close_does_not_wait_for_the_next_attempt(real, proxy, monkeypatch):
+    for name in ("SHORTEST_PAUSE", "PAUSE_PER_DIAL", "LONGEST_PAUSE"):
+        monkeypatch.setattr(backoff, name, 1000)
+    client = real.client(f"{proxy.url}?socket_timeout=1000")
+    client.start()
+    proxy.go_down()
+    with pytest.raises(Unavailable):
+        client.lock("x").locked()
+    waiting = real.other(client.lock("x")).soon.locked()
+    pool = session_of(client).stores["native"].server.topology.node_for(b"")._pool
+    eventually(lambda: any(each.backing_off for each in pool.all()))
+    client.close()
+    assert isinstance(waiting.exception(15), LockError)
 
 
 def test_a_short_outage_has_short_pauses_so_a_short_lease_gets_its_chances(real, proxy, dials):
