@@ -5,7 +5,7 @@ local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
 local NOBODY = '-'
 -- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
 local RAN, DETACHED = '.ran', '.detached'
-local RESERVED = 'c'  -- the kind of a run of once() that has yet to begin
+local LEDGER = 'spent:0'  -- the id under which a rate limiter holds all that is spent
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.
@@ -72,7 +72,8 @@ end
 local function decode_window(text, now)
   if not text then return false end
   local ends, used, client = match(text, WINDOW_PATTERN)
-  return now < ends + 0 and {ends = ends + 0, used = used == '1', client = client}
+  local open = now < ends + 0 and ends - now <= LONGEST_WINDOW
+  return open and {ends = ends + 0, used = used == '1', client = client}
 end
 
 local function encode_window(window)

@@ -4,6 +4,7 @@
 -- ARGV   as in native/acquire, for a single try; then the id of the claim that was detached
 -- Reply  as that of native/acquire, or {'gone'} if there is no such hold
 --#include lib/acquire
+--#include lib/left_behind
 
 local asked = read_request()
 local hash = open_current(KEYS[1], server_time(), asked.id)
@@ -20,8 +21,9 @@ if not get(hash, asked.id) then
   turn_away(hash, detached.id, format('%d', detached.ends))  -- in case this adoption is undone
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
-  -- It is the same hold, also to those who wait for it to end: see `began` in native/watch.
+  -- It is the same hold, also to those who wait for it to end.
   hold.since = math.min(detached.since, detached.token)
+  hold.terms = hold.terms .. '\0' .. format('%d', first_token(detached))
   put(hash, hold)
 end
 return acquire(hash, asked)
