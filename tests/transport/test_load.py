@@ -30,7 +30,7 @@ async def take(client, name, hold=0):
         return await held.pipeline().incr(f"count:{name}").execute()
 
 
-def test_tasks_share_round_trips_and_confirmations(start_server, cleanup):
+def test_tasks_share_round_trips_and_confirmations(start_server, cleanup, no_alerts):
     start_server().follow(primary := start_server())
     link = cleanup.enter_context(Distance(primary.port, 0.02))
     primary.redis.config_resetstat()
