@@ -210,8 +210,10 @@ class SendQueue:
             await self._connect(connection, first.timeout if first else REQUEST_TIMEOUT)
         except Exception as error:
             self._grow_at = self._runtime.clock() + GROWTH_PAUSE
-            if self._pool.size == 1:  # Else another connection will serve them.
+            if not any(each.wire for each in self._pool.all()):
                 self._fail_all(error)
+            elif self.calls:  # Another connection will serve them, or find out that it is dead.
+                self._pool.share_reserved()
         finally:
             await self._give(connection)
         self.start_sender()
@@ -220,6 +222,7 @@ class SendQueue:
         """Calls wait as long as the server keeps answering others: a long queue is no outage."""
         now, connections = self._runtime.clock(), self._pool.all()
         asking_provider = any(each.asking_provider for each in connections)
+        backing_off = any(each.backing_off for each in connections)  # That is not its silence.
         connecting = any(
             each.connecting for each in connections
         )  # That takes many of a loop's passes.
@@ -233,7 +236,7 @@ class SendQueue:
                 call.patient_until = now + provider_time(call.requests, 0, now)
             if answered or not call.looked_at or (asking_provider and now < call.patient_until):
                 call.silence = 0.0
-            else:
+            elif not backing_off:
                 call.silence += min(
                     now - call.looked_at, TICK if connecting else call.timeout / SPELLS
                 )
