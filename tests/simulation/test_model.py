@@ -102,6 +102,7 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
             uses=("fair",),
             ttls=(4,),
             long_holds=0.2,
+            small_scripts=False,  # Those have other SHAs.
             evicting=False,
         )
         run(2, deployment="quorum", seconds=2, evicting=True)
