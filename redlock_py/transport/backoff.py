@@ -39,6 +39,7 @@ class Backoff:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._down: dict[str, _Down] = {}
+        self.last_outage: dict[str, tuple[float, float]] = {}  # Its first and last failed dial.
         self._dials = 0
         self._stopped = False
 
@@ -68,6 +69,7 @@ class Backoff:
             self._down[server] = down
             if dialled_at >= down.refused_dial:
                 down.refusal, down.refused_dial = type(error)(str(error)), dialled_at
+                self.last_outage[server] = (down.since, dialled_at)
                 down.wake_all()
 
     def forget(self, server: str) -> None:

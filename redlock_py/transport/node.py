@@ -17,6 +17,7 @@ from redlock_py.errors import (
 )
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.transport import eviction
+from redlock_py.transport.backoff import backoff_of
 from redlock_py.transport.connection import Connection, Posted
 from redlock_py.transport.faults import (
     CrossSlot,
@@ -275,7 +276,8 @@ class Node:
             first_run_id = self._policy.first_run_ids.setdefault(self.address.place, info.run_id)
             is_new = self.info is None or self.info.run_id != info.run_id
             if is_new or info.loading:
-                self.restarts.note_server(info, first_run_id, clock())
+                outage = backoff_of(self._runtime).last_outage.get(str(self.address))
+                self.restarts.note_server(info, first_run_id, outage, clock())
             if self.info is None:  # Later there may be holders, who have to be able to finish.
                 self._eviction.check(info)
             if is_new or not info.run_id or self._eviction.is_news(info):

@@ -51,6 +51,7 @@ class ServerInfo:
     run_id: str  # Tells this server process from any other. Empty if nothing does.
     uptime: float | None  # It has been up for at least so long.
     restored: bool  # It began with data from an earlier process.
+    promoted: bool  # It may have been a replica, and so have taken over without a restart.
     loading: bool  # It is still reading that data.
     report: ReplicaReport
     connections: int
@@ -75,6 +76,8 @@ def _uptime(info: dict[str, str]) -> float | None:
 
 
 def _is_restored(info: dict[str, str]) -> bool:
+    if info.get("uptime_in_seconds", "").startswith("-"):
+        return False  # Its clock has gone back, and would show it as just started for that long.
     if "rdb_last_load_keys_loaded" in info:
         return any(
             info.get(f"rdb_last_load_keys_{how}", "0") != "0" for how in ("loaded", "expired")
@@ -166,6 +169,7 @@ async def preflight(
         run_id=next((each for each in ids if each.strip("0")), ""),
         uptime=_uptime(info),
         restored=_is_restored(info),
+        promoted=info.get("second_repl_offset") != "-1",
         loading=info.get("loading") == "1",
         report=read_report(reply),
     )

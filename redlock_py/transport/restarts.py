@@ -19,12 +19,18 @@ class Restarts:
         self.grants_from = -math.inf
         self._missing: set[Script] | None = None
 
-    def note_server(self, info: ServerInfo, first_run_id: str, now: float) -> None:
-        """`first_run_id` is that of the server which the client first met at this address."""
+    def note_server(
+        self, info: ServerInfo, first_run_id: str, outage: tuple[float, float] | None, now: float
+    ) -> None:
+        """`first_run_id` is that of the server which the client first met at this address, and
+        `outage` has the times of the first and last failure in its latest run of them."""
         if info.loading:  # Its uptime runs meanwhile, but it tells its holders nothing.
             self._note_restart(now)
         elif info.restored or info.run_id != first_run_id:
-            self._note_restart(now - (info.uptime or 0))
+            self._note_restart(started := now - (info.uptime or 0))
+            # Holders could no more reach it than we could, be it loading or behind a proxy.
+            if outage and (not info.promoted or started > outage[0]):
+                self._note_restart(outage[1])
 
     def note_missing(self, scripts: set[Script], now: float) -> None:
         """For a server with no `run_id`, the only sign is that it lacks a script that it had."""

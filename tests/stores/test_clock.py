@@ -77,6 +77,14 @@ def test_a_live_one_keeps_all_that_it_has_asked_for(stage, step_back):
         assert 49 < client.inspect("x").holders[0].lease_left <= 50
 
 
+def test_a_server_that_began_with_a_snapshot_is_not_taken_for_just_restarted(stage, settable):
+    stage.redis.set("data", 1)
+    settable.restart_from(settable.snapshot())
+    settable.set_clock(-3600)
+    assert stage.client().lock("x").acquire(timeout=0.5)
+    settable.restart()
+
+
 def test_watch_shows_the_next_leader(stage, step_back):
     first = Candidate(stage, "first")
     first.term()

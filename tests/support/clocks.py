@@ -31,8 +31,12 @@ class SettableServer(RedisServer):
         library, self._offset = folder / "clock.so", folder / "offset"
         command = ["gcc", "-shared", "-fPIC", "-x", "c", "-o", library, "-"]
         subprocess.run(command, input=SOURCE, text=True, check=True)
-        with mock.patch.dict(os.environ, LD_PRELOAD=str(library), CLOCK_OFFSET=str(self._offset)):
-            super().__init__()
+        self._environment = {"LD_PRELOAD": str(library), "CLOCK_OFFSET": str(self._offset)}
+        super().__init__()
+
+    def start(self):
+        with mock.patch.dict(os.environ, self._environment):
+            super().start()
 
     def set_clock(self, seconds):
         """So many seconds off the true time."""

@@ -69,6 +69,18 @@ def test_a_holder_hears_before_any_kind_of_try_takes_its_place(real, server):
     assert all(heard.values())
 
 
+def test_the_pause_counts_from_when_the_server_could_be_reached(real, server, cleanup):
+    proxy = cleanup.enter_context(Proxy(server.port))
+    client = met(real.client(proxy.url))
+    proxy.go_down()
+    server.restart()
+    eventually(lambda: server.redis.info("server")["uptime_in_seconds"] >= 3)
+    with pytest.raises(Unavailable):
+        client.ping()
+    proxy.heal()
+    assert is_paused(met(client))
+
+
 def test_a_run_of_once_waits_too(real, server, short_notice):
     client = met(real.client())
     began = time.monotonic()

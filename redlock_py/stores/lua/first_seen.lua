@@ -12,7 +12,9 @@ local reply = {'seen'}
 for n, field in ipairs({'left', 'mute'}) do
   local since, fact = match(call('HGET', key, field) or '', '^(%d+) (.+)')
   since = fact == ARGV[n] and math.min(tonumber(since), now) or now
-  call('HDEL', key, field)  -- a full server checks only the first write, and allows this one
+  -- A full server checks only the first write, and allows this one. It must not empty the hash
+  -- needlessly, as a slot that is migrating would refuse to make it anew.
+  call('HDEL', key, ARGV[n] == '' and field or '-')
   if ARGV[n] ~= '' then
     call('HSET', key, field, format('%d ', since) .. ARGV[n])
     expire_at(key, now + KEPT_FOR, now)
