@@ -105,7 +105,7 @@ def sharding_proxy(address: Address, example: str, sign: str) -> UnsafeServer:
 async def refuse_if_twemproxy(connection: Connection, address: Address, timeout: float) -> None:
     """After INFO has failed at first contact. A server that is down answers no PING, and one that
     is up does not hang up at INFO time after time."""
-    for _ in range(3):
+    for _ in range(10):  # So that a bad network is not mistaken for it.
         answered = False
         try:
             await connection.connect(timeout)

@@ -6,6 +6,7 @@ from redlock_py.stores import scripts
 from tests.simulation import records
 from tests.simulation.calls import DETACHED, FOREIGN, RAN, RATE, key_for
 from tests.simulation.checks.base import Step
+from tests.simulation.server_faults import GRACES
 from tests.simulation.truth import DATA
 
 # These take the same arguments, and the same promises hold for them.
@@ -18,6 +19,7 @@ class Observer:
 
     def __init__(self, world, truth, history, checks):
         self._truth = truth
+        self._grace = GRACES["sentinel" if world.sentinels else "endpoint"]
         self._history = history
         self._checks = checks
         self.after_script = lambda server: None
@@ -40,6 +42,11 @@ class Observer:
         names = [self._names[key] for key in dict.fromkeys(words[3:first]) if key in self._names]
         arguments = words[first:]
         truth.met(server, packet.process)
+        if script == "first_seen" and arguments[0] and isinstance(reply, list):
+            # It waits for what is left of the grace of a replica that has gone.
+            now, left = server.scheduler.now, self._grace - reply[1] / 1e6
+            if left > 0:
+                packet.process.outages.add(now, now + left)
         if type(reply) is redis.ResponseError:  # Nobody else would hear of it from a late copy.
             name = names[0] if names else None
             self._history.violation("error", name, f"the {script} script failed: {reply}")

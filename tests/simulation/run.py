@@ -69,6 +69,7 @@ def _play(world, plan, stop_at):
     world.network.latency = plan.latency
     names = NAMES + tuple(dict.fromkeys(OWN_NAMES.values()))
     history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), names)
+    truth.small_scripts = plan.small_scripts
     checks = Checks(world, truth, history, bool(plan.coordination))
     workload = Workload(world, plan, truth, history, checks)
     if plan.coordination:

@@ -19,6 +19,7 @@ class Truth:
         self.closed = set()  # The processes whose client is closed.
         self.forgotten = {}  # By the id of a hold or a write: when, and why.
         self.rollbacks = []  # When data went back in time.
+        self.small_scripts = False
         self.stepped_back = 0.0  # The seconds by which the servers' clocks have, in all.
         self.evictions = {}  # By server and name: when the latest was. No hold is forgotten so.
         self.eras = dict.fromkeys(world.servers, 0)  # Advances when a server's data is replaced.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stores.test_model import ACQUIRE, RELEASE, SECOND, run_at
+from tests.stores.test_model import ACQUIRE, RELEASE, SECOND, run_both
 
 
 class Plain:
@@ -13,7 +13,7 @@ class Plain:
 
     def run(self, script, *arguments):
         self.now += 100
-        return run_at(self.server, self.now, script, *arguments)
+        return next(run_both(self.server, self.now, script, *arguments))
 
     def takes(self, claim, kind="l", waits=True):
         numbers = (30 * SECOND, 1, self.tickets.get(claim, 0))
@@ -27,7 +27,7 @@ class Plain:
 
     def hands(self, claim, successor, run_began):
         words = (successor, 30 * SECOND, run_began)
-        reply = self.run(RELEASE, claim, self.tokens[claim], "=r", 0, *words)
+        reply = self.run(RELEASE, claim, self.tokens[claim], "=r", 0, 0, *words)
         self.tokens[successor] = reply[-1]
         return reply[0] == b"handed off"
 

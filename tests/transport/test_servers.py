@@ -175,11 +175,13 @@ def test_a_users_resp3_parser_is_not_taken(real, library, through):
 
     options = resp3 if through == "the pool" else {"connection_class": Resp3Connection}
     pool = library.ConnectionPool(host=HOST, port=real.server.port, **options)
+    earlier = {each["id"] for each in real.redis.client_list()}  # Those of other tests.
     with real.client(library.Redis(connection_pool=pool)) as client:
         workout(real, client)
         with client.lock("y") as hold:
             assert hold.pipeline().get("missing").execute() == [None]
-            ours = [each for each in real.redis.client_list() if each["cmd"] == "evalsha"]
+            new = [each for each in real.redis.client_list() if each["id"] not in earlier]
+            ours = [each for each in new if each["cmd"] == "evalsha"]
             assert ours and all(each.get("resp", "2") == "2" for each in ours)
 
 

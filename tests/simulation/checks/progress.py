@@ -107,6 +107,9 @@ class Progress(Check):
             _, id, status = min(queue, default=(0, None, None))
             if status == WAITER and self.truth.call_of[id].process.killed_at is not None:
                 return True
+            # A script skips only so many that look dead, and cannot tell the next to go on.
+            if status == WAITER and self.truth.small_scripts and not _looks_alive(server, name, id):
+                return True
         return False
 
     def _troubled_spender_is_first(self, name):

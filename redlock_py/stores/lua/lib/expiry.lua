@@ -51,7 +51,9 @@ end
 -- open(), without what has expired. It sweeps when a lease may have ended, and once a minute.
 local function open_current(key, now, id, fields)
   local hash = open(key, now, id, fields or read_fields(key, id))
-  newest_inside(hash)  -- reading it shows whether the clock has gone back
+  -- Reading it shows whether the clock has gone back. And a sole holder needs no sweep to be found.
+  local newest = newest_inside(hash)
+  if newest and newest.ends <= now then revoke(hash, newest) end
   if now >= hash.next_sweep or (now >= hash.state.due and occupancy(hash.state) > 0) then
     sweep(hash)
   else

@@ -67,9 +67,10 @@ local function enqueue(hash, claim)
   local queue = hash.queue
   local left, right = queue.tail, NOBODY
   if claim.ticket == 0 then
-    -- A holder's token can serve as its ticket, so later arrivals sort after it, whatever the clock.
-    claim.ticket = math.max(hash.now, hash.state.token + 1,
-                            left == NOBODY and 0 or get(hash, left).ticket + 1)
+    -- Whatever the clock says, it sorts after an offer that may go back to the queue, and after a
+    -- holder, whose token can serve as a ticket.
+    local last = get(hash, left ~= NOBODY and left or hash.state.newest)
+    claim.ticket = math.max(hash.now, hash.state.token + 1, last and (last.ticket or 0) + 1 or 0)
   else
     left, right = find_place(hash, claim)
     for _, field in ipairs(signposts(hash, claim.ticket)) do put_tombstone(hash, field, claim.id) end

@@ -39,9 +39,9 @@ local function reserve()
   local hold, window
   local function look_at(id, text)
     local record = get(hash, id, text)
-    if record and record.status == HOLDER then
-      if is_left_by(RAN, record) then window = record else hold = record end
-    end
+    if not record or record.status ~= HOLDER then return end
+    if record.ends <= hash.now then return revoke(hash, record) end  -- before a sweep has come to it
+    if is_left_by(RAN, record) then window = record else hold = record end
   end
   if occupancy(hash.state) > 0 then
     scan(hash, '0', function(id, text) return peek_record(text) == HOLDER and look_at(id, text) end)
