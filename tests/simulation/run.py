@@ -94,12 +94,13 @@ def _play(world, plan, stop_at):
     world.sleep(1)
     for process, client in workload.clients.items():
         process.create_task(_close(client))
+    expiry_time = EXPIRY_TIME + truth.stepped_back
     if plan.evicting:
-        world.run(
-            _stay_in_use(world, plan, EXPIRY_TIME + truth.stepped_back), world.process("survivor")
-        )
+        # A key that is too large for one script to read gets its minute from when it is unpinned.
+        expiry_time += 61 * plan.small_scripts
+        world.run(_stay_in_use(world, plan, expiry_time), world.process("survivor"))
     else:
-        world.sleep(EXPIRY_TIME + truth.stepped_back)
+        world.sleep(expiry_time)
     checks.finished()
     return history
 

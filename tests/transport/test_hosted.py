@@ -16,6 +16,7 @@ import redis.asyncio
 import redlock_py
 from redlock_py import LockError, Unavailable, UnsafeServer
 from redlock_py.stores.command_keys import keys_in
+from redlock_py.transport.replicas import REPORT_LASTS
 from tests.conftest import require
 from tests.support import eventually
 from tests.support.disguise import Disguise, bulk, editing_info
@@ -202,6 +203,7 @@ def test_a_primary_with_no_identity_is_never_confirmed(real, start_server, disgu
     (replica := start_server()).follow(server)
     with pytest.raises(UnsafeServer, match="no run_id"):
         real.client(url).start()
+    time.sleep(REPORT_LASTS)  # For so long, the first client goes by its last look for replicas.
     with real.client(url, replicas=1).lock("x"), client.lock("y"):
         pass
     replica.redis.execute_command("REPLICAOF", "NO", "ONE")

@@ -8,6 +8,7 @@ from tests.simulation.records import HOLDER
 
 DRIFT = 1.01
 ROUND_TRIPS = 0.1  # Enough for a renewal, with a new connection and the replicas.
+SHORTEST_PROVISIONAL = 1.4  # The least that a waiter enters on, less drift and a round trip.
 
 
 def _survivable(ttl):
@@ -109,6 +110,10 @@ class Losses(Check):
         excuses = self.truth.why_forgotten(*(part.id for part in tenure.parts)) | {
             "client closed": process in self.truth.closed,
             "outage": ran_out and not call.fixed and outage >= _survivable(call.ttl),
+            "outage just after a hand-off": ran_out
+            and not call.fixed
+            and process.outages.total(tenure.entered, deadline)
+            >= max(deadline - tenure.entered - ROUND_TRIPS, SHORTEST_PROVISIONAL),
             "server went back under the release": self.truth.went_back(tenure.left),
             "receipt evicted before the release was resent": not tenure.lost_before
             and any(part.id in self._receipt_evicted for part in tenure.parts),

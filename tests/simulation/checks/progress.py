@@ -10,6 +10,7 @@ from tests.simulation.records import HOLDER, OFFER, WAITER
 LOOK_EVERY = 0.1
 LONGEST_IDLE = 0.25
 HEARTBEAT = 1.01  # What a lost wake-up may cost, on the slowest clock.
+RESTART_PAUSE = 2.02  # How long a client takes nothing once it has found a restart, likewise.
 VOTING_TIME = 2.0  # How long a quorum may wait for a node that hangs.
 
 
@@ -92,6 +93,7 @@ class Progress(Check):
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
                 "frozen waiter ahead": over <= HEARTBEAT and self._troubled_spender_is_first(name),
+                "waiter ahead found a restart late": self._first_is_pausing(name),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):
@@ -111,6 +113,15 @@ class Progress(Check):
             if status == WAITER and self.truth.small_scripts and not _looks_alive(server, name, id):
                 return True
         return False
+
+    def _first_is_pausing(self, name):
+        """Whether an outage has kept the first waiter from hearing of a restart until lately."""
+        claims = records.on_server(self.truth.servers[0], name).items()
+        queue = [(each.number, id) for id, each in claims if each.status == WAITER]
+        if not (queue and self.truth.rollbacks):
+            return False
+        outages = self.truth.call_of[min(queue)[1]].process.outages
+        return outages.longest_calm(self.truth.rollbacks[-1], self.world.now) <= RESTART_PAUSE
 
     def _troubled_spender_is_first(self, name):
         """No release announces a rate limiter's permits. Only the first waiter asks for them."""
