@@ -11,7 +11,7 @@ from redlock_py.core.target import Options, Target
 from redlock_py.stores.base import LATCH, Extras
 from redlock_py.stores.results import Busy
 
-LARGEST_COUNT = 20_000  # The server pauses for a moment to sweep out their tombstones.
+LARGEST_COUNT = 20_000  # Each id is a field, which every sweep of the latch has to read.
 DEFAULT_LATCH_TTL = 7 * 86_400  # The counts must last until the slowest worker has come.
 
 CountId = str | int | UUID

@@ -11,7 +11,7 @@ from redlock_py.runtime import Coro
 from redlock_py.stores.base import RATE, Extras
 from redlock_py.stores.results import Busy
 
-LARGEST_LIMIT = 20_000  # The server pauses for a moment if all their permits come back together.
+LARGEST_LIMIT = 20_000  # Each grant is a field until its permits come back.
 
 
 class BaseRateLimiter:

@@ -21,6 +21,9 @@ class Outages:
         start -= RECOVERY
         return any(a <= end and b >= start for a, b in reversed(self._shared + self._spans))
 
+    def any_own(self, start, end):
+        return any(a <= end and b >= start - RECOVERY for a, b in reversed(self._spans))
+
     def total(self, start, end):
         return end - start - sum(self._gaps(start, end))
 

@@ -33,12 +33,13 @@ async def take(client, name, hold=0):
 def test_tasks_share_round_trips_and_confirmations(start_server, cleanup, no_alerts):
     start_server().follow(primary := start_server())
     link = cleanup.enter_context(Distance(primary.port, 0.02))
-    primary.redis.config_resetstat()
+    # No CONFIG RESETSTAT: it hides whether a replica has left, which costs a grace.
+    earlier = primary.redis.info("stats")["total_connections_received"]
     crowd = range(2000)
     counts = run(link.url, lambda c: asyncio.gather(*(take(c, f"n{n}", 0.05) for n in crowd)))
     assert counts == [[1]] * 2000
     assert primary.redis.info("commandstats")["cmdstat_wait"]["calls"] < 600
-    assert primary.redis.info("stats")["total_connections_received"] <= 9
+    assert primary.redis.info("stats")["total_connections_received"] - earlier <= 9
 
 
 def test_threads_share_round_trips(server, proxy):

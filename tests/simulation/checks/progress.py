@@ -93,7 +93,7 @@ class Progress(Check):
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
                 "frozen waiter ahead": over <= HEARTBEAT and self._troubled_spender_is_first(name),
-                "waiter ahead found a restart late": self._first_is_pausing(name),
+                "waiter found a restart late": any(map(self._found_restart_late, calls)),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):
@@ -114,14 +114,14 @@ class Progress(Check):
                 return True
         return False
 
-    def _first_is_pausing(self, name):
-        """Whether an outage has kept the first waiter from hearing of a restart until lately."""
-        claims = records.on_server(self.truth.servers[0], name).items()
-        queue = [(each.number, id) for id, each in claims if each.status == WAITER]
-        if not (queue and self.truth.rollbacks):
-            return False
-        outages = self.truth.call_of[min(queue)[1]].process.outages
-        return outages.longest_calm(self.truth.rollbacks[-1], self.world.now) <= RESTART_PAUSE
+    def _found_restart_late(self, call):
+        """Whether an outage of its own kept it from hearing of the last restart until lately."""
+        now, outages = self.world.now, call.process.outages
+        return (
+            bool(self.truth.rollbacks)
+            and outages.any_own(now - RESTART_PAUSE, now)
+            and outages.longest_calm(self.truth.rollbacks[-1], now) <= RESTART_PAUSE
+        )
 
     def _troubled_spender_is_first(self, name):
         """No release announces a rate limiter's permits. Only the first waiter asks for them."""
