@@ -67,8 +67,10 @@ FIRST_SEEDS = {
     "restored waiters stay": 14,
     "resent release takes absent for success": 15,
     "full lease is taken for granted": 16,
-    "late acquires bring back a hold": 6,
-    "killed waiters get offers": 10,
+    "late acquires bring back a hold": 9,
+    "killed waiters get offers": 32,
+    "late forced releases act": 4,
+    "renewals hide a loss": 8,
     "refused writes are applied": 4,
 }
 
