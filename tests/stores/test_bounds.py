@@ -1,12 +1,17 @@
 """However many fields a name has, each script touches only so many, and the answers stay right."""
 
+import contextlib
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from redlock_py import Client
+from redlock_py.stores.native.admin import FORCE
+from redlock_py.stores.native.passing import WatchStore
 from tests.support import crowds, eventually
 from tests.support.disguise import Disguise
 from tests.support.stage import await_waiters
@@ -14,6 +19,7 @@ from tests.support.stage import await_waiters
 CROWD = 4000
 MOST_FIELDS = 2500
 KEY = "redlock:{x}"
+NAMES = [f"x{n}" for n in range(12)]  # On which page a field falls is a matter of chance.
 
 
 @pytest.fixture
@@ -160,3 +166,80 @@ def test_the_janitor_unpins_what_crowds_have_left(server, request, cleanup):
             return all(server.redis.ttl(f"redlock:{{{name}}}") != -1 for name in "xy")
 
     eventually(tidied)
+
+
+@contextlib.contextmanager
+def interrupted(server, script, action):
+    """A client whose first call of this script is followed by the action."""
+    actions = [action]
+
+    def answer(words, forward):
+        reply = forward()
+        if words[:2] == [b"EVALSHA", script.sha] and actions:
+            actions.pop()()
+        return reply
+
+    with Disguise(server.port, answer) as disguise, Client(disguise.url) as client:
+        yield client
+    assert not actions
+
+
+def half_swept(server, client, name, ttl):
+    """A reader that has died, among tombstones whose sweep a release has left half done."""
+    crowds.arrive(server.redis, name, 1, ttl=ttl)
+    with client.rw_lock(name).read:
+        crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}", 2600)
+        server.redis.hset(key, "tidy", 1)
+    assert server.redis.hget(key, "tidy").startswith(b"-")
+
+
+def test_a_lease_that_ends_in_a_break_of_the_sweep_is_in_nobodys_way(server, client):
+    for name in NAMES:
+        half_swept(server, client, name, ttl=1)
+    time.sleep(1.1)
+    assert [name for name in NAMES if client.lock(name).locked()] == []
+
+
+def test_a_sweep_that_goes_on_in_another_server_misses_no_dead_holder(start_server):
+    """Each server process has an order of its own for the fields, so the cursor is void."""
+    (replica := start_server()).follow(primary := start_server())
+    with Client(primary.url) as client:
+        for name in NAMES:
+            half_swept(primary, client, name, ttl=1)
+    replica.redis.execute_command("REPLICAOF", "NO", "ONE")
+    time.sleep(1.1)
+    with Client(replica.url) as client:
+        assert all(client.lock(name).acquire(timeout=10) for name in NAMES)
+
+
+def test_a_limiter_is_forced_although_it_spends_between_the_pages(server, cleanup):
+    other = cleanup.enter_context(Client(server.url))
+    for name in NAMES:
+        other.rate_limiter(name, 5000, 600, permits=100).acquire()
+        limiter = other.rate_limiter(name, 5000, 600)
+        crowds.leave_tombstones(server.redis, f"redlock:{{{name}}}", CROWD)
+        with interrupted(server, FORCE, limiter.acquire) as client:
+            assert client.force_release(name)
+        assert other.rate_limiter(name, 5000, 600, permits=4999).acquire(blocking=False)
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_hold_that_is_transferred_between_the_pages_is_not_passed(server, cleanup, adopted):
+    other = cleanup.enter_context(Client(server.url))
+
+    def come_and_go(name):  # So that the hold is not the newest, which needs no search.
+        with Client(server.url) as third, third.rw_lock(name).read:
+            pass
+
+    def transfer(name, hold):
+        ticket = hold.detach(60)
+        if adopted:
+            other.adopt(ticket).acquire()
+        come_and_go(name)
+
+    for name in NAMES:
+        (lock := other.rw_lock(name).read).acquire()
+        crowds.leave_tombstones(server.redis, f"redlock:{{{name}}}", 3000)
+        come_and_go(name)
+        with interrupted(server, WatchStore.ACQUIRE, partial(transfer, name, lock.hold)) as client:
+            assert not client.lock(name).wait_free(0)

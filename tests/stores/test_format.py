@@ -168,6 +168,7 @@ def test_what_the_other_primitives_write(stage):
         stage,
         *(rf"{state} 1 0 0 {N} {ID}\.detached", receipt, sweep, rf"watch=x {N} p"),
         rf"{ID}\.detached=h {N} 0 {hold.token} {N} 1 l 1 1 {WHO}",
+        rf"{ID}=x {N} {N} >{ID}\.detached",
         rf"\*{ID}\.detached=x {N} ",
         rf"\?@[0-9a-f]{{16}}=x {N} {N} f 1 1 {WHO}",
     )

@@ -35,6 +35,12 @@ def count_down(redis, name, count, ids, ttl=600):
     _call(redis, CountDownStore.ACQUIRE, f"redlock:{{{name}}}:latch", calls)
 
 
+def leave_tombstones(redis, key, count):
+    """As a crowd does whose holds have just been forced."""
+    ends = (redis.time()[0] + 50) * 1_000_000
+    redis.hset(key, mapping={f"~gone:{n}": f"x {ends} 1" for n in range(count)})
+
+
 def grow_old(redis, key, seconds):
     """As if so much time had passed for the leases and tombstones in a hash, and its sweep."""
     older = {}

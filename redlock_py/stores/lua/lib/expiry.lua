@@ -11,6 +11,16 @@ local function revoke(hash, record)
   end
 end
 
+local SWEEP = 'sweep'  -- while one is under way: the time of its last page
+local LONGEST_BREAK = 500000
+
+-- Whether the sweep that is being resumed has had a break, now or earlier. Leases that it has seen
+-- may have ended since, and after a failover its cursor skips fields, as they are in a new order.
+local function is_broken(hash)
+  local mark = get(hash, SWEEP)
+  return not mark or mark.note == 'broken' or math.abs(mark.ends - hash.now) > LONGEST_BREAK
+end
+
 -- Looks at every record, over as many scripts as that takes. The pause before the next sweep grows
 -- with the number of holders, so the cost for each request stays flat.
 local function sweep(hash)
@@ -20,6 +30,7 @@ local function sweep(hash)
   if ledger and ledger.ends <= now then revoke(hash, ledger) else free_spent(hash) end
   if hash.unfinished then return end
 
+  local broken = resumed and is_broken(hash)
   if not resumed then state.due = now + LINGER end
   hash.sweep_cursor = scan(hash, resumed or '0', function(id, text)
     local status, ends = peek_record(text)
@@ -35,9 +46,14 @@ local function sweep(hash)
     end
   end)
   hash.next_sweep, hash.must_write = now + LINGER, true
-  -- What a sweep saw before a long break is out of date, so another has to follow.
-  hash.unfinished = hash.sweep_cursor or (occupancy(state) > 0 and state.due + ALIVE < now)
+  if hash.sweep_cursor then
+    hash.unfinished = true
+    return put_tombstone(hash, SWEEP, broken and 'broken' or '', now)
+  end
+  -- Another has to follow a broken sweep: at once if a lease that it saw has ended, and else soon.
+  hash.unfinished = occupancy(state) > 0 and state.due + (broken and 0 or ALIVE) < now
   if not hash.unfinished then
+    if broken then state.due = now end
     state.due = math.max(state.due, now + (resumed and math.min(occupancy(state), 20000) or inside) * 50)
   end
 end

@@ -6,6 +6,28 @@
 local DONE, BEGUN, FAILED, UNDONE = 0, 1, 2, 3
 local LAST_RUN = 'ran'  -- for those who waited for a run: its ending, a comma and its token
 
+-- The note of the tombstone that a transfer leaves in the field from which it has moved a hold.
+local MOVED, MOVED_PATTERN = '%d >%s', '^(%d+) >(.+)'  -- when its lease was to end, its new field
+
+local function note_move(hash, hold, field)
+  put_tombstone(hash, hold.id, format(MOVED, hold.ends, field))
+end
+
+-- As scan(), for the holds. One that has moved since the first page is found by its tombstone.
+local function scan_holds(hash, cursor, visit)
+  local followed = {}
+  return scan(hash, cursor, function(id, text)
+    local status = peek_record(text)
+    local moved = status == TOMBSTONE and cursor ~= '0' and string.find(text, ' >', 1, true)
+    local record = (status == HOLDER or moved) and get(hash, id, text)
+    while record and record.status == TOMBSTONE and not followed[record.id] do
+      local _, field = match(record.note, MOVED_PATTERN)
+      followed[record.id], record = true, field and get(hash, field)
+    end
+    return record and record.status == HOLDER and visit(record)
+  end)
+end
+
 local function leave_behind(hash, hold, field, ends, seq)
   if ends <= hash.now then return end
   local kept = new_claim(field, hold.terms)

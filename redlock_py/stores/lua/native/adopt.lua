@@ -18,7 +18,7 @@ if not get(hash, asked.id) then
     return {'gone'}
   end
   remove(hash, detached)
-  turn_away(hash, detached.id, format('%d', detached.ends))  -- in case this adoption is undone
+  turn_away(hash, detached.id, format(MOVED, detached.ends, hold.id))  -- also for 'undo adopt'
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
   -- It is the same hold, also to those who wait for it to end.

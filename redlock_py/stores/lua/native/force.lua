@@ -8,6 +8,7 @@
 --        the cursor of the rest or ''}
 --#include lib/offers
 --#include lib/damage
+--#include lib/left_behind
 
 local key, now, told = KEYS[1], server_time(), {}
 
@@ -24,14 +25,15 @@ local function force(fields)
   local hash, ended = open_current(key, now, NOBODY, fields), 0
   local in_time = now <= ARGV[2] + 0 and ARGV[2] - now <= ALIVE  -- unless the clock has gone back
   local last = in_time and hash.state.token or ARGV[1] + 0
-  local rest = scan(hash, ARGV[5], function(id, text)
-    local hold = peek_record(text) == HOLDER and get(hash, id, text)
-    if hold and hold.token <= last then
+  local function end_hold(hold)
+    if hold and hold.status == HOLDER and hold.token <= last then
       revoke(hash, hold)
-      tell_holder(id)
+      tell_holder(hold.id)
       ended = ended + 1
     end
-  end)
+  end
+  end_hold(get(hash, LEDGER))  -- first, as its token grows with every grant
+  local rest = scan_holds(hash, ARGV[5], end_hold)
   if ended > 0 then
     hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))
     hash.window = false

@@ -35,12 +35,14 @@ if ending then
   end_run()
 elseif how == 'detach' and released then
   leave_behind(hash, hold, id .. DETACHED, hash.now + ARGV[6])
+  note_move(hash, hold, id .. DETACHED)
 elseif how == 'undo detach' then
   take_back(hash, id .. DETACHED)
 elseif how == 'undo adopt' and hold then
   local tombstone = get(hash, ARGV[6] .. DETACHED)
   if tombstone and tombstone.status == TOMBSTONE then
-    leave_behind(hash, hold, tombstone.id, tombstone.note + 0)
+    leave_behind(hash, hold, tombstone.id, match(tombstone.note, '%d+') + 0)
+    note_move(hash, hold, tombstone.id)
   end
 end
 return finish_release(hash, id, token, receipt, hold)

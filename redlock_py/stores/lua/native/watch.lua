@@ -31,8 +31,8 @@ local found = deciding(get(hash, ARGV[6])) or deciding(newest)
 if not found and occupancy(hash.state) > (newest and newest.permits or 0) then
   -- There may be thousands of holds, so this stops at the first that decides. Their order is
   -- arbitrary, so about half of the rest end before that one does, and few searches are needed.
-  rest = scan(hash, cursor or '0', function(field, text)
-    found = peek_record(text) == HOLDER and deciding(get(hash, field, text))
+  rest = scan_holds(hash, cursor or '0', function(hold)
+    found = deciding(hold)
     return found
   end)
 end
