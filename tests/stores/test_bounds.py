@@ -169,13 +169,13 @@ def test_the_janitor_unpins_what_crowds_have_left(server, request, cleanup):
 
 
 @contextlib.contextmanager
-def interrupted(server, script, action):
-    """A client whose first call of this script is followed by the action."""
+def interrupted(server, script, key, action):
+    """A client whose first call of this script for this key is followed by the action."""
     actions = [action]
 
     def answer(words, forward):
         reply = forward()
-        if words[:2] == [b"EVALSHA", script.sha] and actions:
+        if words[:4] == [b"EVALSHA", script.sha, b"1", key.encode()] and actions:
             actions.pop()()
         return reply
 
@@ -217,8 +217,8 @@ def test_a_limiter_is_forced_although_it_spends_between_the_pages(server, cleanu
     for name in NAMES:
         other.rate_limiter(name, 5000, 600, permits=100).acquire()
         limiter = other.rate_limiter(name, 5000, 600)
-        crowds.leave_tombstones(server.redis, f"redlock:{{{name}}}", CROWD)
-        with interrupted(server, FORCE, limiter.acquire) as client:
+        crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}:rate", CROWD)
+        with interrupted(server, FORCE, key, limiter.acquire) as client:
             assert client.force_release(name)
         assert other.rate_limiter(name, 5000, 600, permits=4999).acquire(blocking=False)
 
@@ -239,7 +239,8 @@ def test_a_hold_that_is_transferred_between_the_pages_is_not_passed(server, clea
 
     for name in NAMES:
         (lock := other.rw_lock(name).read).acquire()
-        crowds.leave_tombstones(server.redis, f"redlock:{{{name}}}", 3000)
+        crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}", 3000)
         come_and_go(name)
-        with interrupted(server, WatchStore.ACQUIRE, partial(transfer, name, lock.hold)) as client:
+        move = partial(transfer, name, lock.hold)
+        with interrupted(server, WatchStore.ACQUIRE, key, move) as client:
             assert not client.lock(name).wait_free(0)
