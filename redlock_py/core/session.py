@@ -386,6 +386,8 @@ class Session(Opaque):
             raise result
         claim.retry()
         waiter.failures += 1
+        if patience:  # The request may have spent seconds in a replica's grace before it failed.
+            sent = max(sent, now - REQUEST_TIMEOUT)
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
         waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
         if now < waiter.outage_since + patience:

@@ -234,3 +234,17 @@ def test_the_first_grace_does_not_use_up_a_short_lease():
     with World(replicas=1) as world:
         world.server.feeds[0].replica.promote()  # The URL stays, so it has only left.
         assert world.run(run_once()) and world.now > Standalone.grace
+
+
+def test_the_grace_does_not_use_up_the_time_for_which_once_rides_out_an_outage(start_server):
+    (replica := start_server()).follow(primary := start_server())
+    replica.kill()
+    refusals = [b"-LOADING Redis is loading the dataset in memory\r\n"] * 3
+
+    def answer(words, forward):
+        asks = words[0] == b"EVALSHA" and words[3] == b"redlock:{job}"
+        return refusals.pop() if asks and refusals else forward()
+
+    with Disguise(primary.port, answer) as disguise, Client(disguise.url, ttl=2.5) as client:
+        assert client.once("job", 60)(lambda: "ran")() == "ran"
+    assert not refusals

@@ -26,6 +26,7 @@ class Order(Check):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._arrived = {}  # By id and ticket: when the server first queued it so.
+        self._returned = set()  # Those that have lost their record, and came back with a ticket.
 
     def script_ran(self, step):
         self._note_arrivals(step)
@@ -38,8 +39,10 @@ class Order(Check):
                 self._check_drop(step, id)
 
     def _note_arrivals(self, step):
-        for id, (_, new) in step.changes.items():
+        for id, (old, new) in step.changes.items():
             if new and new.status != HOLDER:
+                if not old and (id, new.number) in self._arrived:
+                    self._returned.add(id)
                 self._arrived.setdefault((id, new.number), self.world.now)
 
     def _check_entry(self, step, id, old, new):
@@ -56,7 +59,9 @@ class Order(Check):
         for other, record in records.on_server(step.server, step.name).items():
             if record.status == WAITER and self._arrived[other, record.number] < arrived:
                 text = f"{id.decode()} entered ahead of {other.decode()}"
-                self.history.violation(KINDS[new.kind], step.name, text)
+                overtaken = other in self._returned and bool(self.truth.stepped_back)
+                excuses = {"came back after a step of the clock": overtaken}
+                self.history.judge(KINDS[new.kind], step.name, text, excuses)
 
     def _check_drop(self, step, id):
         call, now = self.truth.call_of[id], self.world.now
