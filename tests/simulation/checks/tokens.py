@@ -11,35 +11,41 @@ class Tokens(Check):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._granted = defaultdict(lambda: (0, 0.0))  # By name: the last token, and when.
-        self._seen = defaultdict(list)  # By name: each new highest token, and when it was seen.
+        self._granted = defaultdict(lambda: (0, 0.0, None))  # By name: token, time and server.
+        self._seen = defaultdict(list)  # By name: (entered, token, id) for each new highest.
 
     def script_ran(self, step):
         if self.truth.quorum or step.server not in self.truth.servers:
             return
         grants = [(new.number, id) for id, new in step.began().items() if new.number]
         for token, id in sorted(grants):  # One release can grant several readers.
-            last, granted_at = self._granted[step.name]
+            last, granted_at, server = self._granted[step.name]
             if token <= last:
                 text = f"{id.decode()} was granted {token} after {last}"
                 excuses = self._excuses(step.name, granted_at, behind=step.now <= last)
+                # If its caller did get that token, `entered` finds the fault.
+                excuses["last token was the old primary's"] = (
+                    step.now <= last and server is not step.server
+                )
                 self.history.judge("token order", step.name, text, excuses)
-            self._granted[step.name] = (token, self.world.now)
+            self._granted[step.name] = (token, self.world.now, step.server)
 
     def entered(self, tenure):
-        for name, _, token in tenure.parts:
+        for name, id, token in tenure.parts:
             if not token:
                 continue
             seen = self._seen[name]
             if (n := bisect.bisect(seen, (tenure.asked,))) and token <= seen[n - 1][1]:
                 self._judge(tenure, name, token, *seen[n - 1])
             if not seen or token > seen[-1][1]:
-                seen.append((tenure.entered, token))
+                seen.append((tenure.entered, token, id))
 
-    def _judge(self, tenure, name, token, seen_at, earlier):
+    def _judge(self, tenure, name, token, seen_at, earlier, earlier_id):
         ago = (self.world.now - tenure.asked) * 1e6
         behind = any(server.micros() - ago <= earlier for server in self.truth.servers)
         excuses = self._excuses(name, seen_at, behind)
+        # A deposed primary may have granted it after the server went back.
+        excuses["clock behind a forgotten token"] = behind and earlier_id in self.truth.forgotten
         self.history.judge("token order", name, f"{tenure} got {token} after {earlier}", excuses)
 
     def _excuses(self, name, since, behind):
