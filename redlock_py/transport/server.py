@@ -40,7 +40,7 @@ class Server:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.traits = Traits()
         self.topology = kind(runtime, settings, policy, self.traits)
-        self._subscribers: dict[Node, tuple[float, Subscriber]] = {}  # With `Node.restart_seen`.
+        self._subscribers: dict[Node, tuple[float, Subscriber]] = {}  # With the last change.
         self._open_subscribers = weakref.WeakKeyDictionary[Subscriber, None]()  # A set, in order.
         self._start = SingleFlight(runtime, self._first_contact)
         self._discover = SingleFlight(runtime, self._discover_again)
@@ -120,13 +120,17 @@ class Server:
         node = self.topology.node_for(key)
         entry = self._subscribers.get(node)
         # If the address has moved, the old subscriber is still subscribed, but at the old server.
-        # It ends by itself once nobody asks about it.
-        if entry is None or entry[0] != node.restart_seen:
+        # It ends by itself once nobody asks about it. A primary that Sentinel has gone back to gets
+        # a new one too, whose subscription has the waiters look for their places.
+        changed_at = node.restart_seen
+        if not self.topology.sharded:
+            changed_at = max(changed_at, self.topology.moved_at)
+        if entry is None or entry[0] != changed_at:
             with self.runtime.mutex:
                 if self._subscribers.get(node) is entry:
                     subscriber = Subscriber(self.runtime, node.address, self._listener)
                     self._open_subscribers[subscriber] = None
-                    self._subscribers[node] = (node.restart_seen, subscriber)
+                    self._subscribers[node] = (changed_at, subscriber)
         return self._subscribers[node][1]
 
     async def close(self) -> None:

@@ -1,5 +1,6 @@
 """Only the current primary is believed: under Sentinel, on Cluster and behind a moving URL."""
 
+import asyncio
 import contextlib
 import sys
 import time
@@ -7,6 +8,7 @@ import time
 import pytest
 
 from redlock_py import LockLost, Unavailable
+from tests.simulation import World
 from tests.support import eventually
 from tests.support.networked import NetworkedCluster, NetworkedEndpoint, NetworkedSentinels
 from tests.support.servers import ignoring_errors
@@ -233,3 +235,34 @@ def test_the_authority_is_asked_for_as_long_as_a_replica_is_missing(deploy, both
         assert new.redis.exists(f"redlock:{{after{index}}}")
         with pytest.raises(LockLost):  # That replica never had it.
             client.lock(f"before{index}").release()
+
+
+def test_every_waiter_gets_its_place_back_at_a_primary_that_returns_without_it():
+    """The subscription at the first primary is still in place, so nothing there shows a change."""
+
+    async def fail_over_to(new, old):
+        new.promote()
+        old.crash() if old is second else old.follow(new)
+        for sentinel in world.sentinels:
+            sentinel.switch_to(new)
+        await asyncio.sleep(2)
+
+    async def scenario():
+        client, other = world.client(), world.client()
+        await other.fair_lock("x").acquire()
+        waits = [asyncio.ensure_future(client.fair_lock("x").acquire())]
+        await asyncio.sleep(1)
+        await fail_over_to(second, first)
+        first.promote()  # From now on it gets nothing.
+        await asyncio.sleep(4)
+        waits.append(asyncio.ensure_future(client.fair_lock("x").acquire()))
+        await asyncio.sleep(1)
+        await fail_over_to(first, second)
+        await asyncio.sleep(6)
+        assert len((await other.inspect("x")).waiters) == len(waits)
+        for each in waits:
+            each.cancel()
+
+    with World(replicas=1, sentinels=3) as world:
+        first, second = world.servers
+        world.run(scenario())
