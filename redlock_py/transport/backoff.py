@@ -63,13 +63,15 @@ class Backoff:
                 down.sleepers.append(signal)
             await signal.wait(turn - now)
 
-    def failed(self, server: str, dialled_at: float, error: LockError) -> None:
+    def failed(self, server: str, dialled_at: float, error: LockError, answered: bool) -> None:
+        """A connection has failed. If the server had `answered` on it, its dial had not."""
         with self._runtime.mutex:
             down = self._current(server) or _Down(self._runtime.clock(), self._dials)
             self._down[server] = down
             if dialled_at >= down.refused_dial:
                 down.refusal, down.refused_dial = type(error)(str(error)), dialled_at
-                self.last_outage[server] = (down.since, dialled_at)
+                if not answered:
+                    self.last_outage[server] = (down.since, dialled_at)
                 down.wake_all()
 
     def forget(self, server: str) -> None:

@@ -183,7 +183,8 @@ class Connection:
             if isinstance(failure, TimedOut):  # Silence spaces out the attempts by itself.
                 self._backoff.forget(str(self._address))
             elif not isinstance(failure, WrongCertificate):  # The other name may do.
-                self._backoff.failed(str(self._address), self._dialled_at, failure)
+                answered = self.answered_at > self._dialled_at
+                self._backoff.failed(str(self._address), self._dialled_at, failure, answered)
             return failure
         if interrupt is not None and interrupt is not error:
             raise interrupt from None
