@@ -267,7 +267,8 @@ def test_where_its_key_has_not_moved_a_killed_waiter_is_skipped_at_once(cluster,
             # By now the holder may have a channel there too.
             fields = node.hgetall("redlock:{killed}").items()
             (waiters_id,) = (field[1:] for field, value in fields if value.startswith(b"c "))
-            assert node.pubsub_shardchannels(its_channel := b"redlock:{killed}*" + waiters_id)
+            its_channel = b"redlock:{killed}*" + waiters_id
+            assert node.pubsub_shardchannels(its_channel)
             waiter.kill()
             eventually(lambda: not node.pubsub_shardchannels(its_channel))
         assert client.fair_lock("killed").acquire(blocking=False)
