@@ -150,12 +150,17 @@ class ForeignWatch(ForeignStore):
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         entry.subscribed = self.is_subscribed(entry.key)
-        return Request.reading(entry.key, self.HOLDER.pack((entry.key,), ()))
+        known = entry.sight.awaited if entry.sight else b""
+
+        def is_news(reply: Any) -> bool:
+            return bool(reply[:2] != [b"taken", known])
+
+        return Request(entry.key, self.HOLDER.pack((entry.key,), (known,)), is_news)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         holder = reply[0] == b"taken" and zlib.crc32(reply[1]) + 1
         if holder and entry.ticket in (0, holder):
-            entry.ticket = holder
+            entry.ticket, entry.sight = holder, Sight(awaited=reply[1])
             return Busy(_time_left(reply[2]), arrived=holder)
         entry.sight = Sight(range(entry.ticket, entry.ticket + 1))
         return Granted(0)

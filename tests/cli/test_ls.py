@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from redlock_py import Client, HolderInfo, LockInfo, WaiterInfo
+from redlock_py import HolderInfo, LockInfo, WaiterInfo
 from redlock_py.cli.deadlocks import cycles, endless_waits
 from tests.cli.test_command_line import Command, redlock
 from tests.support import eventually
@@ -16,12 +16,6 @@ with client.lock({!r}):
     idle()
     client.lock({!r}).acquire()
 """
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
 
 
 def test_ls_shows_holders_and_waiters_of_matching_names(server, client, program):

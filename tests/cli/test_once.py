@@ -5,17 +5,10 @@ import subprocess
 
 import pytest
 
-from redlock_py import Client
 from redlock_py.cli.options import as_flags
 from redlock_py.stores.native.runs import DOUBT
 from tests.cli.test_command_line import Command, assert_fails, redlock
 from tests.support import eventually
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
 
 
 @pytest.fixture

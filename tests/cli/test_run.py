@@ -5,19 +5,12 @@ import sys
 import pytest
 import redis
 
-from redlock_py import Client
 from tests.cli.test_command_line import REDLOCK, Command, assert_fails, redlock
 from tests.support import eventually
 from tests.support.servers import HOST, free_port
 
 # Only SIGKILL ends this or its child, and each keeps stdout open for as long as it lives.
 STUBBORN = "trap '' TERM; sleep 100 & echo started; wait"
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
 
 
 @pytest.fixture

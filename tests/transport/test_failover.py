@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import sys
 import time
 
@@ -102,6 +103,24 @@ def test_a_loss_that_only_the_deposed_primary_knows_of_is_not_believed(deploy, b
         assert reentered.acquire() and not reentered.hold.lost
     kept = [lock.name for lock in locks if lock.hold]
     assert [info.name for info in both[0].client(new.url).list()] == sorted(kept)
+
+
+@pytest.mark.parametrize("old_one_shows", ["no holder", "an earlier holder"])
+def test_wait_free_does_not_believe_a_deposed_primary(deploy, both, old_one_shows):
+    group, old, *_ = deploy("url")
+    url, scenes = group.client_host().url, []
+    for stage, kind in itertools.product(both, ["lock", "simple_lock", "redisson_lock"]):
+        lock = getattr(stage.client(url), kind)(f"{stage.face}:{kind}")
+        assert lock.wait_free(0)
+        if old_one_shows == "an earlier holder":
+            getattr(stage.client(url), kind)(lock.name, ttl=600).acquire()
+        scenes.append((stage, kind, lock))
+    new = fail_over(group, old)
+    new.redis.flushall()
+    for stage, kind, lock in scenes:
+        assert getattr(stage.client(new.url, replicas=0), kind)(lock.name).acquire(timeout=10)
+    waits = [stage.other(lock).soon.wait_free(8) for stage, _, lock in scenes]
+    assert [each.result(30) for each in waits] == [False] * 6
 
 
 def test_waiters_and_operators_follow_a_url_that_has_moved(deploy, both):

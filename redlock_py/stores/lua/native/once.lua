@@ -50,9 +50,10 @@ local function reserve()
     look_at(newest)
     look_at(newest .. RAN)
   end
-  if not (hold or window) and counts(ending_of(ARGV[11] + 0)) then
+  local ending = not (hold or window) and ending_of(ARGV[11] + 0)
+  if ending and counts(ending) then
     touch(hash.key)
-    return with_state(busy_reply(hash), ENDINGS[ending_of(ARGV[11] + 0)])
+    return with_state(busy_reply(hash), ENDINGS[ending])
   end
   -- The caller's own window is from a second step whose reply it never got.
   if window and not hold and (window.id == asked.id .. RAN or not counts(window.seq)) then
