@@ -17,7 +17,7 @@ from redlock_py.sync.client import Client, Redlock
 from redlock_py.sync.election import Election, Term
 from redlock_py.sync.hold import Hold, Pipeline
 from redlock_py.sync.latch import Latch
-from redlock_py.sync.limiter import RateLimiter
+from redlock_py.sync.limiter import Grant, RateLimiter
 from redlock_py.sync.lock import Lock
 from redlock_py.sync.once import Once
 
@@ -29,6 +29,7 @@ __all__ = [
     "DeadlockError",
     "Election",
     "Event",
+    "Grant",
     "Hold",
     "HolderInfo",
     "Latch",

@@ -12,7 +12,10 @@ class LockError(Exception):
 
 
 class LockTimeout(LockError, TimeoutError):
-    """Somebody else held the lock for the whole wait."""
+    """Somebody else held the lock for the whole wait, or a rate limiter had no permits."""
+
+    retry_after: float | None = None
+    """From a rate limiter: the seconds until the call could pass if nobody else asked."""
 
 
 class LockLost(LockError):
@@ -29,7 +32,7 @@ class LockLost(LockError):
 
 
 class NotOwner(LockError, RuntimeError):
-    """Release by someone who holds nothing."""
+    """Release by someone who holds nothing, or settling a grant that has nothing to settle."""
 
 
 class DeadlockError(LockError, RuntimeError):
@@ -74,13 +77,13 @@ def outage_from(causes: Iterable[object], message: str) -> Outage:
     return (Stalled if any(isinstance(each, Stalled) for each in causes) else Outage)(message)
 
 
-def public(error: LockError, name: str | None = None) -> LockError:
+def public(error: LockError, name: str | None = None, noun: str = "lock") -> LockError:
     """An error from the lower layers, which know no names, as a user should see it."""
     if isinstance(error, LockLost) and name is not None:
         return lock_lost(name, error.reason)
     kind = Unavailable if isinstance(error, Outage) else type(error)
     kind = {UnexpectedReply: LockError, NotPrimary: UnsafeServer}.get(kind, kind)
-    return kind(str(error) if name is None else f"lock {name!r}: {error}", name=name)
+    return kind(str(error) if name is None else f"{noun} {name!r}: {error}", name=name)
 
 
 def lock_lost(name: str, reason: str) -> LockLost:

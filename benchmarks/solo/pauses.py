@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from benchmarks.figures import Plan, Table
 from redlock_py import Client
 from redlock_py.api.latch import LARGEST_COUNT
-from redlock_py.api.limiter import LARGEST_LIMIT
+from redlock_py.recipes.limiter import LARGEST_LIMIT
 from redlock_py.api.multi import MOST_NAMES
 from tests.support import crowds
 from tests.support.servers import RedisServer

@@ -6,6 +6,8 @@ from typing import cast
 from redlock_py.api import arguments, process
 from redlock_py.core.session import Session
 from redlock_py.info import HolderInfo, LockInfo
+from redlock_py.stores.limiter.admin import clear
+from redlock_py.stores.limiter.store import LimiterStore
 from redlock_py.stores.native import admin
 from redlock_py.stores.native.store import NativeStore
 
@@ -46,8 +48,10 @@ def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
 
 
 async def force_release(session: Session, name: str) -> bool:
-    arguments.text(name)
-    return await session.query(admin.force_release(_native(session), name), name)
+    limiters = session.store_for(LimiterStore)
+    key = limiters.key(arguments.text(name))
+    ended = await session.query(admin.force_release(_native(session), name), name)
+    return await session.query(clear(limiters, key), name) or ended
 
 
 async def ping(session: Session) -> float:

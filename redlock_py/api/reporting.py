@@ -5,7 +5,6 @@ from redlock_py.core.events import Report
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.core.target import Target
-from redlock_py.errors import LockError, Unavailable
 from redlock_py.runtime import Coro, T
 from redlock_py.stores.native.reports import KINDS
 from redlock_py.stores.results import Busy
@@ -23,12 +22,8 @@ async def acquiring(session: Session, target: Target | Multi, acquire: Coro[T]) 
     report = Report(session.events, target.name, primitive_of(target))
     try:
         outcome = await acquire
-    except Unavailable as error:
-        report.waited("unavailable", str(error))
-        raise
     except BaseException as error:
-        if not isinstance(error, LockError | GeneratorExit):
-            report.waited("busy", f"the wait was ended by {type(error).__name__}")
+        report.failed(error)
         raise
     if isinstance(outcome, Busy):
         report.waited("busy", outcome.obstacle)

@@ -6,13 +6,14 @@ from redlock_py.asyncio.client import Client, Redlock
 from redlock_py.asyncio.election import Election, Term
 from redlock_py.asyncio.hold import Hold, Pipeline
 from redlock_py.asyncio.latch import Latch
-from redlock_py.asyncio.limiter import RateLimiter
+from redlock_py.asyncio.limiter import Grant, RateLimiter
 from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
 
 __all__ = [
     "Client",
     "Election",
+    "Grant",
     "Hold",
     "Latch",
     "Lock",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import weakref
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import Any, Self, Unpack
 
 import redis.asyncio
@@ -21,7 +21,7 @@ from redlock_py.asyncio.decorator import F, synchronize
 from redlock_py.asyncio.election import Election
 from redlock_py.asyncio.hold import at_home
 from redlock_py.asyncio.latch import Latch
-from redlock_py.asyncio.limiter import RateLimiter
+from redlock_py.asyncio.limiter import Grant, RateLimiter
 from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
@@ -29,6 +29,7 @@ from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.info import LockInfo
+from redlock_py.recipes.limiter import spend_several
 from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.runtime.threads import drive, helper_threads
@@ -185,8 +186,14 @@ class Client(AsyncClient, BaseServerClient[Lock]):
         permits: int = 1,
         timeout: Duration | None = None,
     ) -> RateLimiter:
-        """At most `limit` permits in any window of `per`. Each acquire spends `permits`."""
+        """At most `limit` permits in any window of `per`. A call spends `permits` by default."""
         return RateLimiter(self, self._defaults, name, limit, per, permits, timeout)
+
+    def spend(
+        self, permits: Mapping[RateLimiter, int], *, timeout: Duration | None = None
+    ) -> Coro[Grant]:
+        """Spend permits of up to 16 limiters at one instant, or of none. `timeout=0` tries once."""
+        return spend_several(self, Grant, permits, timeout)
 
     def election(self, name: str, value: str = "", *, ttl: Duration | None = None) -> Election:
         """One leader at a time. Others see its `value`, such as the address to reach it at."""

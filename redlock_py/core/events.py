@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 
+from redlock_py.errors import LockError, Unavailable
 from redlock_py.info import Event, EventKind
 from redlock_py.runtime import Runtime, log, running_loop
 
@@ -109,6 +110,13 @@ class Report:
         """The wait is over, and any hold begins."""
         self._emit(kind, reason)
         self._since = self._events.runtime.clock()
+
+    def failed(self, error: BaseException) -> None:
+        """The wait has ended with an error."""
+        if isinstance(error, Unavailable):
+            self.waited("unavailable", str(error))
+        elif not isinstance(error, LockError | GeneratorExit):
+            self.waited("busy", f"the wait was ended by {type(error).__name__}")
 
     def renewal_failed(self, reason: str) -> None:
         if not self._ended:

@@ -8,9 +8,11 @@ import itertools
 import logging
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from redlock_py.core.alerts import Alerts
+from redlock_py.core.calls import LONGEST_BACKOFF, Attempt, Wait, allowance, backoff, call
 from redlock_py.core.events import Events
 from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
 from redlock_py.core.losses import Losses, forgotten
@@ -20,6 +22,7 @@ from redlock_py.core.releases import Releases
 from redlock_py.core.renewer import Renewer, unanswered
 from redlock_py.core.state import DONE, IN_FORCE, Claim, Owner, Resource
 from redlock_py.core.target import Target
+from redlock_py.core.turns import Turns
 from redlock_py.core.wait_queue import WaitQueue
 from redlock_py.errors import (
     ClientClosed,
@@ -33,7 +36,7 @@ from redlock_py.errors import (
     public,
 )
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T
-from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry
+from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry, Store
 from redlock_py.stores.deployments import Deployment
 from redlock_py.stores.results import (
     RELEASED,
@@ -46,8 +49,6 @@ from redlock_py.stores.results import (
 )
 from redlock_py.transport.backoff import backoff_of
 
-LONGEST_TIMEOUT = 5.0  # For a waiter's request, after several have failed.
-LONGEST_BACKOFF = 0.25
 FAILURES_TO_WARN = 5  # In a row, of a call that has the patience to go on in silence.
 SHORTEST_PROVISIONAL = 1.5  # With less of its lease left, a provisional hold is taken as an offer.
 CLEAN_UP_TIMEOUT = 0.25
@@ -66,20 +67,22 @@ class Session(Opaque):
         self.events = events
         alerts = Alerts(runtime)
         self.renewer = Renewer(runtime, self.losses, alerts)
-        self.wait_queue = WaitQueue(runtime, alerts)
+        self._id = b"%016x" % runtime.random.getrandbits(64)
+        self.turns = Turns(runtime, self._id, self.check_open)
+        self.wait_queue = WaitQueue(runtime, alerts, self.turns)
         self.releases = Releases(runtime, self.wait_queue)
         self.stoppable = weakref.WeakSet[Claim]()  # Holds whose targets have a `stop`.
-        self._id = b"%016x" % runtime.random.getrandbits(64)
         self._numbers = itertools.count(1)
         self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
         self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
+        self._recipes_stores: dict[Callable[[Store], Any], Any] = {}
         alerts.store = self.stores["native"]
         self.stores["native"].on_new_policy(self.renewer.renew_all)
 
     @property
     def idle(self) -> bool:
         claims = self.wait_queue.claims or self.renewer.claims or self.releases.pending
-        return self.closed or not claims
+        return self.closed or not (claims or self.turns.by_id)
 
     def held(self) -> list[Claim]:
         return [claim for claim in list(self.renewer.claims) if claim.state in IN_FORCE]
@@ -87,6 +90,12 @@ class Session(Opaque):
     def resource(self, target: Target) -> Resource:
         store = self.stores[target.store]
         return store.home or store, store.key(target.encoded)
+
+    def store_for(self, kind: Callable[[Store], T]) -> T:
+        """A recipe's own store, which is made from that of the locks at its first use."""
+        stores = self._recipes_stores
+        store: T = stores.get(kind) or stores.setdefault(kind, kind(self.stores["native"]))
+        return store
 
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
@@ -104,17 +113,22 @@ class Session(Opaque):
                     self.events.unavailable(name, self.runtime.clock() - began, str(error))
                 raise public(error, name) from None
 
+    def call(self, attempt: Attempt[T], wait: Wait) -> Coro[T]:
+        return call(self.runtime, self.stores["native"], self.check_open, attempt, wait)
+
+    async def first_contact(self, timeout: float) -> LockError | None:
+        """An attempt at it, for `call`. It does nothing a second time."""
+        try:
+            await self.stores["native"].start(timeout)
+        except LockError as error:
+            return error
+        return None
+
     async def start(self, timeout: float) -> None:
-        """Make first contact. Silence is ridden out for so long, and a refusal not at all."""
-        store, deadline = self.stores["native"], self.runtime.clock() + timeout
-        for failures in itertools.count():
-            self.check_open()
-            try:
-                return await store.start(self._allowance(failures, deadline))
-            except LockError as error:
-                if not isinstance(error, Stalled) or self.runtime.clock() >= deadline:
-                    raise public(error) from None
-            await self.runtime.signal().wait(LONGEST_BACKOFF)
+        try:
+            await self.call(self.first_contact, Wait(math.inf, timeout))
+        except LockError as error:
+            raise public(error) from None
 
     # Acquire.
 
@@ -240,11 +254,6 @@ class Session(Opaque):
             return error
         return await claim.store.acquire(claim, waits, likely, timeout)
 
-    def _allowance(self, failures: int, deadline: float) -> float:
-        """The timeout for a request. After a failure, the server may be slow rather than gone."""
-        allowed = min(REQUEST_TIMEOUT * (1 + failures), LONGEST_TIMEOUT)
-        return max(min(allowed, deadline - self.runtime.clock()), REQUEST_TIMEOUT)
-
     async def before_waiting(self, claim: Claim) -> None:
         """A hook. The faces raise here if the holder needs this very caller to go on."""
 
@@ -338,7 +347,7 @@ class Session(Opaque):
             sent = clock()
             if waiter.line is not None and waiter.is_head:
                 waiter.line.request_at = math.inf
-            allowed = self._allowance(waiter.failures, waiter.gives_up_at)
+            allowed = allowance(waiter.failures, waiter.gives_up_at - sent)
             result = await self._request(claim, timeout > 0, not is_heartbeat, allowed)
             if isinstance(result, LockError):
                 continue
@@ -389,7 +398,7 @@ class Session(Opaque):
         if patience:  # The request may have spent seconds in a replica's grace before it failed.
             sent = max(sent, now - REQUEST_TIMEOUT)
         self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
-        waiter.request_at = now + min(0.01 * waiter.failures**2, LONGEST_BACKOFF)
+        waiter.request_at = now + backoff(waiter.failures)
         if now < waiter.outage_since + patience:
             if waiter.failures == FAILURES_TO_WARN:
                 self.runtime.log(logging.WARNING, "lock %r: still trying: %s", name, result)
@@ -566,8 +575,7 @@ class Session(Opaque):
             for claim in list(self.wait_queue.claims.values()):
                 if claim.store.withdraw(claim.entry):
                     self.releases.send_later(claim)
-            for waiter in list(self.wait_queue.waiters.values()):
-                waiter.signal.set()
+            self.wait_queue.wake_all()
 
     async def close(self, closer: Owner | None) -> None:
         """Release what no running code depends on, and shut down."""
@@ -600,5 +608,4 @@ class Session(Opaque):
         self.closed = True
         for claim in self.held():
             claim.lose("it belongs to the process that this one was forked from")
-        for waiter in self.wait_queue.waiters.values():  # A signal handler may fork in a wait.
-            waiter.signal.set()
+        self.wait_queue.wake_all()  # A signal handler may fork in a wait.

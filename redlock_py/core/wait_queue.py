@@ -15,17 +15,15 @@ from redlock_py.core.heartbeats import Heartbeats
 from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter
 from redlock_py.core.state import Claim, Resource
 from redlock_py.core.strays import Strays
+from redlock_py.core.turns import Turns
 from redlock_py.runtime import Runtime
-from redlock_py.stores.base import RATE
 from redlock_py.stores.results import Busy, Provisional, ServerTime
-
-EARLY = 0.9  # Of a round trip. A request that arrives too soon costs a whole one.
 
 
 class WaitQueue:
     """Also the stores' `Listener`."""
 
-    def __init__(self, runtime: Runtime, alerts: Alerts) -> None:
+    def __init__(self, runtime: Runtime, alerts: Alerts, turns: Turns) -> None:
         self.claims: dict[bytes, Claim] = {}  # By id, all that are being acquired.
         self.waiters: dict[bytes, Waiter] = {}  # The same, for those that have had to wait.
         # Those that entered on a provisional hold, which the server may still take for waiters.
@@ -34,12 +32,12 @@ class WaitQueue:
         self._runtime = runtime
         self._mutex = runtime.mutex
         self._alerts = alerts
+        self._turns = turns
         self._live = ChainMap(self.claims, self.entered)
         self._woken_early: set[bytes] = set()  # The message beat the reply to the first request.
         self._announced_at = -math.inf  # When a message for a whole line last arrived.
         self._by_channel: dict[bytes, dict[Line, None]] = {}
         self._closed: OrderedDict[Resource, float] = OrderedDict()  # Lines that emptied lately.
-        self._round_trip = math.inf  # About the shortest of late.
         self._strays = Strays(runtime, self._live)
         self._heartbeats = Heartbeats(runtime)
 
@@ -69,9 +67,8 @@ class WaitQueue:
                     line.request_by(0)  # That message may have been for it, and beaten its reply.
             self._heartbeats.keep(waiter.line, sent)
             waiter.line.heard = max(waiter.line.heard, ServerTime(sent, busy.now))
-            self._round_trip = min(self._runtime.clock() - sent, self._round_trip * 1.05)
             if busy.retry_in < resource[0].heartbeat:  # Else the next heartbeat is in time.
-                waiter.line.request_by(self._time_to_ask(waiter, busy.retry_in), awake=waiter)
+                waiter.line.request_by(self._runtime.clock() + busy.retry_in, awake=waiter)
         if busy.ahead and busy.ahead not in self._live:
             self._strays.suspect(resource)
 
@@ -99,6 +96,12 @@ class WaitQueue:
         with self._mutex:
             if line := self.lines.get(resource):
                 line.request_by(0)
+
+    def wake_all(self) -> None:
+        """The session has closed."""
+        for waiter in list(self.waiters.values()):
+            waiter.signal.set()
+        self._turns.wake_all()
 
     def wake_next(self, waiter: Waiter) -> None:
         """This waiter has missed a wake-up, so have the next one ask the server too."""
@@ -144,10 +147,12 @@ class WaitQueue:
         if waiter := self._addressee(claim_id):
             waiter.offered, waiter.provisional = True, provisional
             waiter.request_by(0)
+        else:
+            self._turns.wake(claim_id)
 
     def on_chance(self, claim_id: bytes, delay: float) -> None:
         if waiter := self._addressee(claim_id):
-            waiter.request_by(self._time_to_ask(waiter, delay))
+            waiter.request_by(self._runtime.clock() + delay)
 
     def on_release(self, channel: bytes) -> None:
         with self._mutex:
@@ -161,6 +166,7 @@ class WaitQueue:
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         with self._mutex:
             self.on_release(channel)  # One may have been missed.
+            self._turns.on_subscription(channel)
             if in_place:  # It may be at another server, which has waiters that have left.
                 self._alerts.on_subscription(channel)
                 self._forget_closed_lines()
@@ -172,14 +178,6 @@ class WaitQueue:
                 for waiter in (each for line in lines for each in line.waiters[1:]):
                     if waiter.claim.entry.subscribed:
                         waiter.request_by(0)
-
-    def _time_to_ask(self, waiter: Waiter, delay: float) -> float:
-        """The delay was counted on the server, so the way here and back is a part of it.
-
-        Only a rate limiter allows for that, as it would lose a round trip in every window.
-        """
-        early = waiter.claim.target.kind == RATE and delay > 2 * self._round_trip
-        return self._runtime.clock() + delay - (EARLY * self._round_trip if early else 0)
 
     def _addressee(self, claim_id: bytes) -> Waiter | None:
         with self._mutex:

@@ -29,8 +29,8 @@ ONCE, LEADER = b"o", b"e"
 RESERVED = b"c"
 """What a claim of `once` is on the server until its run begins."""
 
-RATE, LATCH = b"t", b"d"
-"""These have keys of their own, beside that of the name's locks."""
+LATCH = b"d"
+"""It has a key of its own, beside that of the name's locks."""
 
 NOBODY = b"-"
 

@@ -49,7 +49,6 @@ def one_deployment(
             "native ended": passing.WatchStore(*native),
             "native begun": passing.BegunStore(*native),
             "native reserved": passing.ReservedStore(*native),
-            "rate": passing.RateStore(*native),
             "latch": passing.LatchStore(*native),
             "count down": passing.CountDownStore(*native),
             "simple": SimpleStore(*foreign),

@@ -80,9 +80,9 @@ class PrimaryStore(Store):
 
     def __init__(self, server: Server, sender: Sender) -> None:
         self.server = server
-        self.prefix, self._client_id = sender.prefix, sender.id
+        self.prefix, self.client_id = sender.prefix, sender.id
         self._free_receipts, self._new_receipts = sender.free_receipts, sender.new_receipts
-        self.timeout = server.settings.address.allowing(REQUEST_TIMEOUT)
+        self.timeout = max(server.settings.address.reply_timeout, REQUEST_TIMEOUT)
         options = server.settings.address.options
         self.encoding = (options.get("encoding", "utf-8"), options.get("encoding_errors", "strict"))
 
@@ -214,7 +214,7 @@ class PrimaryStore(Store):
         number, name = claim.entry.receipt, b""
         if claim.lease.since and (receipt or number):
             number = number or self.take_receipt()
-            name = b"%b.%d" % (self._client_id, number)
+            name = b"%b.%d" % (self.client_id, number)
         request = ReleaseRequest(claim.entry.key, self.pack_release(claim, name, successor), always)
         request.receipt = number
         return request

@@ -3,7 +3,7 @@
 import builtins
 import contextlib
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, Unpack
 
 import redis
@@ -20,12 +20,13 @@ from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.info import LockInfo
+from redlock_py.recipes.limiter import spend_several
 from redlock_py.runtime import forks
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.sync.decorator import F, synchronize
 from redlock_py.sync.election import Election
 from redlock_py.sync.latch import Latch
-from redlock_py.sync.limiter import RateLimiter
+from redlock_py.sync.limiter import Grant, RateLimiter
 from redlock_py.sync.lock import Lock
 from redlock_py.sync.once import Once
 from redlock_py.transport.wires.thread import ThreadWire
@@ -144,8 +145,14 @@ class Client(SyncClient, BaseServerClient[Lock]):
         permits: int = 1,
         timeout: Duration | None = None,
     ) -> RateLimiter:
-        """At most `limit` permits in any window of `per`. Each acquire spends `permits`."""
+        """At most `limit` permits in any window of `per`. A call spends `permits` by default."""
         return RateLimiter(self, self._defaults, name, limit, per, permits, timeout)
+
+    def spend(
+        self, permits: Mapping[RateLimiter, int], *, timeout: Duration | None = None
+    ) -> Grant:
+        """Spend permits of up to 16 limiters at one instant, or of none. `timeout=0` tries once."""
+        return drive(spend_several(self, Grant, permits, timeout))
 
     def election(self, name: str, value: str = "", *, ttl: Duration | None = None) -> Election:
         """One leader at a time. Others see its `value`, such as the address to reach it at."""

@@ -79,7 +79,7 @@ class Node:
         self, requests: Sequence[Request], timeout: float, background: bool = False
     ) -> list[Any]:
         """Send requests in one round trip. Each gives its reply, or the error that befell it."""
-        if timeout >= REQUEST_TIMEOUT and not background:
+        if not background:
             timeout = self._allowing(requests, timeout)
         pool, queue, connection = self._pool, self._queue, None
         try:
@@ -161,11 +161,18 @@ class Node:
         await self._pool.close()
 
     def _allowing(self, requests: Sequence[Request], timeout: float) -> float:
-        """A timeout of ours, or the URL's if that is longer and the callers have the time."""
-        if self._timeout <= timeout:
+        """A timeout of ours, or the URL's: if that is under a second, or if it is longer and the
+        callers have the time."""
+        if self._timeout < REQUEST_TIMEOUT:
+            return timeout if requests[0].once else min(timeout, self._timeout)
+        if self._timeout <= timeout or timeout < REQUEST_TIMEOUT:
             return timeout
         left = max(request.deadline for request in requests) - self._runtime.clock()
         return max(timeout, min(self._timeout, left))
+
+    def _is_usual(self, timeout: float) -> bool:
+        """A shorter timeout marks a clean-up, which waits for no replica's grace."""
+        return timeout >= min(self._timeout, REQUEST_TIMEOUT)
 
     def _give(self, connection: Connection) -> bool:
         """Return a connection to the pool. True if the pool is to be closed."""
@@ -385,7 +392,7 @@ class Node:
                 return [reply] * len(requests)
         if (
             self._replicas.owes_first_grace
-            and timeout >= REQUEST_TIMEOUT
+            and self._is_usual(timeout)
             and any(request.confirm and request.expected for request in requests)
         ):
             await self._replicas.wait_out_first_grace(connection, timeout)
@@ -446,8 +453,7 @@ class Node:
                 if request.confirm(reply):
                     unconfirmed.append(index)
 
-        # A short timeout marks a clean-up, which the watchdog will finish.
-        patient = timeout >= REQUEST_TIMEOUT or checking
+        patient = self._is_usual(timeout) or checking
         trip = RoundTrip(connection, sent, connection.answered_at, piggyback, timeout, patient)
         try:
             if answered and epoch < self._first_epoch:

@@ -48,8 +48,8 @@ class Address:
         return replace(self, options={**self.options, "host": place[0], "port": place[1]})
 
     def allowing(self, timeout: float) -> float:
-        """A timeout of ours, or the URL's if that is longer."""
-        return max(timeout, self.reply_timeout)
+        """The URL's timeout, or if it has none, one of ours."""
+        return self.reply_timeout or timeout
 
     def known_as(self, name: str) -> Address:
         """With nodes that announce addresses which their certificates lack, as hosted ones do."""

@@ -17,9 +17,10 @@ from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import BaseHold
 from redlock_py.api.latch import BaseLatch
 from redlock_py.api.pipeline import BasePipeline
+from redlock_py.recipes.limiter import BaseGrant
 
 PATIENCE = 60
-VIEWED = (BaseLock, BaseHold, BasePipeline, ReadWriteLock, BaseLatch, BaseElection)
+VIEWED = (BaseLock, BaseHold, BasePipeline, ReadWriteLock, BaseLatch, BaseElection, BaseGrant)
 
 
 class Actor:
@@ -106,6 +107,9 @@ class View:
             return self._actor.view(member)
         run = self._actor.run if self._waits else self._actor.submit
         return lambda *args, **kwargs: run(lambda: member(*args, **kwargs))
+
+    def __bool__(self):
+        return bool(self._subject)
 
     def __eq__(self, other):
         return self._subject is bare(other)

@@ -11,9 +11,11 @@ from redlock_py.stores.native.reports import decode_inspection
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.scripts import script
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.request import Request, always, pack
+from redlock_py.transport.request import Request, Script, always, pack
 
 INSPECT = script("native/inspect")
+INSPECT_LIMITER = script("limiter/inspect")
+FORMAT_1 = [[b"format 1"]]  # Its reply for a limiter that is still laid out as a lock is.
 FORCE = script("native/force")
 INSPECTIONS_PER_TRIP = 200
 SUMMARIES_PER_TRIP = 1000
@@ -25,6 +27,11 @@ def keys_of(store: NativeStore, name: str) -> list[bytes]:
     return [store.key(name.encode()) + suffix for suffix in codec.SUFFIXES]
 
 
+def inspection(key: bytes, script: Script | None = None, *cursor: bytes) -> Request:
+    script = script or (INSPECT_LIMITER if key.endswith(codec.RATE_KEY) else INSPECT)
+    return Request.reading(key, script.pack((key,), cursor))
+
+
 async def inspect(
     store: NativeStore, keys: Sequence[bytes], skip_damaged: bool = False
 ) -> list[LockInfo]:
@@ -33,16 +40,17 @@ async def inspect(
     found = []
     for start in range(0, len(keys), INSPECTIONS_PER_TRIP):
         batch = keys[start : start + INSPECTIONS_PER_TRIP]
-        requests = [Request.reading(key, INSPECT.pack((key,), ())) for key in batch]
-        replies = await store.server.call(requests, REQUEST_TIMEOUT)
+        replies = await store.server.call([inspection(key) for key in batch], REQUEST_TIMEOUT)
         for key, reply in zip(batch, replies, strict=True):
             name = codec.name_of(store.prefix, key) or ""
             try:
                 if isinstance(reply, LockError):
                     raise reply
+                script = None
+                if reply == FORMAT_1:
+                    script, reply = INSPECT, [[b"more", b"0"]]
                 while reply and reply[-1][0] == b"more":
-                    data = INSPECT.pack((key,), (reply.pop()[1],))
-                    reply += await store.server.request(Request.reading(key, data))
+                    reply += await store.server.request(inspection(key, script, reply.pop()[1]))
                 if info := decode_inspection(name, reply):
                     found.append(info)
             except UnexpectedReply as error:
@@ -74,10 +82,10 @@ async def _in_use(store: NativeStore, keys: Sequence[bytes]) -> list[bytes]:
 
 
 async def force_release(store: NativeStore, name: str) -> bool:
+    """For its locks and its latch."""
     await store.server.start()
-    of_locks, *others = keys_of(store, name)
-    ended = False
-    for key in (of_locks, *await _in_use(store, others)):
+    of_locks, ended = store.key(name.encode()), False
+    for key in (of_locks, *await _in_use(store, [of_locks + codec.LATCH_KEY])):
         try:
             ended |= await _force(store, key)
         except Deposed:  # It found nothing, or its effect is about to be thrown away.

@@ -94,11 +94,8 @@ def _decode_busy(reply: Any) -> Busy:
     _, now, terms, held_for, waiting = reply
     text = "held by others"
     with contextlib.suppress(UnexpectedReply):  # There are no terms, or they are damaged.
-        holder = decode_terms(terms)
-        host, pid, _, _, permits = holder.party
+        host, pid, *_ = decode_terms(terms).party
         text = f"held by {host} pid {pid} for {round(max(held_for, 0) / 1e6, 1):g} s"
-        if holder.kind == "rate_limiter":
-            text = f"{permits} of its {holder.limit} permits are spent"
     obstacle = f"{text}, {waiting} more waiting" if waiting else text
     return Busy(obstacle=obstacle, arrived=now, holder_kind=terms[:1])
 

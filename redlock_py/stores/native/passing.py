@@ -19,14 +19,6 @@ FORGOTTEN = (
 )
 
 
-class RateStore(NativeStore):
-    """A rate limiter's waiters queue as a semaphore's do."""
-
-    ACQUIRE = script("native/spend")
-    holds = False
-    suffix = codec.RATE_KEY
-
-
 class CountDownStore(NativeStore):
     """A count-down is a claim, so that it is sent again and withdrawn as an acquire is."""
 
@@ -37,7 +29,7 @@ class CountDownStore(NativeStore):
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         ttl = b"%d" % (entry.extras.first_lease * 1e6)
         entry.receipt = entry.receipt or self.take_receipt()
-        receipt = b"=%b.%d" % (self._client_id, entry.receipt)
+        receipt = b"=%b.%d" % (self.client_id, entry.receipt)
         arguments = (entry.id, entry.terms, ttl, entry.extras.counts_as, receipt, entry.resume)
         return Request(entry.key, self.pack(self.ACQUIRE, (entry.key,), arguments), always)
 

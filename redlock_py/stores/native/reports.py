@@ -12,7 +12,6 @@ from redlock_py.stores.base import (
     LOCK,
     ONCE,
     PERMIT,
-    RATE,
     READ,
     RESERVED,
     WRITE,
@@ -27,7 +26,7 @@ KINDS: dict[bytes, tuple[Kind, Mode]] = {
     ONCE: ("once", "exclusive"),
     RESERVED: ("once", "exclusive"),
     LEADER: ("election", "exclusive"),
-    RATE: ("rate_limiter", "permit"),
+    b"t": ("rate_limiter", "permit"),
     LATCH: ("latch", "permit"),
 }
 _ENDINGS: dict[int, RunState] = {0: "done", 1: "dead", 2: "failed"}  # See `left_behind.lua`.

@@ -42,7 +42,7 @@ class NativeStore(PrimaryStore):
     def __init__(self, server: Server, sender: Sender, janitor: Janitor) -> None:
         super().__init__(server, sender)
         self._channel = Channel(b"%b:inbox:%b" % (sender.prefix, sender.id))
-        self._janitor = janitor
+        self.janitor = janitor
 
     def may_have_evicted(self, entry: Entry) -> bool:
         traits = self.server.traits
@@ -53,7 +53,7 @@ class NativeStore(PrimaryStore):
         def adapt() -> None:
             callback()
             if self.server.traits.pins:
-                self._janitor.note_use()
+                self.janitor.note_use()
 
         super().on_new_policy(adapt)
 
@@ -63,7 +63,7 @@ class NativeStore(PrimaryStore):
         The flag is always there, or a last argument that a user chose could be taken for it.
         """
         if pins := self.server.traits.pins:
-            self._janitor.note_use()
+            self.janitor.note_use()
         return script.pack(keys, (*arguments, b"pin" if pins else b""))
 
     def _heartbeat(self, key: bytes, channel: Channel, subscribed: bool) -> bytes:
@@ -78,13 +78,13 @@ class NativeStore(PrimaryStore):
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         if self.server.topology.sharded:
-            return (Channel(b"%b:%b" % (key, self._client_id), True),)
+            return (Channel(b"%b:%b" % (key, self.client_id), True),)
         return (self._channel,)
 
     def channels_of(self, key: bytes) -> tuple[bytes, bytes]:
         """For a script that has to find any client's channel: its type, and how its name begins."""
         (own,) = self.subscriptions(key)
-        return b"s" if own.sharded else b"p", own.name.removesuffix(self._client_id)
+        return b"s" if own.sharded else b"p", own.name.removesuffix(self.client_id)
 
     def acquire_request(self, entry: Entry, waits: bool) -> Request:
         key, heartbeat, takes_grant = entry.key, b"", False
@@ -192,7 +192,7 @@ class NativeStore(PrimaryStore):
         self, ids: Mapping[bytes, Sequence[bytes]]
     ) -> Mapping[bytes, Sequence[bytes]]:
         def request(key: bytes, cursor: bytes, strays: Sequence[bytes] = ()) -> Request:
-            return Request(key, self.STRAYS.pack((key,), (self._client_id, cursor, *strays)))
+            return Request(key, self.STRAYS.pack((key,), (self.client_id, cursor, *strays)))
 
         requests = [
             request(key, b"", ids[key][start : start + STRAYS_PER_SCRIPT])

@@ -5,7 +5,6 @@ local HOLDER, OFFER, WAITER, TOMBSTONE, CLIENT = 'h', 'o', 'w', 'x', 'c'
 local NOBODY = '-'
 -- After a claim's id: the lease that its release has left behind, for a run of once() or a transfer.
 local RAN, DETACHED = '.ran', '.detached'
-local LEDGER = 'spent:0'  -- the id under which a rate limiter holds all that is spent
 local PROVISIONAL = '0'  -- the depth of a hold that its client has yet to take up
 
 -- The field of a claim's client, which holds its last heartbeat.
@@ -123,18 +122,12 @@ local function set_kind(claim, kind)
   claim.terms = kind .. string.sub(claim.terms, 2)
 end
 
-local function set_permits(claim, permits)
-  claim.permits = permits
-  claim.terms = string.gsub(claim.terms, ' %d+', format(' %d', permits), 1)
-end
-
 -- Whether a holder is only the lease that a release has left behind in this way.
 local function is_left_by(how, hold)
   return string.sub(hold.id, -#how) == how
 end
 
--- Whether a holder has the id of an acquire. A lease that was left behind, a ledger and a latch
--- do not.
+-- Whether a holder has the id of an acquire. A lease that was left behind and a latch do not.
 local function is_acquired(hold)
   return not (is_left_by(RAN, hold) or is_left_by(DETACHED, hold) or match(hold.id, '^%a+:0$'))
 end

@@ -66,7 +66,7 @@ local function acquire(hash, asked)
   if claim.status == WAITER then
     set_takes_grant(claim, asked.takes_grant)
     commit(hash, id)
-    return {'queued', claim.ticket, next_chance(hash, id), returning and 1 or 0,
+    return {'queued', claim.ticket, next_chance(hash), returning and 1 or 0,
             sibling_ahead(hash, id), hash.now}
   elseif claim.status ~= HOLDER then
     grant(hash.state, claim, hash.now, asked.ttl)

@@ -1,18 +1,18 @@
 -- All that tells the primitives apart. No other file looks at a claim's kind, which is 'l' for a
--- plain lock, 'r' for a reader, 's' for a semaphore's permits and 't' for a rate limiter's. Every
--- other kind is exclusive and strictly fair.
+-- plain lock, 'r' for a reader and 's' for a semaphore's permits. Every other kind is exclusive and
+-- strictly fair.
 
 -- The room that a claim takes up, be it with a hold or an offer: writers, readers and permits.
 local function room_for(kind, permits)
   if kind == 'r' then return 0, permits, 0 end
-  if kind == 's' or kind == 't' then return 0, 0, permits end
+  if kind == 's' then return 0, 0, permits end
   return permits, 0, 0
 end
 
 -- The admission rule: whether a claim fits beside the writers, readers and permits that are inside.
 local function fits(kind, permits, limit, writers, readers, taken)
   if kind == 'r' then return writers + taken == 0 end
-  if kind == 's' or kind == 't' then return writers + readers == 0 and taken + permits <= limit + 0 end
+  if kind == 's' then return writers + readers == 0 and taken + permits <= limit + 0 end
   return writers + readers + taken == 0
 end
 

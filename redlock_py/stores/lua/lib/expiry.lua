@@ -1,5 +1,5 @@
 -- Ending the leases, offers and other records whose time is up.
---#include lib/ledger
+--#include lib/hash
 
 -- Ends a record without its client's doing. A late copy of a hold's acquire must not bring the
 -- hold back, but a new request may, as its client may never have heard of the grant.
@@ -25,11 +25,6 @@ end
 -- with the number of holders, so the cost for each request stays flat.
 local function sweep(hash)
   local now, state, resumed, inside = hash.now, hash.state, hash.sweep_cursor, 0
-  -- An expired ledger must go before its entries do, and a live one has to drop them itself.
-  local ledger = state.permits > 0 and get(hash, LEDGER)
-  if ledger and ledger.ends <= now then revoke(hash, ledger) else free_spent(hash) end
-  if hash.unfinished then return end
-
   local broken = resumed and is_broken(hash)
   if not resumed then state.due = now + LINGER end
   hash.sweep_cursor = scan(hash, resumed or '0', function(id, text)
@@ -72,8 +67,6 @@ local function open_current(key, now, id, fields)
   if newest and newest.ends <= now then revoke(hash, newest) end
   if now >= hash.next_sweep or (now >= hash.state.due and occupancy(hash.state) > 0) then
     sweep(hash)
-  else
-    free_spent(hash)
   end
   local own = get(hash, id)
   if own and own.status ~= WAITER and own.ends <= now then revoke(hash, own) end

@@ -19,8 +19,7 @@ end
 -- This brings it as far forward as is sure to leave the record's client all that it was promised.
 local function correct_times(hash, record)
   local now, ends, status = hash.now, record.ends, record.status
-  local held = status == HOLDER and record.id ~= LEDGER  -- a ledger's fields are named by `since`
-  if held and record.since > now then ends, record.since = ends - (record.since - now), now end
+  if status == HOLDER and record.since > now then ends, record.since = ends - (record.since - now), now end
   if status == CLIENT or status == OFFER or is_provisional(record) then
     ends = math.min(ends, now + ALIVE)
   end
@@ -62,7 +61,6 @@ local function open(key, now, id, fields)
     unfinished = false,  -- a lease may have ended, or an offer be due, that has not been seen to
     provisional = nil,  -- whether provisional holds may be given, once that is known
     ended = {},  -- the ids of the holds that this script has ended
-    next_free = nil,  -- when a rate limiter's oldest spent permit comes back
   }
   allowance = allowance - 2
   get(hash, id, own)

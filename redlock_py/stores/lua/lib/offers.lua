@@ -92,13 +92,9 @@ local function requeue(hash, claim)
 end
 
 -- How soon the lock may come free for a waiter, with no release to announce it.
-local function next_chance(hash, id)
+local function next_chance(hash)
   if hash.unfinished then return 0 end
   local delay = occupancy(hash.state) > 0 and hash.state.due - hash.now or ALIVE
-  -- Spent permits come back all the time, so only the head's client is to ask for them.
-  if hash.next_free and client_of(id) == client_of(hash.queue.head) then
-    delay = math.min(delay, hash.next_free - hash.now)
-  end
   if hash.window and hash.window.used then
     -- A little late: the release that closes the window usually comes first, and saves a request.
     delay = math.min(delay, hash.window.ends - hash.now + 1000)
@@ -109,14 +105,14 @@ end
 -- Tells the head of that chance, if it comes before the head's next heartbeat.
 local function warn_head(hash)
   local head, window = hash.queue.head, hash.window
-  if not next(hash.changed) or next_chance(hash, head) >= HEARTBEAT then return end
+  if not next(hash.changed) or next_chance(hash) >= HEARTBEAT then return end
   -- Skip the message in a barging window, unless the head is new. It is about to ask, as its offer
   -- was just taken back, or it has asked, and the reply gave it this delay.
   if window and window.used and (window.just_used or decode_queue(hash.stored.queue).head == head) then
     return
   end
   local client = get(hash, client_of(head))
-  if client then notify(client, format('%s %d', head, next_chance(hash, head))) end
+  if client then notify(client, format('%s %d', head, next_chance(hash))) end
 end
 
 -- The last step of every script that may have changed who is next.

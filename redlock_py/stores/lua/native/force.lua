@@ -32,9 +32,7 @@ local function force(fields)
       ended = ended + 1
     end
   end
-  -- These need no search. A ledger's token grows with every grant, so it cannot wait for its page.
-  end_hold(get(hash, LEDGER))
-  end_hold(newest_inside(hash))
+  end_hold(newest_inside(hash))  -- the usual case, which needs no search
   local rest = scan_holds(hash, ARGV[5], end_hold)
   if ended > 0 then
     hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))

@@ -38,7 +38,7 @@ local function heartbeat(key, id)
   record_heartbeat(hash, id, channel)
   make_offers(hash, id)
   commit(hash, id)
-  return (waiter.status ~= WAITER or sibling_ahead(hash, id) ~= '') and 0 or next_chance(hash, id)
+  return (waiter.status ~= WAITER or sibling_ahead(hash, id) ~= '') and 0 or next_chance(hash)
 end
 
 local reply = {'heard', now}

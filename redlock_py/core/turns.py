@@ -1,0 +1,246 @@
+"""The verb `queue`: ask until granted, behind this client's earlier callers. It knows no lease.
+
+Callers that were refused sleep in a line, one for each thing that they wait for. Only the first
+sleeper of a line has a timer. When it goes to ask, the next looks whether it has a reason to
+follow. So a line asks in order, and costs the same whatever its length.
+"""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from redlock_py.errors import LockError, Outage
+from redlock_py.runtime import Coro, Runtime
+from redlock_py.stores.base import Store
+
+HEARTBEAT = 1.0  # The longest that a line goes without asking.
+HEARTBEATS_PER_SECOND = 500  # A client with more lines than this spaces them out.
+MOST_AWAKE = 500  # In one line.
+
+
+class Answer(NamedTuple):
+    """What one request has found out."""
+
+    granted: bool
+    delay: float  # Until the grant begins, or until it is worth asking again.
+    key: bytes  # Whose wake-ups concern the caller.
+    line: Hashable  # What it waits for.
+    weight: int  # How much of that it needs.
+    room: int  # How much is left for those behind it.
+    placed: bool  # The server keeps its place, and wakes it if its chance comes sooner.
+
+
+class Turn:
+    """One caller, from its first request until it goes on."""
+
+    def __init__(self, runtime: Runtime, id: bytes, number: int, deadline: float) -> None:
+        self.id = id
+        self.number = number  # In order of arrival.
+        self.since = runtime.clock()
+        self.deadline = deadline
+        self.signal = runtime.signal()
+        self.line: _Line | None = None
+        self.weight = 0
+        self.due = math.inf  # When the server has said that it should ask.
+        self.stale_at = 0.0  # From then on, it asks as soon as it is the first of its line.
+        self.woken = False
+        self.failure: LockError | None = None  # Another caller's, which it is to share.
+
+
+class _Line:
+    def __init__(self, name: Hashable, channel: bytes) -> None:
+        self.name = name
+        self.channel = channel
+        self.asleep: list[Turn] = []  # In order of arrival.
+        self.weight = 0  # Of those.
+        self.asking: set[Turn] = set()
+        self.granted: dict[Turn, None] = {}  # In order. They go on when their grants begin.
+        self.room = 0
+        self.woken = False
+
+    def nudge(self) -> None:
+        for turn in (*self.asleep[:1], *itertools.islice(self.granted, 1)):
+            turn.signal.set()
+
+    def ask_at(self, turn: Turn) -> float:
+        """For the first sleeper."""
+        if len(self.asking) + len(self.granted) >= MOST_AWAKE:
+            return math.inf
+        if turn.weight <= self.room:
+            return 0.0
+        if self.asking:
+            return turn.due
+        return 0.0 if self.woken or turn.woken else min(turn.due, turn.stale_at)
+
+
+class Turns:
+    """All of a session's."""
+
+    def __init__(self, runtime: Runtime, client_id: bytes, check_open: Callable[[], None]) -> None:
+        self.by_id: dict[bytes, Turn] = {}
+        self._runtime = runtime
+        self._client_id = client_id
+        self._check_open = check_open
+        self._numbers = itertools.count(1)
+        self._lines: dict[Hashable, _Line] = {}
+        self._by_channel: dict[bytes, dict[_Line, None]] = {}
+        self._subscribed_at = -math.inf
+
+    @property
+    def heartbeat(self) -> float:
+        return max(HEARTBEAT, len(self._lines) / HEARTBEATS_PER_SECOND)
+
+    def new(self, deadline: float) -> Turn:
+        number = next(self._numbers)
+        return Turn(self._runtime, b"%b:t%d" % (self._client_id, number), number, deadline)
+
+    def weight_ahead(self, name: Hashable, turn: Turn) -> int:
+        """What the sleepers of a line need, if this caller arrived after the first of them."""
+        with self._runtime.mutex:
+            line = self._lines.get(name)
+            is_later = line and line.asleep and turn.number > line.asleep[0].number
+            return line.weight if line and is_later else 0
+
+    async def queue(self, turn: Turn, store: Store, ask: Callable[[], Coro[Answer]]) -> bool:
+        """Whether it was granted. If not, its last request was sent at or after its deadline."""
+        clock, mutex = self._runtime.clock, self._runtime.mutex
+        try:
+            self.by_id[turn.id] = turn
+            while True:
+                asked_at, turn.woken = clock(), False
+                answer = await ask()
+                if answer.granted:
+                    await self._go_on_in_order(turn, answer, store)
+                    return True
+                if asked_at >= turn.deadline:
+                    return False
+                with mutex:
+                    self._lie_down(turn, answer, store, asked_at)
+                await store.listen(answer.key)
+                await self._sleep(turn)
+        except Outage as error:
+            if turn.deadline == math.inf and turn.failure is None:
+                self._share(turn, error)
+            raise
+        finally:
+            with mutex:
+                self._leave(turn)
+                self.by_id.pop(turn.id, None)
+
+    async def _go_on_in_order(self, turn: Turn, answer: Answer, store: Store) -> None:
+        if not (answer.delay or turn.line or answer.line in self._lines):
+            return
+        clock = self._runtime.clock
+        begins = clock() + answer.delay
+        with self._runtime.mutex:
+            line = self._move(turn, answer, store)
+            line.granted[turn] = None
+            line.room = answer.room - sum(each.weight for each in line.asking)
+            line.nudge()
+        while True:
+            with self._runtime.mutex:
+                is_first = next(iter(line.granted)) is turn
+            if is_first and clock() >= begins:
+                return
+            await turn.signal.wait(begins - clock() if is_first else HEARTBEAT)
+
+    def _lie_down(self, turn: Turn, answer: Answer, store: Store, asked_at: float) -> None:
+        """Needs the mutex."""
+        was_asking, now = turn.line is not None, self._runtime.clock()
+        line = self._move(turn, answer, store)
+        is_first = not line.asleep or turn.number < line.asleep[0].number
+        bisect.insort(line.asleep, turn, key=_number)
+        line.weight, line.room = line.weight + turn.weight, 0
+        # With no place, the delay leaves out those ahead of it, and all would come back at once.
+        heard = answer.placed or is_first
+        turn.due = now + answer.delay if heard else math.inf
+        turn.stale_at = asked_at + self.heartbeat if heard else 0.0
+        turn.woken |= self._subscribed_at >= asked_at and is_first  # It may have missed a message.
+        if was_asking and not is_first:
+            line.nudge()
+
+    async def _sleep(self, turn: Turn) -> None:
+        """Until it is time to ask again."""
+        while line := turn.line:
+            self._check_open()
+            if turn.failure is not None:
+                raise type(turn.failure)(str(turn.failure))
+            with self._runtime.mutex:
+                now = self._runtime.clock()
+                if now >= turn.deadline:
+                    return self._leave(turn)
+                ask_at = line.ask_at(turn) if line.asleep[0] is turn else math.inf
+                if now >= ask_at:
+                    self._get_up(turn, line)
+                    line.asking.add(turn)
+                    line.room, line.woken = max(line.room - turn.weight, 0), False
+                    return line.nudge()
+            await turn.signal.wait(min(ask_at, turn.deadline) - now)
+
+    def _share(self, turn: Turn, error: LockError) -> None:
+        """Those that wait with no deadline give up together, and not each after its own limit."""
+        with self._runtime.mutex:
+            for other in turn.line.asleep if turn.line else ():
+                if other.deadline == math.inf:
+                    other.failure = error
+                    other.signal.set()
+
+    # The server's messages, and the end of the session.
+
+    def wake(self, id: bytes) -> None:
+        with self._runtime.mutex:
+            if turn := self.by_id.get(id):
+                turn.woken = True
+                turn.signal.set()
+
+    def on_subscription(self, channel: bytes) -> None:
+        """One began or ended, so a message may have been missed."""
+        with self._runtime.mutex:
+            self._subscribed_at = self._runtime.clock()
+            for line in self._by_channel.get(channel, ()):
+                line.woken = True
+                line.nudge()
+
+    def wake_all(self) -> None:
+        for turn in list(self.by_id.values()):
+            turn.signal.set()
+
+    # These need the mutex.
+
+    def _move(self, turn: Turn, answer: Answer, store: Store) -> _Line:
+        """Put a caller that has its answer in the answer's line, neither asleep nor asking."""
+        if turn.line is not None and turn.line.name == answer.line:
+            turn.line.asking.discard(turn)
+        else:
+            self._leave(turn)
+            if answer.line not in self._lines:
+                line = self._lines[answer.line] = _Line(answer.line, store.channel(answer.key))
+                self._by_channel.setdefault(line.channel, {})[line] = None
+            turn.line = self._lines[answer.line]
+        turn.weight = answer.weight
+        return turn.line
+
+    def _get_up(self, turn: Turn, line: _Line) -> None:
+        index = bisect.bisect_left(line.asleep, turn.number, key=_number)
+        if line.asleep[index : index + 1] == [turn]:
+            del line.asleep[index]
+            line.weight -= turn.weight
+
+    def _leave(self, turn: Turn) -> None:
+        if (line := turn.line) is None:
+            return
+        self._get_up(turn, line)
+        line.asking.discard(turn)
+        line.granted.pop(turn, None)
+        turn.line = None
+        line.nudge()
+        if not (line.asleep or line.asking or line.granted):
+            del self._lines[line.name], self._by_channel[line.channel][line]
+            if not self._by_channel[line.channel]:
+                del self._by_channel[line.channel]
+
+
+def _number(turn: Turn) -> int:
+    return turn.number

@@ -1,0 +1,1 @@
+"""The jobs that are built on the verbs of `core`, which names none of them."""

@@ -1,0 +1,1 @@
+"""The format of rate limiters, which shares nothing with that of locks."""

@@ -1,0 +1,86 @@
+-- The places of those who wait for a name's windows, in order of arrival.
+--
+-- A place sets its permits aside: a later caller passes only if there are enough for both. Waiters
+-- sleep until the time that they were told, and are woken only if their chance comes sooner.
+--#include limiter/window
+local MOST_PLACES = 32  -- for each window. Later waiters get theirs as they move up.
+local PLACE = '(%d+) (%d+) ((%d+) (%d+) (%S+) (%d+) (%d+) ([^\n]*))\n'
+
+-- `text` is the field `places`. Leaves out those whose waiters have not asked again in time.
+local function open_places(name, text)
+  local places = {}
+  for ends, told, rest, field, ticket, id, permits, limit, who in string.gmatch(text or '', PLACE) do
+    if ends + 0 > name.now then
+      places[#places + 1] = {ends = ends + 0, told = told + 0, rest = rest, field = field, id = id,
+                             ticket = ticket + 0, permits = permits + 0, limit = limit + 0, who = who}
+    end
+    work = work + 10
+  end
+  return places
+end
+
+local function encode_places(places)
+  local lines = {}
+  for n, place in ipairs(places) do lines[n] = format('%d %d ', place.ends, place.told) .. place.rest .. '\n' end
+  return table.concat(lines)
+end
+
+local function is_before(place, waiter)
+  return place.ticket < waiter.ticket or (place.ticket == waiter.ticket and place.id < waiter.id)
+end
+
+-- Takes the waiter's own place out. Returns the permits that are set aside ahead of it, or for a
+-- caller that does not wait, all of them. Its client knows of `asleep` permits of its own waiters.
+local function leave_place(window, waiter, client, asleep)
+  local places, others, own = window.name.places, 0, 0
+  for n = #places, 1, -1 do
+    local place = places[n]
+    if place.field == window.field then
+      if waiter and place.id == waiter.id then
+        table.remove(places, n)
+      elseif not waiter or is_before(place, waiter) then
+        if string.sub(place.id, 1, #client) == client then own = own + place.permits
+        else others = others + place.permits end
+      end
+    end
+  end
+  work = work + #places
+  return others + max(own, asleep)
+end
+
+-- Returns whether there was room for it. If need be, the last place makes room.
+local function take_place(window, waiter, permits, limit, told)
+  local name, count, last, position = window.name, 0, nil, 1
+  for n, place in ipairs(name.places) do
+    if place.field == window.field then count, last = count + 1, n end
+    if is_before(place, waiter) then position = n + 1 end
+  end
+  if count >= MOST_PLACES then
+    if position > last then return false end
+    table.remove(name.places, last)
+  end
+  table.insert(name.places, position, {
+    ends = name.now + waiter.lasts, told = told, field = window.field, id = waiter.id,
+    ticket = waiter.ticket, permits = permits, limit = limit,
+    rest = format('%s %d %s %d %d ', window.field, waiter.ticket, waiter.id, permits, limit) .. waiter.who,
+  })
+  name.in_use_until = max(name.in_use_until, name.now + waiter.lasts)
+  return true
+end
+
+-- If the ACL denies the message, the waiter finds out at its next heartbeat.
+local function wake(name, place, sharded)
+  local stem = sharded and name.key .. ':' or match(name.key, '^[^{]*') .. 'inbox:'
+  redis.pcall(sharded and 'SPUBLISH' or 'PUBLISH', stem .. match(place.id, '^[^:]*'), place.id)
+  place.told = 0
+end
+
+-- Wakes a window's first waiter, if it can pass sooner than it was told. Its request wakes the next.
+local function wake_first(window, sharded)
+  for _, place in ipairs(window.name.places) do
+    if place.field == window.field then
+      if chance(window, place.permits, place.limit) < place.told then wake(window.name, place, sharded) end
+      return
+    end
+  end
+end
