@@ -77,7 +77,7 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
 
     def row(verb: str, claim: HolderInfo | WaiterInfo, *rest: str) -> Sequence[str]:
         state = f"{verb} {_terms(lock, claim)}".rstrip()
-        return (lock.name, kind, state, claim.host, str(claim.pid), claim.owner, *rest)
+        return (lock.name, kind, state, claim.host, str(claim.pid or "-"), claim.owner, *rest)
 
     for holder in lock.holders:
         times = map(duration, (holder.held_for, holder.lease_left))

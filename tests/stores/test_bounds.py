@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from redlock_py import Client
+from redlock_py import Client, LockLost
 from redlock_py.stores.native.admin import FORCE
 from redlock_py.stores.native.passing import WatchStore
 from tests.support import crowds, eventually
@@ -212,15 +212,16 @@ def test_a_sweep_that_goes_on_in_another_server_misses_no_dead_holder(start_serv
         assert all(client.lock(name).acquire(timeout=10) for name in NAMES)
 
 
-def test_a_limiter_is_forced_although_it_spends_between_the_pages(server, cleanup):
+def test_a_run_that_ends_between_the_pages_of_a_forced_release_has_been_forced(server, cleanup):
     other = cleanup.enter_context(Client(server.url))
     for name in NAMES:
-        other.rate_limiter(name, 5000, 600, permits=100).acquire()
-        limiter = other.rate_limiter(name, 5000, 600)
-        crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}:rate", CROWD)
-        with interrupted(server, FORCE, key, limiter.acquire) as client:
-            assert client.force_release(name)
-        assert other.rate_limiter(name, 5000, 600, permits=4999).acquire(blocking=False)
+        (run := other.once(name, 600)).__enter__()
+        crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}", CROWD)
+        arguments = (0, server.redis.time()[0] * 10**6 + 2 * 10**6, "p", "inbox:", 0, "")
+        assert server.redis.eval(FORCE.body, 1, key, *arguments)[3]  # It has more pages to do.
+        with pytest.raises(LockLost):
+            run.__exit__(None, None, None)
+        assert other.inspect(name) is None
 
 
 @pytest.mark.parametrize("adopted", [False, True])

@@ -122,3 +122,11 @@ def test_a_nested_permit_keeps_its_place_ahead_of_later_arrivals(stage, step_bac
         blocker.release()
         assert nested.result(15)
         client.semaphore("x", 2).release()
+
+
+def test_permits_and_a_pause_end_neither_early_nor_late(stage, step_back):
+    client = stage.client()
+    spent, paused = client.rate_limiter("x", 1, 10), client.rate_limiter("y", 1, 1)
+    spent.spend(), paused.pause(10)
+    step_back()
+    assert all(5 < each.spend(timeout=0).retry_after <= 10 for each in (spent, paused))

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from redlock_py import Client, LockLost, Unavailable, UnsafeServer
+from redlock_py.runtime import drain
 from redlock_py.stores.native import janitor
 from tests.support import eventually
 from tests.support.disguise import Disguise, editing_info
@@ -243,6 +244,26 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
             return all(server.redis.ttl(key) > 0 for key in keys)
 
     eventually(tidied)
+
+
+def test_a_limiters_last_user_unpins_it_with_no_search(real, server, monkeypatch):
+    monkeypatch.setattr(drain, "calls_left", 0)
+    server.redis.execute_command("ACL", "SETUSER", "default", "-scan")
+    client = real.client()
+    assert client.rate_limiter("x", 1, 0.3).spend() and client.rate_limiter("y", 1, 0.05).spend()
+    client.rate_limiter("y", 1, 0.05).pause(60)
+    eventually(lambda: server.redis.ttl(f"{KEY}:rate") > 0)
+    assert server.redis.ttl("redlock:{y}:rate") == PINNED
+
+
+@pytest.mark.parametrize(("ended", "stays"), [(60, False), (10, True), (-60, True)])
+def test_a_pinned_limiter_in_format_1_is_deleted_once_it_has_long_ended(server, ended, stays):
+    ends = (server.redis.time()[0] - ended) * 10**6
+    state = f"1 0 {(token := ends - 10**9)} 9000000000000000 0 0 1 {ends} spent:0"
+    ledger = f"h {ends} 0 {token} {token} 1 t 1 5 7 host owner"
+    server.redis.hset(f"{KEY}:rate", mapping={"state": state, "spent:0": ledger})
+    server.redis.eval(janitor.TIDY_LIMITERS.body, 1, f"{KEY}:rate", "pin")
+    assert server.redis.hget(f"{KEY}:rate", "state") == (state.encode() if stays else None)
 
 
 @pytest.mark.parametrize("new_client", [True, False])

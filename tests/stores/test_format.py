@@ -1,4 +1,4 @@
-"""Format 1, as docs/format.md gives it. Processes of different releases share it.
+"""The formats, as docs/format.md gives them. Processes of different releases share them.
 
 A change that fails one of these tests needs a new version and a migration, not a new expectation.
 """
@@ -173,14 +173,6 @@ def test_what_the_other_primitives_write(stage):
         rf"\?@[0-9a-f]{{16}}=x {N} {N} f 1 1 {WHO}",
     )
 
-    client.rate_limiter("x", 5, 60, permits=2).acquire()
-    assert_fields(
-        stage,
-        *(rf"{state} 0 0 2 {N} spent:0", sweep, rf"spent:0=h {N} 0 {N} {N} 1 t 2 5 {WHO}"),
-        *(rf"\+{N}\.0=x {N} 2 {ID}", rf"{ID}=x {N} spent"),
-        key=f"{KEY}:rate",
-    )
-
     client.latch("x", 5).count_down("a")
     assert_fields(
         stage,
@@ -188,6 +180,40 @@ def test_what_the_other_primitives_write(stage):
         *("#a=i 0 ", receipt),
         key=f"{KEY}:latch",
     )
+
+
+def test_what_a_rate_limiter_writes(stage):
+    client = stage.client()
+    limiter = client.rate_limiter("x", 5, 60, permits=2)
+    assert limiter.spend() and limiter.spend()
+    stage.other(limiter).soon.spend()
+    await_queue(client, "x", 1)
+    assert_fields(
+        stage,
+        rf"state=2 {N} {N} {N} {N} 0 0 0",
+        rf"60000000=5 4 2 {N} {N} 2",
+        "60000000:log=,0 2",
+        rf"places={N} 60000000 60000000 {N} [0-9a-f]{{16}}:t3 2 5 {WHO}\n",
+        rf"@[0-9a-f]{{16}}={N} {N} {N} {N} 2 {N} 1 {N}",
+        key=f"{KEY}:rate",
+    )
+
+
+def test_a_rate_limiter_that_was_written_down_is_read(stage):
+    state = f"2 7 {now(stage) - 70 * 10**6} 50000000 110000000 0 0 0"
+    window = {"60000000": "10 9 3 50000000 50000000 2", "60000000:log": ",0 4,40000000 3"}
+    stage.redis.hset(f"{KEY}:rate", mapping={"state": state, **window})
+    refused = stage.client().rate_limiter("x", 10, 60).spend(6, timeout=0)
+    assert refused.remaining == 5 and 15 < refused.retry_after <= 30
+
+
+def test_a_rate_limiter_in_a_later_format_is_left_alone(stage):
+    stage.redis.hset(f"{KEY}:rate", "state", "3 unknown")
+    client = stage.client()
+    for call in (client.rate_limiter("x", 1, 1).spend, lambda: client.force_release("x")):
+        with pytest.raises(LockError, match=r"format 3.*upgrade"):
+            call()
+    assert stage.redis.hgetall(f"{KEY}:rate") == {b"state": b"3 unknown"}
 
 
 def test_a_transfer_that_was_written_down_is_adopted(stage):

@@ -212,6 +212,46 @@ def test_limiters_latches_and_watchers_are_not_in_the_releases_way(real, start_o
     assert not client.rate_limiter("x", 1, 600).acquire(False) and client.latch("x", 2).count() == 1
 
 
+def refusal_of(old, call):
+    """What `call` raises in the old process."""
+    program = f"try:\n  {call}\nexcept redlock_py.LockError as error:\n  raised = str(error)"
+    return old(f"(raised := '', exec({program!r}, globals()), raised)[2]")
+
+
+@LATEST
+@pytest.mark.parametrize("grants", [3, 400])
+def test_what_the_release_has_spent_still_counts_and_it_is_told_to_upgrade(real, start_old, grants):
+    client, old = real.client(), start_old()
+    old(f"bool(limiter := client.rate_limiter('x', {2 * grants + 1}, 86400, permits=2))")
+    assert old(f"all(limiter.acquire() for _ in range({grants}))")
+    assert client.inspect("x").holders[0].permits == 2 * grants  # Looking does not migrate it.
+    assert refusal_of(old, "limiter.acquire(False)") == ""
+
+    assert client.rate_limiter("x", 1, 1).spend(timeout=0)  # Another per is another window.
+    limiter = client.rate_limiter("x", 2 * grants + 1, 86400, timeout=0)
+    assert limiter.spend().remaining == 0 and 86_300 < limiter.spend().retry_after < 87_264
+    assert 86_400 < real.redis.ttl("redlock:{x}:rate") < 86_460
+    assert "upgrade redlock-toolkit" in refusal_of(old, "limiter.acquire()")
+    assert old("client.lock('x').acquire(False)")
+
+
+@LATEST
+def test_each_migrated_permit_comes_back_when_it_would_have(real, start_old):
+    old = start_old()
+    old("bool(limiter := client.rate_limiter('x', 2, 600))")
+    old("(limiter.acquire(), __import__('time').sleep(0.3), limiter.acquire())")
+    limiter = real.client().rate_limiter("x", 2, 600, timeout=0)
+    both, first = limiter.spend(2).retry_after, limiter.spend(1).retry_after
+    assert 590 < first <= both - 0.3 < 600
+
+
+@LATEST
+def test_forcing_the_releases_limiter_leaves_it_usable_by_the_release(real, start_old):
+    old = start_old()
+    assert old("(limiter := client.rate_limiter('x', 1, 600)).acquire()")
+    assert real.client().force_release("x") and old("limiter.acquire(False)")
+
+
 OLD_RUNS = "client.once('job', 600)(lambda: True)()"
 
 

@@ -111,6 +111,9 @@ class View:
     def __bool__(self):
         return bool(self._subject)
 
+    def __hash__(self):
+        return hash(self._subject)
+
     def __eq__(self, other):
         return self._subject is bare(other)
 

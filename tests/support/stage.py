@@ -54,8 +54,8 @@ class Stage:
             self._thread.start()
         self.me = self.actor()
 
-    def actor(self):
-        name = f"actor{next(self._numbers)}"
+    def actor(self, name=None):
+        name = name or f"actor{next(self._numbers)}"
         actor = ThreadActor(name) if self.face == "sync" else TaskActor(name, self._loop)
         self._actors.append(actor)
         return actor

@@ -7,7 +7,7 @@ from redlock_py.stores.foreign import RedissonStore
 from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
 from tests.support.actors import bare
-from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, queued_waiters
+from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, await_queue, queued_waiters
 
 
 def workout(stage, client, name="x", native_only=False):
@@ -54,7 +54,10 @@ def _coordinate(stage, client, name):
     latch, limiter = client.latch(name, 1), client.rate_limiter(name, 1, per=60)
     woken_by(stage.other(latch).soon.wait, lambda: latch.count_down("worker"))
     assert limiter.acquire()
-    woken_by(stage.other(limiter).soon.acquire, lambda: client.force_release(name))
+    waiting = stage.other(limiter).soon.spend()
+    await_queue(client, name, 1)
+    assert client.force_release(name) and waiting.result(15)
+    limiter.pause(0)
 
     with client.lock(name) as hold:
         transfer = hold.detach(60)

@@ -7,6 +7,7 @@ import redis.asyncio
 
 from redlock_py import LockError
 from tests.support import eventually
+from tests.support.actors import bare
 from tests.support.docs import acl_rule
 from tests.support.servers import HOST, ClusterGroup
 from tests.support.stage import Stage, await_queue, stored_claims
@@ -121,3 +122,22 @@ def test_a_failover_loses_nothing_and_delays_no_other_shard(server, shared_clust
         reader.release()
     assert waiting.result(30)
     assert all(lock.owned() for lock in bystanders)
+
+
+def test_limiters_on_several_shards_give_together_or_not_at_all(real, cluster):
+    client = real.client(cluster.url)
+    names = {cluster.owner_of(key(f"n{n}")): f"n{n}" for n in range(30)}.values()
+    shared, tenant, tokens = (bare(client.rate_limiter(name, 10, 60)) for name in names)
+
+    def spent():
+        return {info.name: sum(each.permits for each in info.holders) for info in client.list()}
+
+    grant = client.spend({shared: 1, tenant: 10, tokens: 5})
+    refused = client.spend({shared: 9, tenant: 1, tokens: 5}, timeout=0)
+    assert not refused and refused.remaining == 0 and 30 < refused.retry_after <= 60
+    waiting = real.other(client).soon.spend({shared: 2, tenant: 1, tokens: 5})
+    await_queue(client, tenant.name, 1)
+    eventually(lambda: spent() == {shared.name: 1, tenant.name: 10, tokens.name: 5})
+    assert real.me(shared).spend(7, timeout=0)
+    grant.settle({tenant: 9, tokens: 0})
+    assert waiting.result(15) and spent() == {shared.name: 10, tenant.name: 10, tokens.name: 5}

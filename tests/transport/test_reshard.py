@@ -174,7 +174,8 @@ def latch(scene):
 def limiter(scene):
     limiter = scene.client.rate_limiter(scene.name, 1, per=60)
     assert limiter.acquire(blocking=False)
-    waiting = scene.asleep(limiter, "acquire")
+    waiting = scene.stage.other(limiter).soon.acquire()
+    await_queue(scene.client, scene.name, 1)
     yield
     assert not limiter.acquire(blocking=False) and not waiting.done()
     assert scene.client.force_release(scene.name) and waiting.result(15)

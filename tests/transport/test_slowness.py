@@ -13,6 +13,8 @@ import redlock_py.asyncio
 from redlock_py import Unavailable
 from redlock_py.runtime.threads import drive
 from tests.cli.test_command_line import redlock
+from tests.simulation import World
+from tests.simulation.runtime import Client
 from tests.support import eventually, servers
 from tests.support.proxy import Proxy, shut
 from tests.support.servers import HOST
@@ -230,3 +232,39 @@ def test_callers_are_not_left_waiting_if_only_the_watchdog_has_a_connection(
     else:
         proxy.refusing = True
         assert lock.locked()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda client: client.rate_limiter("x", 9, 1).spend(timeout=0),
+        lambda client: client.rate_limiter("x", 9, 1).spend(timeout=0.1),
+        lambda client: client.rate_limiter("x", 9, 1).pause(1),
+        lambda client: client.semaphore("x", 9).acquire(False),
+        lambda client: client.lock("x").locked(),
+        lambda client: client.ping(),
+    ],
+    ids=["try", "wait", "pause", "semaphore", "locked", "ping"],
+)
+def test_a_silent_server_costs_about_twice_a_short_socket_timeout(call):
+    async def main():
+        client = Client(f"{world.url}?socket_timeout=0.1")
+        await client.start()
+        world.server.freeze(60)
+        for _ in range(5):
+            began = world.now
+            with pytest.raises(Unavailable):
+                await call(client)
+            assert 0.1 <= world.now - began < 0.35
+
+    with World() as world:
+        world.run(main())
+
+
+def test_a_short_socket_timeout_does_not_cost_a_hold_its_renewals(real, proxy):
+    lock = real.client(f"{proxy.url}?socket_timeout=0.2").lock("x", ttl=1.5)
+    assert lock.acquire(timeout=30)
+    proxy.delay = 0.25
+    time.sleep(1.7)
+    proxy.delay = 0
+    assert not lock.hold.lost

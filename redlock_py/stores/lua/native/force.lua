@@ -32,7 +32,10 @@ local function force(fields)
       ended = ended + 1
     end
   end
-  end_hold(newest_inside(hash))  -- the usual case, which needs no search
+  -- The newest needs no search. If it is the window of a run, that run's hold goes with it, or its
+  -- release could leave a new window between two pages.
+  end_hold(newest_inside(hash))
+  end_hold(get(hash, match(hash.state.newest, '[^.]+')))
   local rest = scan_holds(hash, ARGV[5], end_hold)
   if ended > 0 then
     hash.state.floor = format('%d', math.max(tonumber(hash.state.floor), last))
