@@ -4,6 +4,7 @@ It starts its own servers. The exit status is 1 if this library failed to exclud
 """
 
 import argparse
+import fnmatch
 import json
 import sys
 import time
@@ -33,7 +34,7 @@ def parse() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("scenarios", nargs="*", metavar="scenario", help="default: all")
+    add("scenarios", nargs="*", metavar="scenario", help="or a pattern: 'limiter-*'; default: all")
     add("--rounds", type=int, default=3, metavar="N", help="default: 3")
     add("--seconds", type=float, default=1.5, metavar="S", help="of a round; default: 1.5")
     add("--warm-up", type=float, default=8, metavar="S", help="for each JVM stage; default: 8")
@@ -46,10 +47,11 @@ def parse() -> argparse.Namespace:
     options.saved = options.load and json.loads(options.load.read_text())
     if options.saved:
         options.scenarios = options.saved["scenarios"]
-    options.scenarios = list(dict.fromkeys(options.scenarios or SCENARIOS))
-    for name in options.scenarios:
-        if name not in SCENARIOS:
-            parser.error(f"no scenario {name!r}: --help lists them")
+    matches = {each: fnmatch.filter(SCENARIOS, each) for each in options.scenarios or ["*"]}
+    options.scenarios = list(dict.fromkeys(name for each in matches.values() for name in each))
+    for pattern, names in matches.items():
+        if not names:
+            parser.error(f"no scenario {pattern!r}: --help lists them")
     for name in options.only:
         if name not in LABELS:
             parser.error(f"no subject {name!r}: --help lists them")

@@ -13,6 +13,7 @@ from tests.support import redisson
 from tests.support.servers import RedisServer
 
 PACKAGES = ("redlock-toolkit", "redis", "hiredis", "python-redis-lock", "pottery", "portalocker")
+PACKAGES += ("limits", "pyrate-limiter", "throttled-py")
 
 
 def describe(server: RedisServer, with_java: bool) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """What the server says that its clients have cost it."""
 
+import contextlib
 import re
 import socket
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from tests.support.servers import HOST, RedisServer
@@ -36,6 +38,19 @@ def script_calls(server: RedisServer) -> int:
 def _script_stat(server: RedisServer, field: str) -> int:
     stats = server.redis.info("commandstats")
     return sum(each[field] for name, each in stats.items() if "_eval" in name)
+
+
+@contextlib.contextmanager
+def slow_scripts(server: RedisServer, over: float) -> Iterator[list[float]]:
+    """After the block, the list has the seconds of each script that took longer than `over`."""
+    times: list[float] = []
+    server.redis.config_set("slowlog-max-len", 1_000_000)
+    server.redis.config_set("slowlog-log-slower-than", round(over * 1e6))
+    server.redis.slowlog_reset()
+    yield times
+    server.redis.config_set("slowlog-log-slower-than", -1)
+    log = server.redis.slowlog_get(1_000_000)
+    times += (each["duration"] / 1e6 for each in log if each["command"][:7].upper() == b"EVALSHA")
 
 
 class Monitor:

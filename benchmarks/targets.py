@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.figures import Results, number
+from benchmarks.rate import cost, scripts, share
+from benchmarks.rate.subjects import LIMITS
+from benchmarks.rate.subjects import OURS as OUR_LIMITER
 from benchmarks.solo import (
     SOLOS,
     crowd,
-    limiter,
     lingering,
     listeners,
     queues,
@@ -137,6 +139,14 @@ def growth(scenario: str, row: str, base: str, column: str, bound: float) -> Tar
     return Target(scenario, wording, "at most", bound, TIMES, read)
 
 
+def grant_time(row: str, bound: float) -> Target:
+    def read(results: Results) -> Reading:
+        times = results["solos"]["limiter-grant"][row]
+        return Reading(_ratio(times[cost.column(OUR_LIMITER)], times[cost.column(LIMITS)]))
+
+    return Target("limiter-grant", f"{row}: {{}} that of {LIMITS}", "at most", bound, TIMES, read)
+
+
 def _absent(ran: Sequence[str], rivals: Sequence[str]) -> str:
     return f"; only {len(ran)} of {len(rivals)} peers ran" if len(ran) < len(rivals) else ""
 
@@ -233,15 +243,12 @@ TARGETS = [
     ),
     *(cell("succession", face, "longest, ms", "at most", 10) for face in FACES),
     *(cell("waking", row, "longest, ms", "at most", 100) for row in waking.ROWS),
-    *(
-        cell("limiter", row, column, "at least", 98)
-        for row in limiter.RATES
-        for column in (limiter.THREADS, limiter.TASKS)
-    ),
-    *(
-        growth("limiter-cost", limiter.LARGE, limiter.SMALL, column, 2)
-        for column in (limiter.WAITING, limiter.NOT_WAITING)
-    ),
+    *(grant_time(row, 2) for row in cost.FILLS),
+    *(stretch(grant_time(row, 1)) for row in cost.FILLS),
+    cell("limiter-memory", cost.ONE_GRANT, cost.BYTES, "under", 400),
+    *(cell("limiter-memory", row, cost.BYTES, "under", 8000) for row in cost.WINDOWS),
+    *(cell("limiter-pauses", row, scripts.LONGEST, "at most", 2) for row in scripts.CASES),
+    *(cell("limiter-share", str(run), share.SHARE, "at least", 98) for run in share.OWN_RUNS),
     cell("losses", "forced release", "longest, ms", "at most", 100),
     cell("losses", "restart", "longest, ms", "at most", 1500),
     cell("listeners", listeners.NOBODY, listeners.COST, "under", 2),

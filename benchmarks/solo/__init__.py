@@ -1,14 +1,14 @@
-"""Measurements of this library alone. Each gets a fresh server, and returns a table."""
+"""Measurements other than the comparisons of locks. Each gets a fresh server, and gives a table."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.figures import Plan, Table
+from benchmarks.rate import cost, crowds, scripts, share, tries
 from benchmarks.solo import (
     crowd,
     foreign,
     holding,
-    limiter,
     lingering,
     listeners,
     losses,
@@ -47,8 +47,14 @@ SOLOS = {
     "quorum": Solo("Redlock on 5 servers", quorum.minority_faults),
     "succession": Solo("From stop() to the next leader's term, 1 ms away", succession.after_stop),
     "waking": Solo("Waking 1,000 waiters that take nothing, 1 ms away", waking.all_at_once),
-    "limiter": Solo("A rate limiter with 12 callers in 3 processes, 1 ms away", limiter.delivered),
-    "limiter-cost": Solo("Server time as a rate limit grows, 1 ms away", limiter.cost),
+    "limiter-grant": Solo("A rate limiter's script time for a grant", cost.grants),
+    "limiter-steps": Solo("The rate limiter's script time for other calls", cost.other_steps),
+    "limiter-memory": Solo("A rate limiter's memory", cost.memory),
+    "limiter-pauses": Solo("The rate limiter's longest scripts", scripts.longest),
+    "limiter-share": Solo("Waiting for a rate limiter in 3 processes, 1 ms away", share.delivered),
+    "limiter-tries": Solo("Tries that a rate limiter grants, 1 ms away", tries.granted),
+    "limiter-waiters": Solo("10,000 tasks waiting for a rate limiter, 1 ms away", crowds.waiters),
+    "limiter-names": Solo("Rate limiters on an evicting server, 1 ms away", crowds.names),
     "pauses": Solo("The server's pauses for crowds and at the limits", pauses.longest),
     "losses": Solo("Until a holder of one second hears of a loss", losses.heard_after),
     "listeners": Solo("What events cost", listeners.cost),

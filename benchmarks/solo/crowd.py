@@ -5,8 +5,8 @@ import time
 from multiprocessing.connection import Connection
 
 import redlock_py.asyncio
+from benchmarks.child import Child
 from benchmarks.figures import Plan, Table
-from benchmarks.solo.child import Child
 from redlock_py import LockError, LockLost
 from tests.support.distance import Distance
 from tests.support.servers import RedisServer

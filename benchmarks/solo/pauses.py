@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Plan, Table
+from benchmarks.meter import slow_scripts
 from redlock_py import Client
 from redlock_py.api.latch import LARGEST_COUNT
-from redlock_py.recipes.limiter import LARGEST_LIMIT
 from redlock_py.api.multi import MOST_NAMES
 from tests.support import crowds
 from tests.support.servers import RedisServer
@@ -21,20 +21,14 @@ Case = Callable[[RedisServer, Client], Iterator[None]]
 
 
 def longest(server: RedisServer, plan: Plan) -> Table:
-    server.redis.config_set("slowlog-max-len", 1_000_000)
     table: Table = {}
     for title, case in CASES.items():
         server.redis.flushall()
         with Client(server.url) as client:
-            server.redis.config_set("slowlog-log-slower-than", -1)
             next(steps := case(server, client))
-            server.redis.config_set("slowlog-log-slower-than", 200)
-            server.redis.slowlog_reset()
-            next(steps, None)
-        log = server.redis.slowlog_get(1_000_000)
-        pauses = [
-            each["duration"] / 1e3 for each in log if each["command"][:7].upper() == b"EVALSHA"
-        ]
+            with slow_scripts(server, over=200e-6) as times:
+                next(steps, None)
+        pauses = [each * 1e3 for each in times]
         table[title] = {"longest, ms": max(pauses, default=0), "all over 0.2 ms": sum(pauses)}
     return table
 
@@ -78,17 +72,6 @@ def _latch(server: RedisServer, client: Client) -> Iterator[None]:
     assert client.latch("x", LARGEST_COUNT).count_down("last")
 
 
-def _limiter(server: RedisServer, client: Client) -> Iterator[None]:
-    limiter = client.rate_limiter("x", LARGEST_LIMIT, 600)
-    for _ in range(LARGEST_LIMIT):
-        limiter.acquire()
-    ledger = server.redis.hget(f"{KEY}:rate", "spent:0")
-    crowds.grow_old(server.redis, f"{KEY}:rate", 600)
-    server.redis.hset(f"{KEY}:rate", "spent:0", ledger)  # As if one later grant kept it.
-    yield
-    assert client.rate_limiter("x", LARGEST_LIMIT, 600, permits=LARGEST_LIMIT).acquire(False)
-
-
 def _many_names(server: RedisServer, client: Client) -> Iterator[None]:
     yield
     with client.multi_lock(*map(str, range(MOST_NAMES))) as hold:
@@ -116,7 +99,6 @@ CASES: dict[str, Case] = {
     f"a release to {CROWD:,} readers": _waiters("r", alive=True),
     f"{CROWD:,} waiters come back in any order": _returning_waiters,
     f"opening a latch with {LARGEST_COUNT:,} ids": _latch,
-    f"{LARGEST_LIMIT:,} permits come back at once": _limiter,
     f"a multi-lock of {MOST_NAMES:,} names": _many_names,
     f"tidying 20 names with {CROWD // 5:,} dead holders each": _tidying,
 }

@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
+from benchmarks.child import Child
 from benchmarks.figures import Plan, Table
-from benchmarks.solo.child import Child
 from benchmarks.solo.faces import FACES, TIMEOUT, Face
 from redlock_py import Client, LockError
 from tests.support.distance import Distance

@@ -6,8 +6,8 @@ import time
 from multiprocessing.connection import Connection
 
 import redlock_py.asyncio
+from benchmarks.child import Child
 from benchmarks.figures import Plan, Table, spread
-from benchmarks.solo.child import Child
 from redlock_py import Client, Term
 from tests.support import eventually
 from tests.support.distance import Distance

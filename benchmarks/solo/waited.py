@@ -7,9 +7,9 @@ import time
 from multiprocessing.connection import Connection
 
 import redlock_py.asyncio
+from benchmarks.child import Child
 from benchmarks.figures import Plan, Table
 from benchmarks.meter import usage
-from benchmarks.solo.child import Child
 from redlock_py import Client, LockError
 from tests.support.distance import Distance
 from tests.support.servers import RedisServer

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import redlock_py.asyncio
+from benchmarks.child import Child
 from benchmarks.figures import Plan, Row, Table, medians, spread
 from benchmarks.meter import script_calls
-from benchmarks.solo.child import Child
 from redlock_py import Client
 from tests.support.distance import Distance
 from tests.support.servers import RedisServer
