@@ -191,7 +191,7 @@ def test_what_a_rate_limiter_writes(stage):
     assert_fields(
         stage,
         rf"state=2 {N} {N} {N} {N} 0 0 0",
-        rf"60000000=5 4 2 {N} {N} 2",
+        rf"60000000=5 4 2 0 {N} {N} 2",
         "60000000:log=,0 2",
         rf"places={N} 60000000 60000000 {N} [0-9a-f]{{16}}:t3 2 5 {WHO}\n",
         rf"@[0-9a-f]{{16}}={N} {N} {N} {N} 2 {N} 1 {N}",
@@ -201,7 +201,7 @@ def test_what_a_rate_limiter_writes(stage):
 
 def test_a_rate_limiter_that_was_written_down_is_read(stage):
     state = f"2 7 {now(stage) - 70 * 10**6} 50000000 110000000 0 0 0"
-    window = {"60000000": "10 9 3 50000000 50000000 2", "60000000:log": ",0 4,40000000 3"}
+    window = {"60000000": "10 9 3 0 50000000 50000000 2", "60000000:log": ",0 4,40000000 3"}
     stage.redis.hset(f"{KEY}:rate", mapping={"state": state, **window})
     refused = stage.client().rate_limiter("x", 10, 60).spend(6, timeout=0)
     assert refused.remaining == 5 and 15 < refused.retry_after <= 30

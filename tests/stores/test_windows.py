@@ -7,11 +7,18 @@ from dataclasses import dataclass
 import fakeredis
 import pytest
 
+from redlock_py import Client
 from redlock_py.stores.limiter.steps import Part, Step, Waiter, Window, decode, encode
 from redlock_py.stores.limiter.store import APPLY
 
 SECOND = 10**6
-KEY = b"redlock:{x}:rate"
+BEGINNING = 1_800_000_000 * SECOND
+KEY, TWIN = b"redlock:{x}:rate", b"redlock:{y}:rate"
+
+
+def replaced(source, old, new):
+    assert source.count(old) == 1
+    return source.replace(old, new)
 
 
 @pytest.fixture(params=["redis", "fakeredis"])
@@ -21,21 +28,28 @@ def name(request):
 
 
 class Name:
-    """Its clock never goes back. So with a future origin, it stays at the time last written."""
+    """Each batch runs on two keys, with the fast path and without, and both must agree."""
 
     def __init__(self, redis):
         self.redis, self.now, self._numbers = redis, 0, itertools.count(1)
-        self.stands_still = True
-        self._sha = redis.script_load(APPLY.body)
+        source = replaced(APPLY.body, b"call('TIME')", b"call('HMGET', 'clock', 's', 'us')")
+        self._shas = {
+            KEY: redis.script_load(source),
+            TWIN: redis.script_load(replaced(source, b"if ARGV[14] or", b"if true or")),
+        }
 
-    def apply(self, *steps, client=b"client"):
-        if self.stands_still and (state := self.redis.hget(KEY, "state")):
-            version, id, _, _, rest = state.split(b" ", 4)
-            text = b"%b %b %d %d %b" % (version, id, 4 * 10**15, self.now, rest)
-            self.redis.hset(KEY, "state", text)
+    def apply(self, *steps):
+        seconds, micros = divmod(BEGINNING + self.now, SECOND)
+        self.redis.hset("clock", mapping={"s": seconds, "us": micros})
         keys, words = encode(steps)
-        arguments = (client, next(self._numbers), "p", "", *words)
-        return decode(steps, keys, self.redis.evalsha(self._sha, 1, *keys, *arguments)[1], 0)
+        arguments = ("client", next(self._numbers), "p", "", *words)
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for key, sha in self._shas.items():
+                pipeline.evalsha(sha, 1, key, *arguments).hgetall(key)
+            reply, fields, twins_reply, twins_fields = pipeline.execute()
+        assert reply == twins_reply
+        assert not any(value for _, value in fields.items() ^ twins_fields.items())
+        return decode(steps, keys, reply[1], 0)
 
     def do(self, verb, per, limit, *numbers):
         (result,) = self.apply(Step(verb, [Part(Window(KEY, per), limit, (*numbers, 0, 0)[:3])]))
@@ -82,7 +96,9 @@ class Model:
         return now
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("name", "seed"), [*(("redis", n) for n in range(4)), ("fakeredis", 4)], indirect=["name"]
+)
 def test_windows_agree_with_a_list_of_grants(name, seed):
     dice, paused_until, unsettled, seen = random.Random(seed), 0, [], set()
     unit = dice.choice((1, 10**9))
@@ -124,6 +140,7 @@ def test_windows_agree_with_a_list_of_grants(name, seed):
     assert len(seen) == 4  # Grants and refusals, in exact windows and in merged ones.
 
 
+@pytest.mark.parametrize("name", ["redis"], indirect=True)
 def test_a_window_is_small_however_its_grants_are_spread(name):
     per, most = 30 * 86_400 * SECOND, 0
     for gap in [1] * 100 + [per // 300] * 700:
@@ -136,16 +153,22 @@ def test_a_window_is_small_however_its_grants_are_spread(name):
 def test_the_receipts_of_clients_that_have_gone_and_windows_that_have_ended_are_swept(name):
     name.do(b"take", 3600 * SECOND, 9, 1)
     name.do(b"take", SECOND, 9, 1)
-    name.redis.hset(KEY, mapping={f"@gone{n}": "1 1000 0 0" for n in range(600)})
-    name.now += 60 * SECOND - 1  # A sweep begins when the clock passes a whole minute.
-    name.do(b"look", SECOND, 9, 1)
-    state = name.redis.hget(KEY, "state").split()
-    state[2] = b"%d" % (int(state[2]) - SECOND)
-    name.redis.hset(KEY, "state", b" ".join(state))
-    name.stands_still = False
-    for _ in range(30):
-        name.do(b"look", 3600 * SECOND, 9, 1)
-    assert sorted(name.redis.hkeys(KEY)) == [b"3600000000", b"@client", b"state"]
+    for key in (KEY, TWIN):
+        name.redis.hset(key, mapping={f"@gone{n}": "1 1000 0 0" for n in range(20)})
+    name.now += 60 * SECOND
+    name.do(b"take", 3600 * SECOND, 9, 1)
+    assert sorted(name.redis.hkeys(KEY)) == [b"3600000000", b"3600000000:log", b"@client", b"state"]
+
+
+def test_a_sweep_goes_on_over_as_many_requests_as_it_takes(server):
+    with Client(server.url) as client:
+        (limiter := client.rate_limiter("x", 99, 3600)).spend()
+        version, id, origin, rest = server.redis.hget(KEY, "state").split(b" ", 3)
+        state = b"%b %b %d %b" % (version, id, int(origin) - 60 * SECOND, rest)
+        gone = {f"@gone{n}": "1 1000 0 0" for n in range(1000)}
+        server.redis.hset(KEY, mapping={"state": state, **gone})
+        assert limiter.spend() and server.redis.hlen(KEY) > 800
+        assert all(limiter.spend() for _ in range(60)) and server.redis.hlen(KEY) == 4
 
 
 def test_a_script_leaves_the_steps_that_it_has_no_time_for(name):

@@ -20,28 +20,30 @@
 --        that there was time for: 1 if granted, 2 if it has a place, or else 0; how long to wait;
 --        and for each part the permits left, and how far ahead its grant or its chance lies
 --        {'format 1', index of the key} or {'late'}
+--#include limiter/fast_take
+if fast_reply then return {'applied', fast_reply} end
+
 --#include limiter/places
 --#include limiter/refund
 --#include limiter/sweep
 local MOST_WORK = 1000  -- about a millisecond
-local SWEEP_EVERY = 60000000
 
-local client, sharded, receipt = ARGV[1], ARGV[3] == 's', '@' .. ARGV[1]
-local names, windows, last_receipt = {}, {}, nil
+local client, sharded = ARGV[1], ARGV[3] == 's'
+local names, windows, last_receipt = {}, {}, first_read[4]
 
 -- The window of the part at ARGV[part], or nothing if its key is in format 1.
 local function window_of(part)
   local index, field = ARGV[part] + 0, ARGV[part + 1]
   local name = names[index]
   if name and name[field] then return name[field] end
-  local stored = call('HMGET', KEYS[index], 'state', 'places', field, field .. ':log', receipt)
+  local stored = part == 8 and first_read or call('HMGET', KEYS[index], 'state', 'places', field)
   if not name then
     name = open_name(KEYS[index], stored[1])
     if not name then return end
     name.stored_places, name.places = stored[2], stored[2] and open_places(name, stored[2]) or {}
-    names[index], last_receipt = name, index == 1 and stored[5] or last_receipt
+    names[index] = name
   end
-  local window = open_window(name, field, stored[3], stored[4])
+  local window = open_window(name, field, stored[3])
   name[field], windows[#windows + 1], work = window, window, work + 30
   return window
 end
@@ -86,13 +88,13 @@ local function change(verb, part)
   if verb == 'settle' and amount > 0 then
     spend(window, amount, name.now)
   elseif verb == 'settle' then
-    if ARGV[part + 4] + 0 == name.id then refund(window, -amount, ARGV[part + 5] + 0) end
+    if ARGV[part + 4] == name.id then refund(window, -amount, ARGV[part + 5] + 0) end
   elseif verb == 'pause' then
     name.paused_until = max(name.paused_until, name.now + amount)
     name.in_use_until = max(name.in_use_until, name.paused_until)
   else  -- The name's clock skips to when all has run out. Only the places move with it.
     local skip = max(name.in_use_until - name.now, 0)
-    name.now, name.origin, name.was_in_use_until = name.now + skip, name.origin - skip, false
+    name.now, name.was_in_use_until = name.now + skip, -1  -- so that it gets a new expiry
     for _, place in ipairs(name.places) do
       place.ends = place.ends + skip
       name.in_use_until = max(name.in_use_until, place.ends)
@@ -129,19 +131,17 @@ until step > #ARGV or work >= MOST_WORK
 
 local reply = format('%d', server_now)
 for index = 1, #KEYS do
-  reply = reply .. (names[index] and format(' %d %d', names[index].id, names[index].now) or ' 0 0')
+  reply = reply .. (names[index] and format(' %s %d', names[index].id, names[index].now) or ' 0 0')
 end
 reply = reply .. table.concat(results)
 
 for index, name in pairs(names) do
   local fields = index == 1 and {receipt, ARGV[2] .. ' ' .. reply} or {}
-  if name.cursor ~= '0' or name.now - name.now % SWEEP_EVERY > name.written_at then
-    if work < MOST_WORK or index == 1 then sweep(name) end
-  end
+  if is_sweep_due(name) and (work < MOST_WORK or index == 1) then sweep(name) end
   for _, window in ipairs(windows) do
     if window.name == name then
       if name.places[1] then wake_first(window, sharded) end
-      if window.changed then encode_window(window, fields) end
+      for _, word in ipairs(window.changed and {encode_window(window)} or {}) do fields[#fields + 1] = word end
     end
   end
   local places = name.places[1] and encode_places(name.places)
@@ -149,7 +149,7 @@ for index, name in pairs(names) do
     fields[#fields + 1] = 'places'
     fields[#fields + 1] = places
   end
-  save_name(name, fields, ARGV[4] == 'pin')
+  save_name(name, ARGV[4] == 'pin', (table.unpack or unpack)(fields))  -- some servers have Lua 5.4
   if name.stored_places and not places then call('HDEL', name.key, 'places') end
 end
 return {'applied', reply}

@@ -16,11 +16,11 @@ local limit_seen = 0
 for n = 1, #page[2], 2 do
   local field, summary = page[2][n], page[2][n + 1]
   if match(field, '^%d+$') then
-    local window = open_window(name, field, summary, call('HGET', key, field .. ':log'))
+    local window = open_window(name, field, summary)
     limit_seen = match(summary, '^%d+') + 0
     if window.spent > 0 then
-      found[#found + 1] = {'holder', format('t %d %d 0 - -', window.spent, window.limit),
-                           name.origin + window.at, 0, name.now - window.at,
+      found[#found + 1] = {'holder', format('t %d %d 0 - -', window.spent, limit_seen),
+                           server_now - name.now + window.at, 0, name.now - window.at,
                            max(window.at + window.per, name.paused_until) - name.now, 0}
     end
   end

@@ -10,14 +10,14 @@ local key = KEYS[1]
 local stored = call('HMGET', key, 'state', 'spent:0')
 if open_name(key, stored[1]) then return {'migrated'} end
 
-local name, fields = open_name(key), {}
+local name, window = open_name(key), nil
 local ends, number, last_grant, since, limit = match(stored[2] or '', '^h (%d+) (%d+) (%d+) (%d+) %d+ t %d+ (%d+)')
 if ends and ends + 0 > server_now then
   -- Format 1 has no `per`, but its last permit comes back that long after it was granted.
   local per = max(floor((ends - last_grant) / 1000 + 0.5), 1) * 1000
   if math.abs(per - ARGV[1]) * EXACT <= per then per = ARGV[1] + 0 end
-  name.now, name.origin = per, server_now - per  -- so that the oldest grant has a time too
-  local window = open_window(name, format('%d', per))
+  name.now = per  -- so that the oldest grant has a time too
+  window = open_window(name, format('%d', per))
   window.limit, number = limit + 0, number + 0
   while true do
     local back_at, permits = match(call('HGET', key, format('+%s.%d', since, number)) or '', '^x (%d+) (%d+)')
@@ -25,8 +25,7 @@ if ends and ends + 0 > server_now then
     if back_at + 0 > server_now then spend(window, permits + 0, back_at - server_now) end
     number = number + permits
   end
-  encode_window(window, fields)
 end
 call('PEXPIRE', key, 0)
-save_name(name, fields, ARGV[2] == 'pin')
+if window then save_name(name, ARGV[2] == 'pin', encode_window(window)) else save_name(name, false) end
 return {'migrated'}

@@ -6,6 +6,21 @@
 local MOST_PLACES = 32  -- for each window. Later waiters get theirs as they move up.
 local PLACE = '(%d+) (%d+) ((%d+) (%d+) (%S+) (%d+) (%d+) ([^\n]*))\n'
 
+-- The earliest time at which `wanted` permits fit under `limit`, and how many are left then. For
+-- more than the limit, it counts on all of them being taken again as soon as they come back.
+local function chance(window, wanted, limit)
+  local rounds = floor((wanted - 1) / limit)
+  local left, at = (rounds + 1) * limit - window.spent - wanted, max(window.name.now, window.name.paused_until)
+  local first = 1
+  while left < 0 do
+    local time, back, after = match(window.log, ENTRY, first)
+    if not time then time, back = window.at, window.permits end
+    left, at, first, work = left + back, max(at, time + window.per), after, work + 1
+    if not after then break end
+  end
+  return at + rounds * window.per, left
+end
+
 -- `text` is the field `places`. Leaves out those whose waiters have not asked again in time.
 local function open_places(name, text)
   local places = {}

@@ -14,7 +14,7 @@ local function tidy(key)
     local in_use = name.in_use_until > name.now
     if (name.pinned and not in_use) or (in_use and not name.pinned and ARGV[1] == 'pin') then
       call('HDEL', key, '-')  -- a full server checks only the first write, and allows this one
-      save_name(name, {}, in_use)
+      save_name(name, in_use)
     end
   elseif state then
     local token = match(state, PINNED_IN_FORMAT_1)
