@@ -38,7 +38,6 @@ class Turn:
     def __init__(self, runtime: Runtime, id: bytes, number: int, deadline: float) -> None:
         self.id = id
         self.number = number  # In order of arrival.
-        self.since = runtime.clock()
         self.deadline = deadline
         self.signal = runtime.signal()
         self.line: _Line | None = None

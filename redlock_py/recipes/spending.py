@@ -106,8 +106,8 @@ class Spending:
             results.append(result := await apply(self._session, step, self._wait))
             self.found.update(zip(group, result.found, strict=True))
             self._taken += group if result.granted else ()
-            if waiter and not 0 < self._ticket <= result.server_time:
-                self._ticket = result.server_time - int(waiter.waited * 1e6)
+            if waiter and not 0 < self._ticket <= result.ticket:
+                self._ticket = result.ticket
         self._placed = any(each.placed for each in results)
         self._begins = min(each.sent_at + each.wait for each in results)
         slowest = max(self.found, key=lambda window: self.found[window].delay)
@@ -144,7 +144,7 @@ class Spending:
         left = max(turn.deadline - now, 0)
         lead = min(LEAST_LEAD + 3 * self._store.round_trip, self._shortest / 2, left)
         lasts = self._session.turns.heartbeat + PLACE_GRACE if left else 0
-        return Waiter(turn.id, self._ticket, now - turn.since, lead, lasts, self._who)
+        return Waiter(turn.id, self._ticket, lead, lasts, self._who)
 
     def _part(self, window: Window) -> Part:
         _, limit, permits = self._needs[window]
@@ -171,7 +171,7 @@ class Spending:
         steps = self._refunds()
         if self._placed:
             parts = {window: Part(window, 1, (1, 0, 0)) for window in self._needs}
-            leaving = Waiter(self._turn.id, ticket=0, waited=0, lead=0, lasts=0, who=b"")
+            leaving = Waiter(self._turn.id, ticket=0, lead=0, lasts=0, who=b"")
             steps += steps_for(self._session, b"look", parts, leaving)
         for errand in map(Errand, steps):
             try:

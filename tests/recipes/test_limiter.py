@@ -173,6 +173,22 @@ def test_a_refund_wakes_a_waiter(real, monkeypatch):
     assert waiting.result(15).remaining == 0
 
 
+def test_waiters_that_arrive_together_have_their_places_in_order(server):
+    """Else the first place could belong to one that sleeps behind another, and permits lie idle."""
+
+    async def main():
+        async with redlock_py.asyncio.Client(server.url) as client:
+            await (limiter := client.rate_limiter("api", 100, 60)).pause(60)
+            tasks = [asyncio.create_task(limiter.spend(permits)) for permits in range(1, 31)]
+            while len(waiters := (await client.inspect("api")).waiters) < len(tasks):
+                await asyncio.sleep(0.01)
+            for task in tasks:
+                task.cancel()
+            return [waiter.permits for waiter in waiters]
+
+    assert asyncio.run(main()) == list(range(1, 31))
+
+
 def test_closing_ends_a_wait_and_gives_up_its_place(stage):
     client, operator = stage.client(), stage.client()
     (limiter := client.rate_limiter("api", 1, 60)).spend()

@@ -183,7 +183,7 @@ def test_only_the_oldest_waiters_have_places(name):
     name.do(b"take", SECOND, 1, 1)
 
     def has_place(ticket):
-        waiter = Waiter(b"c%d:t1" % ticket, ticket, 0, 0, 2, b"1 host owner")
+        waiter = Waiter(b"c%d:t1" % ticket, ticket, 0, 2, b"1 host owner")
         (result,) = name.apply(Step(b"take", [Part(Window(KEY, SECOND), 1, (1, 0, 0))], waiter))
         return result.placed
 

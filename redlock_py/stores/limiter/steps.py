@@ -25,15 +25,14 @@ class Waiter(NamedTuple):
     """A caller that keeps a place if it is refused. Durations are in seconds."""
 
     id: bytes
-    ticket: int  # When it arrived, on the server's clock, or 0 until a reply has shown that.
-    waited: float
+    ticket: int  # When it first asked, on the server's clock, or 0 until a reply has shown that.
     lead: float  # It takes a grant for so far ahead, and sleeps until then.
     lasts: float  # For how long its place is kept.
     who: bytes
 
     def encode(self) -> bytes:
-        micros = (self.waited * 1e6, self.lead * 1e6, self.lasts * 1e6)
-        return b"%b %d %d %d %d %b" % (self.id, self.ticket, *micros, self.who.replace(b"\n", b" "))
+        micros = (self.lead * 1e6, self.lasts * 1e6)
+        return b"%b %d %d %d %b" % (self.id, self.ticket, *micros, self.who.replace(b"\n", b" "))
 
 
 class Step(NamedTuple):
@@ -59,7 +58,7 @@ class Result(NamedTuple):
     placed: bool  # Its waiter has a place.
     wait: float  # The longest of the delays.
     found: Sequence[Found]  # For each part.
-    server_time: int
+    ticket: int  # What its waiter was given, if it had none.
     sent_at: float  # On our clock, so the script ran no sooner.
 
 
@@ -83,10 +82,10 @@ def decode(
     server_time = next(numbers)
     clocks = {key: (next(numbers), next(numbers)) for key in keys}
     results = []
-    for step, status in zip(steps, numbers, strict=False):
+    for ticket, (step, status) in enumerate(zip(steps, numbers, strict=False), server_time):
         wait, found = next(numbers), []
         for part in step.parts:
             remaining, delay, (name_id, now) = next(numbers), next(numbers), clocks[part.window.key]
             found.append(Found(remaining, delay / 1e6, (name_id, now + delay)))
-        results.append(Result(status == 1, status == 2, wait / 1e6, found, server_time, sent_at))
+        results.append(Result(status == 1, status == 2, wait / 1e6, found, ticket, sent_at))
     return results

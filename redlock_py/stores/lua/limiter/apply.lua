@@ -14,8 +14,9 @@
 --          settle  permits to add or take off, the name's id, the time that they were spent at
 --          pause   for how long
 --          clear   nothing. It has to be alone in its batch.
---        A waiter is '' for a single try, or "ID TICKET WAITED LEAD LASTS WHO". With no ticket yet,
---        it arrived WAITED ago. It takes a grant for up to LEAD ahead, and its place LASTS so long.
+--        A waiter is '' for a single try, or "ID TICKET LEAD LASTS WHO". It takes a grant for up to
+--        LEAD ahead, and its place LASTS so long. A TICKET of 0 becomes the server's time plus the
+--        number of steps before it, so that a client's places are in the order of its own line.
 -- Reply  {'applied', text}, which is the server's time, each key's id and time, and for each step
 --        that there was time for: 1 if granted, 2 if it has a place, or else 0; how long to wait;
 --        and for each part the permits left, and how far ahead its grant or its chance lies
@@ -48,10 +49,10 @@ local function window_of(part)
   return window
 end
 
-local function read_waiter(text)
-  local id, ticket, waited, lead, lasts, who = match(text, '^(%S+) (%d+) (%d+) (%d+) (%d+) (.*)')
+local function read_waiter(text, new_ticket)
+  local id, ticket, lead, lasts, who = match(text, '^(%S+) (%d+) (%d+) (%d+) (.*)')
   return {id = id, lead = lead + 0, lasts = lasts + 0, who = who,
-          ticket = ticket ~= '0' and ticket + 0 <= server_now and ticket + 0 or server_now - waited}
+          ticket = ticket ~= '0' and ticket + 0 <= new_ticket and ticket + 0 or new_ticket}
 end
 
 -- `first` and `last` are where its first and last parts are in ARGV.
@@ -122,7 +123,8 @@ repeat
     work = work + 8
   end
   if verb == 'take' or verb == 'look' then
-    results[#results + 1] = take(verb == 'take', waiter ~= '' and read_waiter(waiter), first, step - 6)
+    waiter = waiter ~= '' and read_waiter(waiter, server_now + #results)
+    results[#results + 1] = take(verb == 'take', waiter, first, step - 6)
   else
     for part = first, step - 6, 6 do change(verb, part) end
     results[#results + 1] = string.rep(' 0 0', 1 + ARGV[first - 1])
