@@ -42,6 +42,43 @@ def beyond_locks(client: redlock_py.Client) -> None:
     assert_type(client.latch("x", 2).wait(), bool)
 
 
+def with_quotas(client: redlock_py.Client) -> None:
+    requests, tokens = client.rate_limiter("r", 5, 60), client.rate_limiter("t", 500, 60)
+
+    @requests
+    def locate(address: str) -> int:
+        return len(address)
+
+    assert_type(locate("x"), int)
+    locate(1)  # type: ignore[arg-type]
+    grant = client.spend({requests: 1, tokens: 40}, timeout=timedelta(seconds=5))
+    assert_type(grant, redlock_py.Grant)
+    assert_type((grant.remaining, grant.retry_after), tuple[int, float])
+    grant.settle({tokens: 12})
+    client.spend({"t": 1})  # type: ignore[dict-item]
+    requests.pause(1.5)
+    try:
+        with tokens as grant:
+            grant.settle(0)
+    except redlock_py.LockTimeout as error:
+        assert_type(error.retry_after, float | None)
+
+
+async def with_quotas_in_tasks(client: redlock_py.asyncio.Client) -> None:
+    tokens = client.rate_limiter("t", 500, 60)
+
+    @tokens
+    async def locate(address: str) -> int:
+        return len(address)
+
+    assert_type(await locate("x"), int)
+    assert_type(await tokens.spend(40, timeout=0), redlock_py.asyncio.Grant)
+    await (await client.spend({tokens: 40})).settle({tokens: 12})
+    await tokens.pause(timedelta(seconds=1))
+    async with tokens as grant:
+        await grant.settle(0)
+
+
 async def with_tasks(client: redlock_py.asyncio.Client) -> None:
     assert_type(await client.fair_lock("x").acquire(), bool)
     async with client.multi_lock("x", "y", cancel_on_loss=False) as hold:
