@@ -77,11 +77,12 @@ class Gateway:
 
     def __init__(self, stack, folder, workers, socket_timeout=None):
         self.server = stack.enter_context(RedisServer())
-        self.model_port, self.log = free_port(), folder / "log"
+        self.model, self.log = Model(free_port()), folder / "log"
+        stack.callback(lambda: self.model.close())  # A test may replace it.
         page = examples(ROOT / "docs/rate-limits.md", self.server.url)
         (source := folder / "gateway.py").write_text(next(filter(file_name, page)))
         (folder / "served.py").write_text(SERVED)
-        edit(source, "localhost:9000", f"{HOST}:{self.model_port}")
+        edit(source, "localhost:9000", f"{HOST}:{self.model.server_port}")
         if socket_timeout:
             edit(source, "socket_timeout=0.2", f"socket_timeout={socket_timeout}")
 
@@ -160,9 +161,11 @@ def pool():
 
 
 @pytest.fixture
-def model(gateway, pool):  # It closes before the pool, whose calls it may be holding.
-    with contextlib.closing(Model(gateway.model_port)) as model:
-        yield model
+def model(gateway, pool):
+    gateway.model.calls.clear()
+    gateway.model.proceed.clear()
+    yield gateway.model
+    gateway.model.proceed.set()  # The pool is about to wait for its calls.
 
 
 @pytest.fixture
@@ -229,6 +232,14 @@ def test_a_call_that_is_refused_a_slot_spends_nothing(gateway, model, pool, clie
     assert client.inspect("tenant:ada:calls") is None
 
 
+def test_a_call_whose_slot_is_lost_still_gets_its_answer(gateway, model, pool, client):
+    call = pool.submit(gateway.ask, "ada", held=True)
+    model.await_calls(1)
+    assert client.force_release("tenant:ada:calls")
+    model.proceed.set()
+    assert call.result().status == 200
+
+
 @pytest.mark.parametrize(
     ("orders", "status", "cost"),
     [
@@ -252,7 +263,9 @@ def test_the_estimate_is_replaced_by_the_true_cost(
     assert gateway.ask("ada", worker=1).status == (429 if cost > 50_000 else 200)
 
 
-def test_a_call_that_never_reaches_the_model_costs_no_tokens(gateway, client):
+def test_a_call_that_never_reaches_the_model_costs_no_tokens(gateway, client, cleanup):
+    gateway.model.close()
+    cleanup.callback(lambda: setattr(gateway, "model", Model(gateway.model.server_port)))
     assert gateway.ask("ada").status == 502
     assert spent(client) == of_ada(1, 0)
 
@@ -273,11 +286,12 @@ def test_a_429_that_gives_no_seconds_gets_the_default(gateway, model, orders):
 
 
 def test_bad_requests_are_refused_and_spend_nothing(gateway, model, client):
-    good, ada = {"prompt": "", "max_tokens": 1}, {"X-Tenant": "ada"}
+    good, ada = {"prompt": "x", "max_tokens": 1}, {"X-Tenant": "ada"}
     for headers in [{}, *({"X-Tenant": name} for name in ("", "a:b", "{a}", "a" * 2000))]:
         assert gateway.post(good, headers).status == 422
-    for bad in [0, -1, 1.5, "many", None]:
+    for bad in [0, -1, 1.5, "many", None, math.nan]:
         assert gateway.post({**good, "max_tokens": bad}, ada).status == 422
+    assert gateway.post({**good, "prompt": "\ud800"}, ada).status == 422  # Not valid in UTF-8.
     for large in [{"max_tokens": 50_001}, {"max_tokens": 10**30}, {"prompt": "x" * 200_000}]:
         assert gateway.post({**good, **large}, ada).status == 413
     assert (client.list(), model.calls) == ([], [])
@@ -287,10 +301,10 @@ def test_bad_requests_are_refused_and_spend_nothing(gateway, model, client):
 @pytest.mark.parametrize("fault", ["pause", "kill"])
 def test_every_step_fails_open_in_an_outage(redis_installed, pool, cleanup, tmp_path, fault):
     gateway = Gateway(cleanup, tmp_path, workers=1)
-    model = cleanup.enter_context(contextlib.closing(Model(gateway.model_port)))
+    model = gateway.model
 
     def begin_two_calls():
-        """False if a busy test machine has made a step fail open already."""
+        """Gives `False` if a busy test machine has made a step fail open already."""
         before, count = gateway.log.read_text(), len(model.calls)
         model.proceed.clear()
         calls = [pool.submit(gateway.ask, "ada", held=True, used=7, status=n) for n in (200, 429)]
