@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ import redis.asyncio
 
 import redlock_py
 import redlock_py.asyncio
-from redlock_py.runtime import drain
 
 OURS, REDISSON, LIMIT, NO_LOCK = "ours", "redisson", "bare-socket", "no-lock"
 PYTHON_PEERS = ("redis-py", "redis-py-1ms", "python-redis-lock", "python-redis-lock-renewing")
@@ -81,8 +79,6 @@ async def _fill_async_pool(pool: redis.asyncio.ConnectionPool, size: int) -> Non
 
 
 def _ours(primitive: str, url: str) -> Handles:
-    # Measure a busy process. Each round follows a pause, after which threads end with every call.
-    drain.calls_left, drain.IDLE_SPELL = 0, math.inf
     client = (redlock_py.asyncio if primitive == "asyncio" else redlock_py).Client(url)
     if primitive == "fair":
         return lambda name, writing: client.fair_lock(name)

@@ -67,7 +67,7 @@ class BaseGrant:
         needs = [(limiter._need(session, old), new) for limiter, old, new in changes]
         with session.runtime.mutex:
             if any(need.window not in self._unsettled for need, _ in needs):
-                why = "it has been settled already" if self else "it was refused"
+                why = "settle() was called for it already" if self else "it was refused"
                 raise NotOwner(f"{NOUN} {name!r}: the grant cannot be settled: {why}", name=name)
             stamps = {need.window: self._unsettled.pop(need.window).stamp for need, _ in needs}
         parts = {
@@ -208,8 +208,10 @@ def _name_of(costs: Costs) -> str:
 
 
 def _obstacle(grant: BaseGrant) -> str:
-    text = f"retry after {round(grant.retry_after, 3):g} s"
-    if len(grant._costs) > 1:
-        return text
-    limit = next(iter(grant._costs))._limit
-    return f"{limit - grant.remaining} of its {limit} permits are spent, {text}"
+    retry = f"retry after {round(grant.retry_after, 3):g} s"
+    (limiter, cost), *others = grant._costs.items()
+    if others:
+        return retry
+    if grant.remaining >= cost:
+        return f"it is paused, or earlier callers are waiting; {retry}"
+    return f"{limiter._limit - grant.remaining} of its {limiter._limit} permits are spent; {retry}"

@@ -28,7 +28,7 @@ def drive(job: Coro[T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
-        if drain.calls_left and not _background.active:
+        if drain.threaded and not _background.active:
             drain.after_call()
     raise AssertionError("a coroutine suspended on the blocking runtime")
 
@@ -112,7 +112,6 @@ class ThreadRuntime:
         self._tickers: list[ThreadTicker] = []
         self._wind_ups: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
-        self._spawned_at = system_clock()
         self._reset_callbacks()
 
     def _reset_callbacks(self) -> None:
@@ -147,8 +146,7 @@ class ThreadRuntime:
         with self.mutex:
             if len(self._threads) < 100 or not len(self._threads) % 100:  # It looks at them all.
                 self._forget_ended()
-            drain.thread_started(self, 0 if self._threads else system_clock() - self._spawned_at)
-            self._spawned_at = system_clock()
+            drain.thread_started(self)
             # Thread.start waits for the new thread, which our caller must not do under the mutex.
             self._threads[thread] = start_thread(start)
 
@@ -174,21 +172,20 @@ class ThreadRuntime:
         # A finaliser may call in under the mutex, which the threads need in order to end.
         return self.idle() and not self.mutex._is_owned()  # type: ignore[attr-defined]
 
-    def drain(self, deadline: float) -> bool:
-        """End all threads, unless the client is used meanwhile. False if time ran out."""
+    def drain(self, deadline: float) -> None:
+        """End all threads, unless the client is used meanwhile."""
         while system_clock() < deadline:
             with self.mutex:
                 self._forget_ended()
                 if not self._threads:
                     drain.threaded.discard(self)
                 if not self._threads or not self.idle():
-                    return True
+                    return
                 for ticker in list(self._tickers):
                     ticker.hurry()
                 for wind_up in filter(None, [each() for each in self._wind_ups]):
                     wind_up()
             self._join(min(system_clock() + DRAIN_STEP, deadline))
-        return False
 
     def disown(self) -> None:
         forks.unlock(self.mutex)

@@ -68,6 +68,7 @@ def test_each_per_of_a_name_is_a_window_of_its_own(stage):
     hourly, quick = client.rate_limiter("api", 2, 3600), client.rate_limiter("api", 1, 0.05)
     assert hourly.spend(2) and all(quick.spend(timeout=15) for _ in range(3))
     assert not spend(client, {quick: 1, hourly: 1}, timeout=0)
+    assert client.inspect("api").holders[0].owner == "2 per 3600 s"
 
 
 def test_several_limiters_give_at_one_instant_or_not_at_all(stage):
@@ -117,7 +118,7 @@ def test_a_grant_is_settled_once_and_a_refusal_never(stage):
     limiter = client.rate_limiter("api", 10, 60, timeout=0)
     limiter.spend(5)
     (grant := limiter.spend(5)).settle(3)
-    with pytest.raises(NotOwner, match="settled already"):
+    with pytest.raises(NotOwner, match="called for it already"):
         grant.settle(0)
     with pytest.raises(NotOwner, match="refused"):
         limiter.spend(5).settle(0)
@@ -141,6 +142,8 @@ def test_a_pause_stops_every_window_of_the_name_and_is_never_shortened(stage):
     for seconds in (timedelta(minutes=10), 5, 0, -1):
         limiter.pause(seconds)
     assert 500 < stage.client().rate_limiter("api", 10, 60).spend(timeout=0).retry_after <= 600
+    with pytest.raises(LockTimeout, match="it is paused"):
+        client.rate_limiter("api", 10, 1, timeout=0).__enter__()
     (holder,) = client.inspect("api").holders
     assert holder.permits == 0 and holder.lease_left > 500 and stage.redis.ttl(KEY) > 600
     assert client.force_release("api") and limiter.spend(timeout=0)

@@ -6,7 +6,7 @@ import pytest
 
 from redlock_py import Client
 from tests.support import eventually
-from tests.support.processes import PRELUDE
+from tests.support.processes import AS_UWSGI_MASTER, PRELUDE
 from tests.support.stage import await_listening
 
 FORKING = """
@@ -164,10 +164,9 @@ def test_a_child_does_not_keep_a_closed_asyncio_client_subscribed(server, forkin
         parent.finish()
 
 
-def test_a_program_that_has_released_its_first_locks_has_no_thread_left(forking, nodes):
+def test_a_uwsgi_master_that_has_released_its_locks_has_no_thread_left(forking, nodes):
     parent = forking(f"""
-        from redlock_py.runtime import drain
-        drain.DRAIN_TIME = 30  # For a busy machine.
+        {AS_UWSGI_MASTER}
         for locks in client, Redlock({[node.url for node in nodes]}):
             with locks.lock("x") as hold:
                 hold.on_lost(print)
@@ -181,18 +180,13 @@ def test_a_program_that_has_released_its_first_locks_has_no_thread_left(forking,
     assert parent.finish() == ["1", "1", "1"]
 
 
-def test_a_lock_that_is_used_after_an_idle_spell_leaves_no_thread_either(forking):
-    parent = forking("""
-        from redlock_py.runtime import drain, threads
-        drain.DRAIN_TIME, drain.IDLE_SPELL, threads.IDLE_EXIT = 30, 0.5, 0.5
-        for _ in range(100):
-            with client.lock("x", ttl=2):
-                pass
-        while len(sys._current_frames()) > 1:
-            time.sleep(0.05)
-        time.sleep(0.1)
-        with client.lock("x"):
-            pass
-        say(len(sys._current_frames()))
-    """)
-    assert parent.finish() == ["1"]
+def test_any_other_process_starts_no_thread_for_each_lock(program):
+    code = """
+        started, start = [], threading.Thread.start
+        threading.Thread.start = lambda thread: started.append(thread) or start(thread)
+        for _ in range(10):
+            with client.lock("x"):
+                time.sleep(0.01)
+        say(len(started))
+    """
+    assert program(code).finish() == ["1"]

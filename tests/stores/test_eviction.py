@@ -7,11 +7,11 @@ import time
 import pytest
 
 from redlock_py import Client, LockLost, Unavailable, UnsafeServer
-from redlock_py.runtime import drain
 from redlock_py.stores.native import janitor
 from tests.support import eventually
 from tests.support.disguise import Disguise, editing_info
 from tests.support.docs import acl_rule
+from tests.support.processes import AS_UWSGI_MASTER
 from tests.support.servers import HOST
 from tests.support.stage import FOREIGN, MUTEXES, await_queue, marker, stored_claims
 from tests.support.workout import workout
@@ -99,12 +99,11 @@ def test_the_search_of_a_large_database_costs_the_same_for_any_number_of_clients
     assert 0 < server.redis.ttl("redlock:search") <= 60
 
 
-def test_a_long_search_does_not_leave_a_thread_behind_a_first_call(server, proxy, program):
+def test_a_long_search_does_not_leave_a_thread_in_a_uwsgi_master(server, proxy, program):
     server.redis.eval("for n = 1, 30000 do redis.call('SET', n, 1) end", 0)
     proxy.delay = 0.02
-    code = """
-        from redlock_py.runtime import drain
-        drain.DRAIN_TIME = 30
+    code = f"""
+        {AS_UWSGI_MASTER}
         with client.lock("x"):
             pass
         say(threading.active_count())
@@ -246,8 +245,7 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
     eventually(tidied)
 
 
-def test_a_limiters_last_user_unpins_it_with_no_search(real, server, monkeypatch):
-    monkeypatch.setattr(drain, "calls_left", 0)
+def test_a_limiters_last_user_unpins_it_with_no_search(real, server):
     server.redis.execute_command("ACL", "SETUSER", "default", "-scan")
     client = real.client()
     assert client.rate_limiter("x", 1, 0.3).spend() and client.rate_limiter("y", 1, 0.05).spend()

@@ -5,6 +5,9 @@ import subprocess
 import sys
 import textwrap
 
+AS_UWSGI_MASTER = (
+    "sys.modules['uwsgi'] = type('uwsgi', (), dict(masterpid=os.getpid, worker_id=lambda: 0))"
+)
 PRELUDE = """
 import os, sys, threading, time
 import redlock_py

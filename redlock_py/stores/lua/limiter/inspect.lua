@@ -19,14 +19,14 @@ for n = 1, #page[2], 2 do
     local window = open_window(name, field, summary)
     limit_seen = match(summary, '^%d+') + 0
     if window.spent > 0 then
-      found[#found + 1] = {'holder', format('t %d %d 0 - -', window.spent, limit_seen),
+      found[#found + 1] = {'holder', format('t %d %d 0 - %d per %.10g s', window.spent, limit_seen, limit_seen, window.per / 1e6),
                            server_now - name.now + window.at, 0, name.now - window.at,
                            max(window.at + window.per, name.paused_until) - name.now, 0}
     end
   end
 end
 if not found[1] and limit_seen > 0 and name.paused_until > name.now then
-  found[1] = {'holder', format('t 0 %d 0 - -', limit_seen), 0, 0, 0, name.paused_until - name.now, 0}
+  found[1] = {'holder', format('t 0 %d 0 - paused', limit_seen), 0, 0, 0, name.paused_until - name.now, 0}
 end
 for _, place in ipairs(not ARGV[1] and open_places(name, stored[2]) or {}) do
   found[#found + 1] = {'waiter', format('t %d %d ', place.permits, place.limit) .. place.who,
