@@ -35,9 +35,11 @@ class Answer(NamedTuple):
 class Turn:
     """One caller, from its first request until it goes on."""
 
-    def __init__(self, runtime: Runtime, id: bytes, number: int, deadline: float) -> None:
+    def __init__(self, runtime: Runtime, id: bytes, deadline: float) -> None:
         self.id = id
-        self.number = number  # In order of arrival.
+        # When its first request left, and its ticket. A line goes by that, as the server's places
+        # do: a thread may be overtaken between the start of its call and its request.
+        self.arrival = (math.inf, 0, id)
         self.deadline = deadline
         self.signal = runtime.signal()
         self.line: _Line | None = None
@@ -92,14 +94,13 @@ class Turns:
         return max(HEARTBEAT, len(self._lines) / HEARTBEATS_PER_SECOND)
 
     def new(self, deadline: float) -> Turn:
-        number = next(self._numbers)
-        return Turn(self._runtime, b"%b:t%d" % (self._client_id, number), number, deadline)
+        return Turn(self._runtime, b"%b:t%d" % (self._client_id, next(self._numbers)), deadline)
 
     def weight_ahead(self, name: Hashable, turn: Turn) -> int:
         """What the sleepers of a line need, if this caller arrived after the first of them."""
         with self._runtime.mutex:
             line = self._lines.get(name)
-            is_later = line and line.asleep and turn.number > line.asleep[0].number
+            is_later = line and line.asleep and turn.arrival > line.asleep[0].arrival
             return line.weight if line and is_later else 0
 
     async def queue(self, turn: Turn, store: Store, ask: Callable[[], Coro[Answer]]) -> bool:
@@ -149,8 +150,8 @@ class Turns:
         """Needs the mutex."""
         was_asking, now = turn.line is not None, self._runtime.clock()
         line = self._move(turn, answer, store)
-        is_first = not line.asleep or turn.number < line.asleep[0].number
-        bisect.insort(line.asleep, turn, key=_number)
+        is_first = not line.asleep or turn.arrival < line.asleep[0].arrival
+        bisect.insort(line.asleep, turn, key=_arrival)
         line.weight, line.room = line.weight + turn.weight, 0
         # With no place, the delay leaves out those ahead of it, and all would come back at once.
         heard = answer.placed or is_first
@@ -222,7 +223,7 @@ class Turns:
         return turn.line
 
     def _get_up(self, turn: Turn, line: _Line) -> None:
-        index = bisect.bisect_left(line.asleep, turn.number, key=_number)
+        index = bisect.bisect_left(line.asleep, turn.arrival, key=_arrival)
         if line.asleep[index : index + 1] == [turn]:
             del line.asleep[index]
             line.weight -= turn.weight
@@ -241,5 +242,5 @@ class Turns:
                 del self._by_channel[line.channel]
 
 
-def _number(turn: Turn) -> int:
-    return turn.number
+def _arrival(turn: Turn) -> tuple[float, int, bytes]:
+    return turn.arrival

@@ -95,7 +95,7 @@ class Spending:
 
     async def _ask(self) -> Answer:
         """Spend in all windows or in none. It begins with the one that it has been waiting for."""
-        waiter = self._as_waiter()
+        turn, waiter = self._turn, self._as_waiter()
         groups = in_groups(self._session, dict.fromkeys([*self._waited_for[-1:], *self._needs]))
         results: list[Result] = []
         self.found = {}
@@ -108,6 +108,7 @@ class Spending:
             self._taken += group if result.granted else ()
             if waiter and not 0 < self._ticket <= result.ticket:
                 self._ticket = result.ticket
+            turn.arrival = min(turn.arrival, (result.sent_at, result.ticket, turn.id))
         self._placed = any(each.placed for each in results)
         self._begins = min(each.sent_at + each.wait for each in results)
         slowest = max(self.found, key=lambda window: self.found[window].delay)

@@ -7,6 +7,7 @@ import collections
 import pytest
 
 from redlock_py import Unavailable
+from redlock_py.recipes.spending import Spending
 from redlock_py.stores.limiter.store import APPLY
 from tests.simulation import World
 
@@ -67,6 +68,25 @@ def test_waiters_of_any_weight_are_served_in_order(world):
 
     world.run(main())
     assert passed == list(range(100))
+
+
+def test_no_permit_lies_idle_if_a_caller_is_overtaken_before_its_first_request(world, monkeypatch):
+    """As a thread is, if it is not scheduled. The client and the server must agree who is next."""
+    run, delays = Spending.run, iter([0, 0.05, 0, 0, 0])
+
+    async def run_late(self):
+        await asyncio.sleep(next(delays))
+        return await run(self)
+
+    async def main():
+        limiter = world.client().rate_limiter("api", 1, 0.2)
+        await limiter.spend()
+        began = world.now
+        await asyncio.gather(*(limiter.spend() for _ in range(4)))
+        return world.now - began
+
+    monkeypatch.setattr(Spending, "run", run_late)
+    assert world.run(main()) == pytest.approx(0.8, abs=0.02)
 
 
 def test_a_line_of_waiters_asks_once_a_second(world):
