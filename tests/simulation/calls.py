@@ -8,9 +8,10 @@ from redlock_py.stores.native.codec import LATCH_KEY, RATE_KEY, key_of
 
 FOREIGN = ("simple", "redisson")
 SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
-ONCE, RETRIED, RATE, LEADER, LATCH = "once", "retried", "rate", "leader", "latch"  # Names.
+ONCE, RETRIED, LEADER, LATCH = "once", "retried", "leader", "latch"  # Names.
+SHARED, TENANT = RATES = ("shared", "tenant")  # Those of rate limiters.
 RAN, DETACHED = b".ran", b".detached"  # After a claim's id: the lease that its release has left.
-_SUFFIXES = {RATE: RATE_KEY, LATCH: LATCH_KEY}
+_SUFFIXES = {SHARED: RATE_KEY, TENANT: RATE_KEY, LATCH: LATCH_KEY}
 
 
 def key_for(name):
@@ -42,6 +43,17 @@ class Need(NamedTuple):
         return self.mode == "read" or sum(o.permits for o in others) + self.permits <= self.limit
 
 
+class Window(NamedTuple):
+    """One rate limiter."""
+
+    name: str
+    per: float
+    limit: int
+
+    def __repr__(self):
+        return f"{self.name} {self.limit}/{self.per:g}s"
+
+
 @dataclass(eq=False)
 class Call:
     """One task, from its acquire to its release. It is one owner."""
@@ -63,7 +75,9 @@ class Call:
     use: str = ""  # What it does, if it is of the second workload.
     period: float = 0.0  # Its `within` or `per`, or the `ttl` of its latch or its `detach`.
     adopts: "Transfer | None" = None
-    waits: bool = False  # It is a `once` with `wait`.
+    waits: bool = False  # It is a `once` with `wait`, or spends with a timeout.
+    costs: dict[Window, int] = field(default_factory=dict)  # What it wants to spend.
+    behind: list["Call"] = field(default_factory=list)  # Its client's spenders that were waiting.
 
     def __repr__(self):
         return f"{self.process}/{self.label}"

@@ -15,6 +15,6 @@ class ClockSteps:
     def _step(self):
         seconds = self._world.scheduler.duration(0.002, LONGEST_STEP)
         self._history.fault("clock steps back", seconds)
-        self._truth.stepped_back += seconds
+        self._truth.clock_steps.append((self._world.now, seconds))
         for server in self._world.servers:
             server.step_clock(-seconds)

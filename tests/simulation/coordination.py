@@ -15,17 +15,20 @@ from tests.simulation.calls import (
     LATCH,
     LEADER,
     ONCE,
-    RATE,
     RETRIED,
+    SHARED,
+    TENANT,
     Need,
     Transfer,
 )
 from tests.simulation.checks.latches import COUNT
+from tests.simulation.spenders import Spenders
 from tests.simulation.workload import USES
 
+SPENDING = ("spend", "spend", "spend", "spend several", "pause limiter")
 GROUPS = (
     ("once", "once with retry"),
-    ("spend", "spend"),
+    SPENDING,
     ("campaign", "watch"),
     ("detach",),
     ("count down", "count down", "latch wait", "latch count"),
@@ -35,14 +38,15 @@ EVERY_USE = sum(GROUPS, ())
 OWN_NAMES = {
     "once": ONCE,
     "once with retry": RETRIED,
-    "spend": RATE,
+    "spend": SHARED,
+    "spend several": TENANT,
+    "pause limiter": SHARED,
     "campaign": LEADER,
     "watch": LEADER,
     "count down": LATCH,
     "latch wait": LATCH,
     "latch count": LATCH,
 }
-RATE_LIMIT = 4
 SHORTEST_LATCH = 2  # An open latch has to outlast a lost wake-up.
 LONGEST_STAY = 8  # Of a candidate or a watcher.
 THINK_TIME = 0.3
@@ -52,7 +56,7 @@ class Failure(Exception):
     """What a caller's own work raises."""
 
 
-class Coordination:
+class Coordination(Spenders):
     """Each use has a method of its name, which is the task of one call."""
 
     def __init__(self, world, plan, truth, history, checks, workload):
@@ -164,25 +168,6 @@ class Coordination:
             await asyncio.sleep(self._random.uniform(0.2, 1.5) * min(call.ttl, 2))
         else:
             await asyncio.sleep(self._duration(0.0001, 0.1))
-
-    # Rate limiter.
-
-    async def _spend(self, call, client):
-        permits = self._random.choice((1, 1, 2))
-        call.need, call.waiting_for = Need("permit", permits, RATE_LIMIT), RATE
-        call.ttl = call.longest_ttl = call.period
-        limiter = client.rate_limiter(
-            RATE, RATE_LIMIT, call.period, permits=permits, timeout=self._timeout(call)
-        )
-        if self._random.random() < 0.7:
-            passed = await limiter.acquire()
-        else:
-            passed = False
-            with contextlib.suppress(LockTimeout):
-                async with limiter:
-                    passed = True
-        self._history.acquisitions += passed
-        self._returned(call, passed)
 
     # Election.
 

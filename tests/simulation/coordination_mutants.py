@@ -70,26 +70,6 @@ MUTANTS = {
         "needless skip",
         in_lua("RAN, hold.since + ARGV[6]", "RAN, hash.now + ARGV[6]"),
     ),
-    "permits come back early": (
-        "rate exceeded",
-        in_lua("entry.ends <= hash.now do", "entry.ends <= hash.now + 50000 do"),
-    ),
-    "tries spend nothing": (
-        "unspent permit",
-        in_lua(
-            "asked.on_grant = spend",
-            "asked.on_grant = spend if ARGV[7] == '' then return {'granted', 0} end",
-        ),
-    ),
-    "resent requests spend again": (
-        "spent twice",
-        in_lua("put_tombstone(hash, hold.id, SPENT, ends)", "hash.records[hold.id] = false"),
-    ),
-    "new spenders go first": ("rate order", newcomers_go_first("t")),
-    "nobody asks when permits come back": (
-        "idle permits",
-        in_lua("if hash.next_free and client_of", "if false and client_of"),
-    ),
     "terms outlast their lease": ("two leaders", terms_outlast_their_lease),
     "campaigns end in an outage": ("election given up", after_init(BaseElection, tire)),
     "new candidates go first": ("candidate order", newcomers_go_first("e")),

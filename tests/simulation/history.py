@@ -4,6 +4,8 @@ import hashlib
 from collections import Counter
 from typing import NamedTuple
 
+from tests.simulation.calls import RATES
+
 
 class Violation(NamedTuple):
     """A broken promise."""
@@ -51,7 +53,8 @@ class History:
     def leading_to(self, violation, count):
         """The last steps that concern the violation's lock, or all locks, as lines."""
         steps = self.steps[: violation.step]
-        related = [each for each in steps if violation.name in (None, each[1]) or not each[1]]
+        names = RATES if violation.name in RATES else (violation.name,)  # A call may use both.
+        related = [each for each in steps if not (violation.name and each[1]) or each[1] in names]
         return list(map(describe, related[-count:]))
 
 

@@ -4,13 +4,14 @@ import redis
 
 from redlock_py.stores import scripts
 from tests.simulation import records
-from tests.simulation.calls import DETACHED, FOREIGN, RAN, RATE, key_for
+from tests.simulation.batches import applied_steps
+from tests.simulation.calls import DETACHED, FOREIGN, RAN, key_for
 from tests.simulation.checks.base import Step
 from tests.simulation.server_faults import GRACES
 from tests.simulation.truth import DATA
 
 # These take the same arguments, and the same promises hold for them.
-COUNTS_AS = dict.fromkeys(("spend", "adopt", "once", "rejoin"), "acquire") | {"keep": "release"}
+COUNTS_AS = dict.fromkeys(("adopt", "once", "rejoin"), "acquire") | {"keep": "release"}
 TAKING_NOTHING = ("watch", "latch_wait", "count_down")
 
 
@@ -51,6 +52,9 @@ class Observer:
             name = names[0] if names else None
             self._history.violation("error", name, f"the {script} script failed: {reply}")
         steps = [(script, arguments, name) for name in names]
+        if script == "apply" and isinstance(reply, list):
+            steps = []
+            self._on_batch(server, packet, names, arguments, reply)
         if script == "acquire_many" and isinstance(reply, list):
             terms, ttl, *ids = arguments
             tried = zip(ids, names[: len(reply)], strict=False)
@@ -60,8 +64,6 @@ class Observer:
             if kind == "acquire" or kind in TAKING_NOTHING:
                 self._attribute(packet, name, arguments)
             changes = _changes(server.keyspace, name)
-            if name == RATE and _tag(reply) == b"granted" and reply[1]:
-                self._show_spending(server, arguments[0], changes)
             self._history.note(
                 name,
                 *(server, script, packet.process, arguments[0] if arguments else ""),
@@ -88,11 +90,18 @@ class Observer:
             call.claims[arguments[0]] = name
             call.waiting_for = call.waiting_for and name
 
-    def _show_spending(self, server, id, changes):
-        """A rate limiter's grant leaves no holder. Show the checks one that lasts for `per`."""
-        call, (old, _) = self._truth.call_of[id], changes.get(id, (None, None))
-        ends = server.keyspace.micros + int(call.period * 1e6)
-        changes[id] = (old, records.Record(records.HOLDER, ends, 1, kind="t", need=call.need))
+    def _on_batch(self, server, packet, names, arguments, reply):
+        """A copy that is answered from its receipt, or turned away, writes nothing else."""
+        if b"state" not in server.keyspace.fields.get(key_for(names[0]), ()):
+            self._history.note(names[0], server, "batch", packet.process, arguments[1], "is a copy")
+            return
+        senders = self._truth.batches[arguments[0], arguments[1]]
+        for step in applied_steps(server, names, arguments, reply[1], senders):
+            for part in step.parts:
+                asked = (step.verb, step.call or packet.process, part.amount, "per", part.per)
+                told = ("->", ("no", "granted", "placed")[step.status], part.delay)
+                self._history.note(part.name, server, "batch", arguments[1], *asked, *told)
+            self._checks.rate_step(step)
 
 
 def _changes(keyspace, name):

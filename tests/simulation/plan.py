@@ -4,14 +4,14 @@ import random
 from dataclasses import dataclass, replace
 
 from tests.simulation.calls import FOREIGN
-from tests.simulation.coordination import GROUPS
+from tests.simulation.coordination import GROUPS, SPENDING
 from tests.simulation.network import Mishap
 from tests.simulation.workload import USES
 
 DEPLOYMENTS = ("single", "endpoint", "single", "quorum", "single", "sentinel", "single", "single")
 EVICTING = 0.35  # The share of seeds.
 COORDINATING = 0.5  # The share that has the second workload too. A quorum never has.
-UNTIMED = ("campaign", "watch", "wait free")
+UNTIMED = ("campaign", "watch", "wait free", *SPENDING)
 FAMILIES = (
     ("lock", "lock"),
     ("lock", "other lock", "multi", "lock among fair"),

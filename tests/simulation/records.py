@@ -3,11 +3,11 @@
 import functools
 from typing import NamedTuple
 
-from tests.simulation.calls import FOREIGN, Need, key_for
+from tests.simulation.calls import FOREIGN, RATES, Need, key_for
 
 HOLDER, OFFER, WAITER = "h", "o", "w"
-LEDGER, LATCH_RECORD = b"spent:0", b"latch:0"  # Written as holds are, but no claim's.
-_MODES = {"r": "read", "s": "permit", "t": "permit"}
+LATCH_RECORD = b"latch:0"  # Written as a hold is, but no claim's.
+_MODES = {"r": "read", "s": "permit"}
 
 
 class Record(NamedTuple):
@@ -36,7 +36,7 @@ def decode(text):
 
 def in_value(name, value, expiry):
     """The records in a key's value, by id."""
-    if value is None:
+    if value is None or name in RATES:
         return {}
     if name in FOREIGN:
         ends = 2**63 if expiry is None else (expiry + 1) * 1000
@@ -45,7 +45,7 @@ def in_value(name, value, expiry):
 
 
 def is_claim(field):
-    return b":" in field and field not in (LEDGER, LATCH_RECORD)
+    return b":" in field and field != LATCH_RECORD
 
 
 def on_server(server, name):

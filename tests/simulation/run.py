@@ -12,7 +12,7 @@ from unittest import mock
 from redlock_py import LockLost, Unavailable
 from redlock_py.stores import scripts
 from redlock_py.transport import pool
-from tests.simulation.calls import SURVIVOR
+from tests.simulation.calls import RATES, SURVIVOR
 from tests.simulation.checks import Checks
 from tests.simulation.client_faults import ClientFaults
 from tests.simulation.clock_steps import ClockSteps
@@ -31,6 +31,7 @@ DRAIN_TIME = 120.0  # For the last calls to be served.
 EXPIRY_TIME = 50 + 20 + 61  # The latest copy of a request, the longest lease, and a key's minute.
 TIDY_TIME = 12  # Between two searches for pinned keys.
 SMALL = {"ALLOWANCE": 12, "PAGE": 3, "MOST_OFFERS": 1, "LONG_QUEUE": 1}
+SMALL |= {"MOST_WORK": 80, "EXACT": 3}  # Those of rate limiters.
 SIZES = rf"\b({'|'.join(SMALL)}) = \d+"
 
 
@@ -67,9 +68,11 @@ def run(seed, steps=60, trace=False, stop_at=None, **choices):
 
 def _play(world, plan, stop_at):
     world.network.latency = plan.latency
-    names = NAMES + tuple(dict.fromkeys(OWN_NAMES.values()))
+    names = NAMES + tuple(dict.fromkeys([*OWN_NAMES.values(), *RATES]))
     history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), names)
-    truth.small_scripts = plan.small_scripts
+    truth.small_scripts, truth.rate_horizon = plan.small_scripts, 2 * max(plan.period, 1.1)
+    if plan.small_scripts:
+        truth.exact_grants = SMALL["EXACT"]
     checks = Checks(world, truth, history, bool(plan.coordination))
     workload = Workload(world, plan, truth, history, checks)
     if plan.coordination:

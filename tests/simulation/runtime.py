@@ -1,14 +1,29 @@
 """The third `Runtime`, and asyncio clients that run on it."""
 
+import asyncio
+import contextvars
 import functools
 import random
+from typing import Any, NamedTuple
 
 import redis
 
 from redlock_py import asyncio as face
 from redlock_py.runtime.loop import LoopRuntime
+from redlock_py.stores.limiter.store import LimiterStore
 from redlock_py.transport.request import pack
 from tests.simulation.network import Connection
+
+CURRENT_CALL = contextvars.ContextVar("call", default=None)
+
+
+class Sender(NamedTuple):
+    """Who wants a step of a rate limiter to be applied, and since when."""
+
+    errand: Any
+    call: Any  # `None` for a forced release.
+    process: Any
+    since: float
 
 
 class SimulatedRuntime(LoopRuntime):
@@ -28,22 +43,38 @@ class Client(face.Client):
 
 
 class ObservedClient(Client):
-    """Notes whose each claim is, as a request in a foreign format does not say."""
+    """Notes whose each claim and each step of a rate limiter is, as not every request says."""
 
-    def __init__(self, url, owners):
+    def __init__(self, url, owners, batches):
         super().__init__(url)
         self._owners = owners
+        self._batches = batches
+        self._senders = {}  # By errand.
 
     def _session(self, name=None):
         session = super()._session(name)
         if "_new_claim" not in vars(session):
             session._new_claim = functools.partial(self._note_owner, session._new_claim)
+            store = session.store_for(LimiterStore)
+            store.send = functools.partial(self._note_sender, store.send)
+            store._next_batch = functools.partial(self._note_batch, store, store._next_batch)
         return session
 
     def _note_owner(self, new_claim, *arguments):
         claim = new_claim(*arguments)
         self._owners[claim.entry.id] = claim.owner.who
         return claim
+
+    def _note_sender(self, send, errand, timeout):
+        process = asyncio.get_running_loop()
+        sender = Sender(errand, CURRENT_CALL.get(), process, process.world.now)
+        self._senders.setdefault(errand, sender)
+        return send(errand, timeout)
+
+    def _note_batch(self, store, next_batch, lane):
+        next_batch(lane)
+        senders = [self._senders[errand] for errand in lane.batch]
+        self._batches[store.locks.client_id, b"%d" % lane.number] = senders
 
 
 class Redlock(face.Redlock):

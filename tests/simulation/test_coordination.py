@@ -8,7 +8,7 @@ from tests.simulation.network import Mishap
 from tests.simulation.plan import Plan
 from tests.simulation.run import run
 
-ONCE, SPEND, DETACH = ("once",), ("spend",), ("detach",)
+ONCE, DETACH = ("once",), ("detach",)
 CAMPAIGN, WATCH = ("campaign",), ("campaign", "watch")
 LATCH = ("count down", "count down", "latch wait")
 RESENT = (Mishap.CUT_REPLY,)
@@ -44,11 +44,6 @@ HABITATS = {
         "mishaps": RESENT,
     },
     "windows begin when a run ends": {"coordination": ("once with retry",)},
-    "permits come back early": {"coordination": SPEND},
-    "tries spend nothing": {"coordination": SPEND, "seconds": 2},
-    "resent requests spend again": {"coordination": SPEND, "mishaps": RESENT},
-    "new spenders go first": {"coordination": SPEND},
-    "nobody asks when permits come back": {"coordination": SPEND, "coordinators": 1},
     "terms outlast their lease": {
         "coordination": CAMPAIGN,
         "ttls": (0.3,),

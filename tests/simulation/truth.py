@@ -16,11 +16,14 @@ class Truth:
         self.calls = {}  # By label.
         self.call_of = {}  # By the id of a claim.
         self.owners = {}  # The same, as "pid host owner".
+        self.batches = {}  # By client id and number: the senders of a rate limiter's request.
         self.closed = set()  # The processes whose client is closed.
         self.forgotten = {}  # By the id of a hold or a write: when, and why.
         self.rollbacks = []  # When data went back in time.
         self.small_scripts = False
-        self.stepped_back = 0.0  # The seconds by which the servers' clocks have, in all.
+        self.exact_grants = 100  # With more in a window, a rate limiter merges them.
+        self.rate_horizon = 0.0  # Nothing that a rate limiter does counts for longer.
+        self.clock_steps = []  # When the servers' clocks stepped back, and by how much.
         self.evictions = {}  # By server and name: when the latest was. No hold is forgotten so.
         self.eras = dict.fromkeys(world.servers, 0)  # Advances when a server's data is replaced.
         self._world = world
@@ -28,6 +31,10 @@ class Truth:
         self._in_quarantine = {}
         self._believable = set()  # Servers that were deposed in favour of a replica not waited for.
         self._misled = {}  # By process: when a deposed primary last served it, and the excuse.
+
+    @property
+    def stepped_back(self):
+        return sum(seconds for _, seconds in self.clock_steps)
 
     def stands(self, part):
         def has_vote(server):

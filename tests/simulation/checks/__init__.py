@@ -11,6 +11,7 @@ from tests.simulation.checks.leftovers import Leftovers
 from tests.simulation.checks.losses import Losses
 from tests.simulation.checks.order import Order
 from tests.simulation.checks.progress import Progress
+from tests.simulation.checks.rate_waiters import RateWaiters
 from tests.simulation.checks.rates import Rates
 from tests.simulation.checks.runs import Runs
 from tests.simulation.checks.tokens import Tokens
@@ -18,7 +19,7 @@ from tests.simulation.checks.transfers import Transfers
 from tests.simulation.checks.writes import Writes
 
 OF_LOCKS = (Exclusion, Tokens, Order, Losses, Writes, LateRequests, Leftovers, Progress, Errors)
-OF_COORDINATION = (Runs, Rates, Elections, Transfers, Latches, FreeWaits)
+OF_COORDINATION = (Runs, Rates, RateWaiters, Elections, Transfers, Latches, FreeWaits)
 
 
 class Checks:

@@ -99,6 +99,24 @@ class Check:
     def detach_began(self, transfer):
         pass
 
+    def rate_step(self, step):
+        """A server has applied a `RateStep`."""
+
+    def spend_began(self, call):
+        pass
+
+    def spend_ended(self, call, passed):
+        """It has returned."""
+
+    def settle_began(self, call, costs):
+        pass
+
+    def settle_ended(self, call, costs):
+        """It has returned."""
+
+    def pause_ended(self, call, name, seconds):
+        """It has returned."""
+
     def failed(self, process, since, error):
         """A call of the library that began at `since` has raised `error`."""
 

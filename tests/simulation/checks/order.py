@@ -12,7 +12,6 @@ KINDS = {
     "r": "read/write order",
     "w": "read/write order",
     "s": "permit order",
-    "t": "rate order",
     "e": "candidate order",
 }
 HEARTBEAT_LASTS = 3.0

@@ -1,10 +1,8 @@
 """No name stays idle while a caller that could enter is waiting for it."""
 
 from tests.simulation import records
-from tests.simulation.calls import RATE
 from tests.simulation.checks.base import Check
 from tests.simulation.checks.leftovers import LONGEST_OFFER
-from tests.simulation.checks.rates import spent
 from tests.simulation.records import HOLDER, OFFER, WAITER
 
 LOOK_EVERY = 0.1
@@ -92,14 +90,13 @@ class Progress(Check):
             excuses = {
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
-                "frozen waiter ahead": over <= HEARTBEAT and self._troubled_spender_is_first(name),
-                "waiter found a restart late": any(map(self._found_restart_late, calls)),
+                "waiter found a restart late": any(found_restart_late(self.truth, call.process, now) for call in calls),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):
                 self._busy_at[name] = now
             text = f"idle for {idle:.1f} s while {calls} waited"
-            self.history.judge("idle permits" if name == RATE else "progress", name, text, excuses)
+            self.history.judge("progress", name, text, excuses)
 
     def _killed_waiter_is_first(self, name):
         """Only the next request can find that out."""
@@ -114,26 +111,11 @@ class Progress(Check):
                 return True
         return False
 
-    def _found_restart_late(self, call):
-        """Whether an outage of its own kept it from hearing of the last restart until lately."""
-        now, outages = self.world.now, call.process.outages
-        return (
-            bool(self.truth.rollbacks)
-            and outages.any_own(now - RESTART_PAUSE, now)
-            and outages.longest_calm(self.truth.rollbacks[-1], now) <= RESTART_PAUSE
-        )
-
-    def _troubled_spender_is_first(self, name):
-        """No release announces a rate limiter's permits. Only the first waiter asks for them."""
-        claims = records.on_server(self.truth.servers[0], name).items() if name == RATE else ()
-        queue = [(each.number, id) for id, each in claims if each.status == WAITER]
-        return bool(queue) and self._troubled(self.truth.call_of[min(queue)[1]].process)
-
     def _troubled(self, process):
         return process.outages.any(self.world.now - HEARTBEAT, self.world.now)
 
     def _obstacles(self, name):
-        found = spent(self.truth.servers[0]) if name == RATE else []
+        found = []
         for server in self.truth.servers:
             waiters = []
             for id, record in records.on_server(server, name).items():
@@ -169,6 +151,15 @@ class Progress(Check):
             return late or self._troubled(call.process)
         # A vote that has won nothing has to be given back.
         return record.kind != "q" or call.process.outages.any(call.began, self.world.now)
+
+
+def found_restart_late(truth, process, now):
+    """Whether an outage of its own kept it from hearing of the last restart until lately."""
+    return (
+        bool(truth.rollbacks)
+        and process.outages.any_own(now - RESTART_PAUSE, now)
+        and process.outages.longest_calm(truth.rollbacks[-1], now) <= RESTART_PAUSE
+    )
 
 
 def _is_offer(record):

@@ -6,12 +6,13 @@ from tests.simulation.checks.progress import HEARTBEAT, LONGEST_IDLE, LOOK_EVERY
 class Sleepers:
     """They have the time and the excuses that `Progress` gives a lock's waiters.
 
-    `is_due(call)` says whether the primary's data ends a call's wait.
+    `is_due(call)` says whether the primary's data ends a call's wait. `excuses(call, over)` gives
+    further excuses for one that has slept `over` seconds more than is allowed.
     """
 
-    def __init__(self, check, kind, is_due):
+    def __init__(self, check, kind, is_due, excuses=lambda call, over: {}):
         self._world, self._truth, self._history = check.world, check.truth, check.history
-        self._kind, self._is_due = kind, is_due
+        self._kind, self._is_due, self._excuses = kind, is_due, excuses
         self._fine_at = {}  # By call: when it last had a reason to sleep.
         self._looking = False
 
@@ -37,6 +38,7 @@ class Sleepers:
                 deaf = process.deafness.any(fine_at - HEARTBEAT, now)
                 excuses = self._truth.why_misled(process, now - HEARTBEAT - LONGEST_IDLE)
                 excuses["wake-up lost"] = deaf and over <= HEARTBEAT
+                excuses |= self._excuses(call, over)
                 if not any(excuses.values()):
                     self.remove(call)
                 text = f"{call} has slept {now - fine_at:.1f} s too long"
