@@ -14,7 +14,7 @@ from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Release
 from redlock_py.transport.connection import Posted
 from redlock_py.transport.replicas import AllReplicas
-from tests.simulation import coordination_mutants
+from tests.simulation import coordination_mutants, limiter_mutants
 from tests.torture import mutants as torture
 from tests.torture.mutants import in_lua
 
@@ -30,6 +30,7 @@ PATCHED = (
     (AllReplicas, "_wait_for_late"),
     (Janitor, "note_use"),
     *coordination_mutants.PATCHED,
+    *limiter_mutants.PATCHED,
 )
 """What a mutant may replace, besides the scripts."""
 
@@ -145,7 +146,7 @@ MUTANTS = {
     "a script fails": ("error", in_lua("return {'late'}", "error('broken')")),
 }
 OF_LOCKS = tuple(MUTANTS)
-MUTANTS |= coordination_mutants.MUTANTS
+MUTANTS |= coordination_mutants.MUTANTS | limiter_mutants.MUTANTS
 
 
 @contextlib.contextmanager

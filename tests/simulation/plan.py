@@ -51,6 +51,7 @@ class Plan:
     period: float  # Its `within` and `per`.
     clock_steps: bool
     small_scripts: bool  # Each may touch only a few fields, so that it leaves work to the next.
+    rate_scale: int  # Multiplies the limits of rate limiters, so that some seeds have few waiters.
 
     @classmethod
     def of(cls, seed, replays=False, deployment=None, **choices):
@@ -92,6 +93,7 @@ class Plan:
             period=draw.choice((0.3, 1, 3)),
             clock_steps=draw.random() < 0.25 and "coordination" not in choices,
             small_scripts=draw.random() < 0.25,
+            rate_scale=draw.choice((1, 1, 3, 8)),
         )
         plan = replace(plan, **choices)
         if plan.quorum:

@@ -70,7 +70,7 @@ def _play(world, plan, stop_at):
     world.network.latency = plan.latency
     names = NAMES + tuple(dict.fromkeys([*OWN_NAMES.values(), *RATES]))
     history, truth = History(world.scheduler), Truth(world, bool(plan.quorum), names)
-    truth.small_scripts, truth.rate_horizon = plan.small_scripts, 2 * max(plan.period, 1.1)
+    truth.small_scripts, truth.rate_horizon = plan.small_scripts, max(2 * plan.period, 4)
     if plan.small_scripts:
         truth.exact_grants = SMALL["EXACT"]
     checks = Checks(world, truth, history, bool(plan.coordination))

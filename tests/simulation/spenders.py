@@ -9,9 +9,10 @@ from tests.simulation.runtime import CURRENT_CALL
 LONGEST_PAUSE = 1.5  # In periods.
 
 
-def windows_for(period):
+def windows_for(plan):
     """The first is the busiest. Its name has a second `per`."""
-    return Window(SHARED, period, 6), Window(SHARED, period / 4, 3), Window(TENANT, period, 5)
+    rates = ((SHARED, 1, 6), (SHARED, 0.25, 3), (TENANT, 1, 5))
+    return [Window(name, per * plan.period, limit * plan.rate_scale) for name, per, limit in rates]
 
 
 class Spenders:
@@ -21,9 +22,10 @@ class Spenders:
         return client.rate_limiter(window.name, window.limit, window.per, **keywords)
 
     async def _spend(self, call, client, count=1):
-        random, windows = self._random, windows_for(call.period)
+        random, windows = self._random, windows_for(self._plan)
         chosen = random.sample(windows, count, counts=(3, 1, 1) if count == 1 else None)
-        call.costs = {each: random.choice((1, 1, 1, 1, 2, 2, each.limit)) for each in chosen}
+        heavy = random.random() < 0.15 / self._plan.rate_scale
+        call.costs = {each: each.limit if heavy else random.choice((1, 1, 2)) for each in chosen}
         timeout = self._timeout(call)
         call.waits = timeout != 0
         limiters = {each: self._limiter(client, each, timeout=timeout) for each in chosen}
@@ -59,7 +61,7 @@ class Spenders:
     async def _pause_limiter(self, call, client):
         if self._random.random() < 0.7:  # Or a name would be paused for most of the time.
             return
-        window = self._random.choice(windows_for(call.period))
+        window = self._random.choice(windows_for(self._plan))
         seconds = self._duration(0.001, LONGEST_PAUSE * call.period)
         self._history.note(window.name, call, "pauses for", seconds)
         CURRENT_CALL.set(call)

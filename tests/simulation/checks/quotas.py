@@ -30,13 +30,14 @@ class Event(NamedTuple):
 class Quota:
     """What counts of one name on one server now."""
 
-    def __init__(self, server, name, since):
+    def __init__(self, server, name, since, clock_steps):
         self.spent, self.pauses, self.places = [], [], {}
         self._refunds = {}
-        cleared = False
+        cleared, times = False, []
         for event in reversed(journal.read(server, name).values()):
             if event.made < since:
                 break
+            times.append(event.made)
             if event.kind == "place":
                 self.places.setdefault((event.call, event.window), event)
             elif (cleared := cleared or event.kind == "clear"):
@@ -45,6 +46,14 @@ class Quota:
                 self._refunds.setdefault((event.call, event.window, event.stamp), []).append(event)
             else:
                 (self.pauses if event.kind == "pause" else self.spent).append(event)
+        self._delays = [(when, min(seconds, _gap(times, when))) for when, seconds in clock_steps]
+
+    def stepped(self, since):
+        """What steps of the server's clock have cost since then.
+
+        The name's own clock never goes back, so each costs at most the time between two requests.
+        """
+        return sum(seconds for when, seconds in self._delays if when >= since)
 
     def paused(self, at, late=lambda event: 0.0):
         return any(each.ends + late(each) > at for each in self.pauses)
@@ -60,13 +69,14 @@ class Quota:
                 total += max(event.permits + sum(each.permits for each in in_time), 0)
         return total
 
-    def set_aside(self, window, at, call, ticket, late):
+    def set_aside(self, window, at, call, ticket):
         """The places of others that have arrived no later, as a list."""
         return [
             each
             for each in self.places.values()
             if each.window == window and each.permits and each.call is not call
-            if each.ends + late(each) > at and each.ticket <= (ticket or math.inf)
+            if each.ends + self.stepped(each.made) + ROUNDING > at
+            if each.ticket <= (ticket or math.inf)
         ]
 
     def unmatched_refunds(self, window, since):
@@ -92,11 +102,7 @@ class Quotas:
 
     def of(self, server, name):
         horizon = self._truth.rate_horizon + self._truth.stepped_back
-        return Quota(server, name, self._world.now - horizon)
-
-    def stepped(self, since):
-        """By how much the servers' clocks have stepped back since then."""
-        return sum(seconds for when, seconds in self._truth.clock_steps if when >= since)
+        return Quota(server, name, self._world.now - horizon, self._truth.clock_steps)
 
     def lateness(self, quota, window):
         """For each excuse, how late it lets permits be. Each includes those before it."""
@@ -113,8 +119,10 @@ class Quotas:
         return {
             "it counts from a grant that was made ahead": behind,
             "late by up to 1% of per": merged,
-            "the clock stepped back": lambda event: merged(event) + self.stepped(event.made - per),
+            "the clock stepped back": lambda event: merged(event) + quota.stepped(event.made - per),
         }
 
-    def place_lateness(self, place):
-        return self.stepped(place.made) + ROUNDING
+
+def _gap(times, when):
+    before = max((each for each in times if each < when), default=-math.inf)
+    return min((each for each in times if each > when), default=math.inf) - before

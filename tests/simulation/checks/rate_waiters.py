@@ -23,7 +23,8 @@ class Spender:
     moved_at: float = 0.0  # When that list last grew.
     grants: dict = field(default_factory=dict)  # By errand: when each copy was made, and begins.
     granted: bool = False  # By its latest step.
-    overtaken_by: object = None
+    chance: float = 0.0  # When its latest refusal said that it could pass.
+    overtaken_by: tuple | None = None  # The later call, and whether it passed before that chance.
 
     @property
     def protected(self):
@@ -58,7 +59,9 @@ class RateWaiters(Check):
         slowest = max(step.parts, key=lambda each: each.delay).window
         if spender.granted:
             spender.grants.setdefault(step.errand, []).append((now, now + step.wait))
-        elif spender.waited_for[-1:] != [slowest]:
+            return
+        spender.chance = now + step.wait
+        if spender.waited_for[-1:] != [slowest]:
             spender.waited_for.append(slowest)
             spender.moved_at = now
 
@@ -85,19 +88,23 @@ class RateWaiters(Check):
         allowed = allowed * 2 ** (len(spender.grants) - 1) + (len(call.costs) + 1) * ROUND_TRIP
         if (late := now - max(begins for _, begins in copies)) > allowed * (1 + DRIFT):
             text = f"{call} has used its grant after {late:.3f} s, and not {allowed:.3f} s"
-            self.history.judge("grant used late", name, text, {})
+            self.history.violation("grant used late", name, text)
 
     def _check_order(self, call, spender):
         if len(call.costs) > 1 or not spender.waited_for:
             return
         for earlier in call.behind:
             if earlier in self._spenders and earlier.costs.keys() == call.costs.keys():
-                self._spenders[earlier].overtaken_by = call
-        if later := spender.overtaken_by:
+                other = self._spenders[earlier]
+                other.overtaken_by = (call, self.world.now < other.chance - ROUND_TRIP)
+        if spender.overtaken_by:
+            later, sooner = spender.overtaken_by
             when = self._ended_at[later]
+            at_once = self.world.now - when <= LONGEST_IDLE
             excuses = {
                 "its grant came late, and it asked again": len(spender.grants) > 1,
                 "both asked after an outage": call.process.outages.any(when, when),
+                "room for both came between their requests": sooner and at_once,
                 "the other made its last try": when >= later.gives_up_at,
             }
             text = f"{later} returned before {call}"
@@ -131,13 +138,12 @@ class RateWaiters(Check):
         return {
             "outage": process.outages.any(now - PLACE_LASTS, now),
             "client closed": process in self.truth.closed,
-            "the clock stepped back": self._quotas.stepped(call.began) > 0,
+            "the clock stepped back": any(at >= call.began for at, _ in self.truth.clock_steps),
             "waiter found a restart late": found_restart_late(self.truth, process, now),
         }
 
     def _places_ahead(self, call, window, quota, at):
-        ticket, late = self._spenders[call].ticket, self._quotas.place_lateness
-        return quota.set_aside(window, at, call, ticket, late)
+        return quota.set_aside(window, at, call, self._spenders[call].ticket)
 
     def _could_pass(self, call):
         now = self.world.now

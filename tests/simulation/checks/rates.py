@@ -119,8 +119,8 @@ class Rates(Check):
         self.history.judge("needless refusal", step.first_name, text, excuses)
 
     def _set_aside(self, step, part, quota):
-        call, late = step.call, self._quotas.place_lateness
-        places = quota.set_aside(part.window, self.world.now, call, step.ticket, late)
+        call = step.call
+        places = quota.set_aside(part.window, self.world.now, call, step.ticket)
         own = sum(each.permits for each in places if each.call.process is call.process)
         could_sleep = any(part.window in each.costs for each in call.behind)
         return sum(each.permits for each in places) + max(part.asleep * could_sleep - own, 0)

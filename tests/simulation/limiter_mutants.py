@@ -1,0 +1,85 @@
+"""Deliberately broken rate limiters, and the violation for each."""
+
+import itertools
+
+from redlock_py.core.turns import Turns
+from redlock_py.recipes import spending
+from redlock_py.recipes.limiter import BaseRateLimiter
+from redlock_py.recipes.spending import Spending
+from tests.simulation.coordination_mutants import after_init
+from tests.torture.mutants import in_lua
+
+PATCHED = (
+    (BaseRateLimiter, "_pause_for"),
+    (Spending, "_answer"),
+    (Spending, "_refunds"),
+    (spending, "LATE_LEAST"),
+    (Turns, "__init__"),
+)
+
+
+def pauses_are_halved():
+    pause_for = BaseRateLimiter._pause_for
+    BaseRateLimiter._pause_for = lambda limiter, seconds: pause_for(limiter, seconds / 2)
+
+
+def late_grants_are_not_given_back():
+    refunds = Spending._refunds
+    Spending._refunds = lambda call: refunds(call)[:0]
+
+
+def late_grants_are_used():
+    spending.LATE_LEAST = 3600
+
+
+def grants_ahead_are_used_at_once():
+    answer = Spending._answer
+    Spending._answer = lambda call, granted, delay, window: answer(
+        call, granted, 0 if granted else delay, window
+    )
+
+
+def count_backwards(turns):
+    turns._numbers = itertools.count(10**6, -1)
+
+
+MUTANTS = {
+    "permits come back early": (
+        "rate exceeded",
+        in_lua("over = name.now - window.per", "over = name.now - window.per + 20000"),
+    ),
+    "lone takes get a permit too many": (
+        "rate exceeded",
+        in_lua("if spent > ARGV[10] + 0", "if spent > ARGV[10] + 1"),
+    ),
+    "limiters in use are not pinned": (
+        "rate exceeded",
+        in_lua("pinned = (pins or name.pinned) and", "pinned = false and"),
+    ),
+    "permits come back late": (
+        "needless refusal",
+        in_lua("per = field + 0, limit", "per = floor(field * 1.03), limit"),
+    ),
+    "a limiter's clock goes back": (
+        "needless refusal",
+        in_lua("max(server_now - origin, written_at)", "max(server_now - origin, 0)"),
+    ),
+    "pauses are ignored": (
+        "granted in a pause",
+        in_lua("max(window.name.now, window.name.paused_until)", "window.name.now"),
+    ),
+    "pauses are halved": ("lost pause", pauses_are_halved),
+    "late grants are not given back": ("wrong cost", late_grants_are_not_given_back),
+    "resent batches act again": ("acted twice", in_lua("if number == ARGV[2]", "if false")),
+    "late batches act": ("acted twice", in_lua("if number + 0 > ARGV[2] + 0", "if false")),
+    "late grants are used": ("grant used late", late_grants_are_used),
+    "grants ahead are used at once": ("grant used early", grants_ahead_are_used_at_once),
+    "new spenders go first": ("rate order", after_init(Turns, count_backwards)),
+    "places set nothing aside": ("overtaken", in_lua("return others + max(", "return max(")),
+    "refunds wake nobody": ("idle permits", in_lua("< place.told then", "< 0 then")),
+    "limiters outlast their use": (
+        "leftover",
+        in_lua("rounded + SLACK + LATEST", "rounded + SLACK + 9 * LATEST"),
+    ),
+    "limiters stay pinned": ("leftover", in_lua("(name.pinned and not in_use) or", "")),
+}
