@@ -56,12 +56,12 @@ class _Line:
         self.asleep: list[Turn] = []  # In order of arrival.
         self.weight = 0  # Of those.
         self.asking: set[Turn] = set()
-        self.granted: dict[Turn, None] = {}  # In order. They go on when their grants begin.
+        self.granted: list[Turn] = []  # In order of arrival. They go on when their grants begin.
         self.room = 0
         self.woken = False
 
     def nudge(self) -> None:
-        for turn in (*self.asleep[:1], *itertools.islice(self.granted, 1)):
+        for turn in (*self.asleep[:1], *self.granted[:1]):
             turn.signal.set()
 
     def ask_at(self, turn: Turn) -> float:
@@ -136,12 +136,12 @@ class Turns:
         begins = clock() + answer.delay
         with self._runtime.mutex:
             line = self._move(turn, answer, store)
-            line.granted[turn] = None
+            bisect.insort(line.granted, turn, key=_number)
             line.room = answer.room - sum(each.weight for each in line.asking)
             line.nudge()
         while True:
             with self._runtime.mutex:
-                is_first = next(iter(line.granted)) is turn
+                is_first = line.granted[0] is turn
             if is_first and clock() >= begins:
                 return
             await turn.signal.wait(begins - clock() if is_first else HEARTBEAT)
@@ -233,7 +233,8 @@ class Turns:
             return
         self._get_up(turn, line)
         line.asking.discard(turn)
-        line.granted.pop(turn, None)
+        if turn in line.granted:
+            line.granted.remove(turn)
         turn.line = None
         line.nudge()
         if not (line.asleep or line.asking or line.granted):
