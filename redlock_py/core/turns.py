@@ -43,10 +43,21 @@ class Turn:
         self.signal = runtime.signal()
         self.line: _Line | None = None
         self.weight = 0
-        self.due = math.inf  # When the server has said that it should ask.
+        self.due = math.inf  # When it should ask, or when its grant begins.
         self.stale_at = 0.0  # From then on, it asks as soon as it is the first of its line.
         self.woken = False
         self.failure: LockError | None = None  # Another caller's, which it is to share.
+        self._nudged = False
+
+    def nudge(self) -> bool:
+        """False if it had been nudged already, and has yet to wake."""
+        was_nudged, self._nudged = self._nudged, True
+        self.signal.set()
+        return not was_nudged
+
+    async def sleep(self, seconds: float) -> None:
+        await self.signal.wait(seconds)
+        self._nudged = False
 
 
 class _Line:
@@ -60,9 +71,19 @@ class _Line:
         self.room = 0
         self.woken = False
 
-    def nudge(self) -> None:
-        for turn in (*self.asleep[:1], *self.granted[:1]):
-            turn.signal.set()
+    def nudge(self, now: float) -> None:
+        """Wake the first of each list, and behind it those who are likely to follow it at once.
+
+        Each goes on only once it is first. But if each had to wake the next, a busy event loop
+        would serve only one in each of its passes.
+        """
+        for turn in self.granted:
+            if not turn.nudge() or turn.due > now:
+                break
+        room = self.room
+        for turn in itertools.islice(self.asleep, max(MOST_AWAKE - len(self.asking), 1)):
+            if not turn.nudge() or ((room := room - turn.weight) < 0 and turn.due > now):
+                break
 
     def ask_at(self, turn: Turn) -> float:
         """For the first sleeper."""
@@ -133,18 +154,18 @@ class Turns:
         if not (answer.delay or turn.line or answer.line in self._lines):
             return
         clock = self._runtime.clock
-        begins = clock() + answer.delay
+        begins = turn.due = clock() + answer.delay
         with self._runtime.mutex:
             line = self._move(turn, answer, store)
             bisect.insort(line.granted, turn, key=_number)
             line.room = answer.room - sum(each.weight for each in line.asking)
-            line.nudge()
+            line.nudge(clock())
         while True:
             with self._runtime.mutex:
                 is_first = line.granted[0] is turn
             if is_first and clock() >= begins:
                 return
-            await turn.signal.wait(begins - clock() if is_first else HEARTBEAT)
+            await turn.sleep(begins - clock() if is_first else HEARTBEAT)
 
     def _lie_down(self, turn: Turn, answer: Answer, store: Store, asked_at: float) -> None:
         """Needs the mutex."""
@@ -159,7 +180,7 @@ class Turns:
         turn.stale_at = asked_at + self.heartbeat if heard else 0.0
         turn.woken |= self._subscribed_at >= asked_at and is_first  # It may have missed a message.
         if was_asking and not is_first:
-            line.nudge()
+            line.nudge(now)
 
     async def _sleep(self, turn: Turn) -> None:
         """Until it is time to ask again."""
@@ -176,8 +197,8 @@ class Turns:
                     self._get_up(turn, line)
                     line.asking.add(turn)
                     line.room, line.woken = max(line.room - turn.weight, 0), False
-                    return line.nudge()
-            await turn.signal.wait(min(ask_at, turn.deadline) - now)
+                    return line.nudge(now)
+            await turn.sleep(min(ask_at, turn.deadline) - now)
 
     def _share(self, turn: Turn, error: LockError) -> None:
         """Those that wait with no deadline give up together, and not each after its own limit."""
@@ -201,7 +222,7 @@ class Turns:
             self._subscribed_at = self._runtime.clock()
             for line in self._by_channel.get(channel, ()):
                 line.woken = True
-                line.nudge()
+                line.nudge(self._runtime.clock())
 
     def wake_all(self) -> None:
         for turn in list(self.by_id.values()):
@@ -236,7 +257,7 @@ class Turns:
         if turn in line.granted:
             line.granted.remove(turn)
         turn.line = None
-        line.nudge()
+        line.nudge(self._runtime.clock())
         if not (line.asleep or line.asking or line.granted):
             del self._lines[line.name], self._by_channel[line.channel][line]
             if not self._by_channel[line.channel]:

@@ -1,5 +1,6 @@
 """One call that spends permits of one or more rate limiters, from its first request to its end."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +32,7 @@ def store_of(session: Session) -> LimiterStore:
 
 
 async def apply(session: Session, step: Step, wait: Wait) -> Result:
-    store, errand = store_of(session), Errand(step)
+    store, errand = store_of(session), Errand(step, wait.deadline if step.waiter else math.inf)
     try:
         return await session.call(partial(store.send, errand), wait)
     except BaseException:

@@ -6,6 +6,7 @@ import collections
 
 import pytest
 
+import redlock_py.asyncio
 from redlock_py import Unavailable
 from redlock_py.stores.limiter.store import APPLY
 from tests.simulation import World
@@ -50,6 +51,29 @@ def test_a_crowd_is_served_in_order_at_the_full_rate_with_few_requests(world):
     assert list(numbers) == list(range(1200))
     assert times[-1] - times[199] < 5 / 0.98 and busiest(times, 0.98) == 200
     assert scripts() < 150
+
+
+def test_a_crowd_needs_few_passes_of_its_event_loop(server):
+    """If each waiter woke the next, a busy loop would serve only one in each pass."""
+
+    async def main():
+        async with redlock_py.asyncio.Client(server.url) as client:
+            limiter, served = client.rate_limiter("api", 200, 600), []
+            grant = await limiter.spend(200)
+            waits = [asyncio.create_task(limiter.spend()) for _ in range(200)]
+            while client._session().turns.weight_ahead(*behind_all(client, limiter)) < 200:
+                await asyncio.sleep(0.01)
+            await grant.settle(0)
+            while sum(served) < 200:
+                await asyncio.sleep(0)
+                served.append(sum(each.done() for each in waits) - sum(served))
+            return max(served)
+
+    def behind_all(client, limiter):
+        session = client._session()
+        return limiter._need(session, 1).window, session.turns.new(0)
+
+    assert asyncio.run(main()) > 20
 
 
 def test_waiters_of_any_weight_are_served_in_order(world):

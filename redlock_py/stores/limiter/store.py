@@ -29,6 +29,7 @@ class Errand:
     """A step on its way. Its caller has to `drop` it in the end, unless it has a result."""
 
     step: Step
+    deadline: float = math.inf  # Its caller's.
     outcome: Result | LockError | None = None
     signal: Signal | None = None  # Set while its caller is in `send`.
     in_lane: bool = False
@@ -120,7 +121,7 @@ class LimiterStore:
                 self._next_batch(lane)
             # A copy must have the same steps in the same places, but none need act for nobody.
             steps = [_harmless(each.step) if each.dropped else each.step for each in lane.batch]
-        outcome = await self._apply(lane, steps, timeout)
+        outcome = await self._apply(lane, steps, timeout, sender.deadline)
         with self._runtime.mutex:
             if isinstance(outcome, Outage):  # The batch stays, to be sent again.
                 failed = [*lane.batch, *lane.waiting] if timeout >= REQUEST_TIMEOUT else [sender]
@@ -152,19 +153,20 @@ class LimiterStore:
             del lane.waiting[errand]
 
     async def _apply(
-        self, lane: _Lane, steps: list[Step], timeout: float
+        self, lane: _Lane, steps: list[Step], timeout: float, deadline: float
     ) -> list[Result] | LockError:
         server = self._server
         keys, words = encode(steps)
         while True:
             try:
-                await server.start(timeout)
+                await server.start(timeout, deadline)
             except LockError as error:
                 return error
             pin = b"pin" if server.traits.pins else b""
             channels = b"s" if server.topology.sharded else b"p"
             arguments = (self.locks.client_id, b"%d" % lane.number, channels, pin, *words)
             request = Request(keys[0], APPLY.pack(keys, arguments), always)
+            request.deadline = deadline
             try:
                 reply = await server.send(request, timeout)
             finally:

@@ -164,7 +164,9 @@ class RateWaiters(Check):
         since = now - over - LONGEST_IDLE - LOOK_EVERY
         for window in call.costs:
             quota = self._quotas.of(self.truth.servers[0], window.name)
-            ahead += [each.call for each in self._places_ahead(call, window, quota, since - LOOK_EVERY)]
+            ahead += [
+                each.call for each in self._places_ahead(call, window, quota, since - LOOK_EVERY)
+            ]
         troubled = any(each.process.outages.any(since - PLACE_LASTS, now) for each in ahead)
         several = any(len(each.costs) > 1 for each in ahead)
         return {
