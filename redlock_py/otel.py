@@ -18,7 +18,6 @@ from redlock_py import __version__
 from redlock_py.api import process
 from redlock_py.api.reporting import primitive_of
 from redlock_py.core import events
-from redlock_py.core.state import Claim
 from redlock_py.info import Event
 
 # The SDK's own bounds are made for milliseconds.
@@ -84,16 +83,21 @@ class RedlockInstrumentor(BaseInstrumentor):
             span.end(int(event.time * 1e9))
 
     def _holds(self, options: object) -> Iterable[metrics.Observation]:
-        return self._count(claim for each in process.all_sessions() for claim in each.held())
+        claims = (claim for each in process.all_sessions() for claim in each.held())
+        return self._count(primitive_of(claim.target) for claim in claims)
 
     def _waiters(self, options: object) -> Iterable[metrics.Observation]:
-        queues = (each.wait_queue.waiters.copy() for each in process.all_sessions())
-        return self._count(waiter.claim for waiters in queues for waiter in waiters.values())
+        primitives: list[str] = []
+        for session in process.all_sessions():
+            waiters, turns = session.wait_queue.waiters.copy(), session.turns.by_id.copy()
+            primitives += (primitive_of(each.claim.target) for each in waiters.values())
+            primitives += (each.primitive for each in turns.values() if each.line)
+        return self._count(primitives)
 
-    def _count(self, claims: Iterable[Claim]) -> Iterable[metrics.Observation]:
+    def _count(self, primitives: Iterable[str]) -> Iterable[metrics.Observation]:
         if self._record not in events.everywhere:  # A gauge cannot be taken back.
             return ()
-        counts = Counter(primitive_of(claim.target) for claim in claims)
+        counts = Counter(primitives)
         self._primitives |= counts.keys()
         return [
             metrics.Observation(counts[each], {"redlock.primitive": each})

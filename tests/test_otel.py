@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from redlock_py import LockLost
 from redlock_py.api.process import flush_events
 from redlock_py.otel import RedlockInstrumentor
+from tests.support import eventually
 from tests.support.docs import ROOT
 from tests.support.stage import await_waiters
 
@@ -80,6 +81,21 @@ def test_metrics_count_holds_waiters_and_losses_with_no_names(real, proxy, telem
     assert held.sum > 0.5 and telemetry.points("redlock.wait.duration")[0].count == 1
     assert "order:7" not in telemetry.reader.get_metrics_data().to_json()
     assert not telemetry.spans()[-1].status.is_ok
+
+
+def test_waiters_that_hold_nothing_are_counted_too(real, telemetry):
+    client = real.client()
+    (limiter := client.rate_limiter("x", 1, 60)).spend()
+    real.other(limiter).soon.spend(), real.other(client.latch("x", 1)).soon.wait()
+
+    def waiting():
+        points = telemetry.points("redlock.waiters")
+        return {each.attributes["redlock.primitive"] for each in points if each.value}
+
+    with client.lock("y"):  # So that the gauge has a point from the start.
+        real.other(client.lock("y")).soon.wait_free()
+        await_waiters(client, 2)
+        eventually(lambda: waiting() == {"rate_limiter", "latch", "wait_free"})
 
 
 def test_uninstrument_ends_it(real, telemetry):

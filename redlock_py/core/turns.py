@@ -35,8 +35,11 @@ class Answer(NamedTuple):
 class Turn:
     """One caller, from its first request until it goes on."""
 
-    def __init__(self, runtime: Runtime, id: bytes, number: int, deadline: float) -> None:
+    def __init__(
+        self, runtime: Runtime, id: bytes, number: int, deadline: float, primitive: str
+    ) -> None:
         self.id = id
+        self.primitive = primitive  # For metrics.
         self.number = number  # In order of arrival.
         self.since = runtime.clock()
         self.deadline = deadline
@@ -113,9 +116,11 @@ class Turns:
     def heartbeat(self) -> float:
         return max(HEARTBEAT, len(self._lines) / HEARTBEATS_PER_SECOND)
 
-    def new(self, deadline: float) -> Turn:
+    def new(self, deadline: float, primitive: str) -> Turn:
         number = next(self._numbers)
-        return Turn(self._runtime, b"%b:t%d" % (self._client_id, number), number, deadline)
+        return Turn(
+            self._runtime, b"%b:t%d" % (self._client_id, number), number, deadline, primitive
+        )
 
     def weight_ahead(self, name: Hashable, turn: Turn) -> int:
         """What the sleepers of a line need, if this caller arrived after the first of them."""

@@ -64,7 +64,7 @@ class Spending:
         self._store = store_of(session)
         self._needs = {need.window: need for need in needs}
         self._wait = Wait(session.runtime.clock() + timeout, ttl)
-        self._turn = session.turns.new(self._wait.deadline)
+        self._turn = session.turns.new(self._wait.deadline, "rate_limiter")
         self._who = current_owner().who if timeout else b""
         self._shortest = min(window.per for window in self._needs) / 1e6
         self._ticket = 0

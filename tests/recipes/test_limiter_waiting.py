@@ -71,7 +71,7 @@ def test_a_crowd_needs_few_passes_of_its_event_loop(server):
 
     def behind_all(client, limiter):
         session = client._session()
-        return limiter._need(session, 1).window, session.turns.new(0)
+        return limiter._need(session, 1).window, session.turns.new(0, "")
 
     assert asyncio.run(main()) > 20
 
