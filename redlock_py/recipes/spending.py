@@ -1,5 +1,6 @@
 """One call that spends permits of one or more rate limiters, from its first request to its end."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +32,7 @@ def store_of(session: Session) -> LimiterStore:
 
 
 async def apply(session: Session, step: Step, wait: Wait) -> Result:
-    store, errand = store_of(session), Errand(step)
+    store, errand = store_of(session), Errand(step, wait.deadline if step.waiter else math.inf)
     try:
         return await session.call(partial(store.send, errand), wait)
     except BaseException:
@@ -63,7 +64,7 @@ class Spending:
         self._store = store_of(session)
         self._needs = {need.window: need for need in needs}
         self._wait = Wait(session.runtime.clock() + timeout, ttl)
-        self._turn = session.turns.new(self._wait.deadline)
+        self._turn = session.turns.new(self._wait.deadline, "rate_limiter")
         self._who = current_owner().who if timeout else b""
         self._shortest = min(window.per for window in self._needs) / 1e6
         self._ticket = 0

@@ -4,14 +4,14 @@ import random
 from dataclasses import dataclass, replace
 
 from tests.simulation.calls import FOREIGN
-from tests.simulation.coordination import GROUPS
+from tests.simulation.coordination import GROUPS, SPENDING
 from tests.simulation.network import Mishap
 from tests.simulation.workload import USES
 
 DEPLOYMENTS = ("single", "endpoint", "single", "quorum", "single", "sentinel", "single", "single")
 EVICTING = 0.35  # The share of seeds.
 COORDINATING = 0.5  # The share that has the second workload too. A quorum never has.
-UNTIMED = ("campaign", "watch", "wait free")
+UNTIMED = ("campaign", "watch", "wait free", *SPENDING)
 FAMILIES = (
     ("lock", "lock"),
     ("lock", "other lock", "multi", "lock among fair"),
@@ -51,6 +51,7 @@ class Plan:
     period: float  # Its `within` and `per`.
     clock_steps: bool
     small_scripts: bool  # Each may touch only a few fields, so that it leaves work to the next.
+    rate_scale: int  # Multiplies the limits of rate limiters, so that some seeds have few waiters.
 
     @classmethod
     def of(cls, seed, replays=False, deployment=None, **choices):
@@ -92,6 +93,7 @@ class Plan:
             period=draw.choice((0.3, 1, 3)),
             clock_steps=draw.random() < 0.25 and "coordination" not in choices,
             small_scripts=draw.random() < 0.25,
+            rate_scale=draw.choice((1, 1, 3, 8)),
         )
         plan = replace(plan, **choices)
         if plan.quorum:
