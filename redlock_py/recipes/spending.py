@@ -144,7 +144,9 @@ class Spending:
         left = max(turn.deadline - now, 0)
         lead = min(LEAST_LEAD + 3 * self._store.round_trip, self._shortest / 2, left)
         lasts = self._session.turns.heartbeat + PLACE_GRACE if left else 0
-        return Waiter(turn.id, self._ticket, now - turn.since, lead, lasts, self._who)
+        # Its first ticket is the time of its first script, so a client's tickets are in order.
+        waited = now - turn.since if self._ticket else 0
+        return Waiter(turn.id, self._ticket, waited, lead, lasts, self._who)
 
     def _part(self, window: Window) -> Part:
         _, limit, permits = self._needs[window]

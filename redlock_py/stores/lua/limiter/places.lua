@@ -40,8 +40,10 @@ local function encode_places(places)
   return table.concat(lines)
 end
 
+-- Those of one batch share a ticket. Their ids end in their numbers, so a shorter one is earlier.
 local function is_before(place, waiter)
-  return place.ticket < waiter.ticket or (place.ticket == waiter.ticket and place.id < waiter.id)
+  if place.ticket ~= waiter.ticket then return place.ticket < waiter.ticket end
+  return #place.id < #waiter.id or (#place.id == #waiter.id and place.id < waiter.id)
 end
 
 -- Takes the waiter's own place out. Returns the permits that are set aside ahead of it, or for a
