@@ -50,6 +50,7 @@ OWN_NAMES = {
 SHORTEST_LATCH = 2  # An open latch has to outlast a lost wake-up.
 LONGEST_STAY = 8  # Of a candidate or a watcher.
 THINK_TIME = 0.3
+BURST = 12  # So many spend at one instant, now and then.
 
 
 class Failure(Exception):
@@ -83,6 +84,8 @@ class Coordination(Spenders):
         while True:
             await asyncio.sleep(random.expovariate(1 / THINK_TIME))
             use = random.choice(self._plan.coordination)
+            if use == "spend" and random.random() < 0.02 and self._is_open(process):
+                await asyncio.gather(*(self._start_call(process, use) for _ in range(BURST)))
             for _ in range(random.choice((1, 1, 3)) if use == "spend" else 1):
                 if not self._is_open(process):
                     return

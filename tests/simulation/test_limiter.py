@@ -55,8 +55,9 @@ def test_rate_limiters_break_no_promise(condition):
     assert outcome.acquisitions > 20 and outcome.faults.total() > 5
 
 
-def test_waiters_return_in_order_when_the_first_asks_a_little_too_soon(world):
-    """A fast clock makes it so. The next one's request is then the first to be granted."""
+@pytest.mark.parametrize("rate", [1, 1.0099])
+def test_waiters_that_come_at_one_instant_return_in_order_and_at_the_full_rate(world, rate):
+    """With a fast clock each asks a little too soon, and the next may be granted before it."""
     client, returned = world.client(), []
 
     async def spend(number):
@@ -66,8 +67,9 @@ def test_waiters_return_in_order_when_the_first_asks_a_little_too_soon(world):
     async def scenario():
         await asyncio.gather(*map(spend, range(40)))
 
-    world.run(scenario(), world.process("fast", rate=1.0099))
+    world.run(scenario(), world.process("p", rate=rate))
     assert returned == list(range(40))
+    assert world.now < 20 * 0.3
 
 
 @pytest.mark.parametrize("mutant", limiter_mutants.MUTANTS)

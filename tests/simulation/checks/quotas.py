@@ -24,7 +24,7 @@ class Event(NamedTuple):
     ends: float = 0.0  # When they come back, or the pause or the place ends.
     stamp: tuple | None = None  # A grant's, and its refund's.
     ticket: int = 0  # A place's.
-    stray: bool = False  # Its request should not have acted, and has had an excuse.
+    unmatched: bool = False  # The server does not know this refund's grant.
 
 
 class Quota:
@@ -85,7 +85,7 @@ class Quota:
             each.permits
             for refunds in self._refunds.values()
             for each in refunds
-            if each.window == window and each.stray and each.made >= since
+            if each.window == window and each.unmatched and each.made >= since
         )
 
     def counts_from(self, event):

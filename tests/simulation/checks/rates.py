@@ -24,18 +24,19 @@ class Rates(Check):
         self._by_call = defaultdict(list)
         self._owed = {}  # By call: for each window, the sums of permits that may stand.
         self._paused = {}  # By call: the name, and for how long.
+        self._repeated = set()  # The calls that `_check_once` has judged.
         self._misled = {}  # By call: the excuses.
 
     def rate_step(self, step):
         acts = step.status == GRANTED or step.verb not in ("take", "look")
-        stray = acts and self._check_once(step)
+        self._check_once(step, acts)
         if step.verb == "take":
             (self._check_grant if acts else self._check_refusal)(step)
         for part in step.parts:
             if step.ticket is not None:
                 self._record_place(step, part)
             if acts:
-                self._record_act(step, part, stray)
+                self._record_act(step, part)
 
     # The model's input.
 
@@ -56,28 +57,28 @@ class Rates(Check):
         place = {"ends": self.world.now + step.lasts, "ticket": step.ticket}
         self._record(step, part, "place", window=window, permits=part.amount * placed, **place)
 
-    def _record_act(self, step, part, stray):
+    def _record_act(self, step, part):
         begins = self.world.now + step.wait
         spent = {"window": part.window, "permits": part.amount}
         span = {"begins": begins, "ends": begins + part.per}
         if step.verb == "take":
-            self._record(step, part, "grant", stamp=part.stamp, stray=stray, **spent, **span)
+            self._record(step, part, "grant", stamp=part.stamp, **spent, **span)
         elif step.verb != "settle":
-            self._record(step, part, step.verb, ends=begins + part.amount / 1e6, stray=stray)
+            self._record(step, part, step.verb, ends=begins + part.amount / 1e6)
         elif part.amount > 0:
-            self._record(step, part, "extra", stray=stray, **spent, **span)
+            self._record(step, part, "extra", **spent, **span)
         else:
             known = _known(step.server, self._by_call[step.call])
             unmatched = not any(e.kind == "grant" and e.stamp == part.stamp for e in known)
-            self._record(step, part, "refund", stamp=part.stamp, stray=stray or unmatched, **spent)
+            self._record(step, part, "refund", stamp=part.stamp, unmatched=unmatched, **spent)
 
     # Each step.
 
-    def _check_once(self, step):
-        """Whether it should not have acted: it has before, or its caller has another answer."""
+    def _check_once(self, step, acts):
+        """It must not have acted before, or act when its caller has had another answer."""
         before = _known(step.server, self._by_errand[step.errand])
-        if not before and not isinstance(step.errand.outcome, Result):
-            return False
+        if not before and not (acts and isinstance(step.errand.outcome, Result)):
+            return
         if step.server in self.truth.servers:
             since, process = step.sender.since, step.sender.process
             evictions = (self.truth.evictions.get((e, step.first_name), -1) for e in self.world.servers)
@@ -85,9 +86,9 @@ class Rates(Check):
                 "it outlived the server's data": not before and self.truth.went_back(since),
                 "the idle key was evicted": max(evictions) >= since,
             }
-            text = f"the {step.verb} of {step.call or process} has acted again"
+            text = f"the {step.verb} of {step.call or process} was applied again"
             self.history.judge("acted twice", step.first_name, text, excuses)
-        return True
+            self._repeated.add(step.call)
 
     def _check_grant(self, step):
         begins = self.world.now + step.wait
@@ -151,17 +152,15 @@ class Rates(Check):
                 standing[event.window] += event.permits
             if any(standing[window] not in sums for window, sums in owed.items()):
                 text = f"{call} should have spent {owed}, and the primary has {dict(standing)}"
-                self._judge_call("wrong cost", call, events, text)
+                self._judge_call("wrong cost", call, text)
         for call, (name, seconds) in self._paused.items():
             events = _known(self.truth.servers[0], self._by_call[call])
             if not any(abs(each.ends - each.made - seconds) < ROUNDING for each in events):
-                self._judge_call("lost pause", call, events, f"{call} has not paused {name}")
+                self._judge_call("lost pause", call, f"{call} has not paused {name}")
 
-    def _judge_call(self, kind, call, events, text):
+    def _judge_call(self, kind, call, text):
         excuses = self.truth.why_forgotten(*self._by_call[call]) | self._misled.get(call, {})
-        excuses["a request acted twice, with an excuse"] = any(
-            each.stray and each.kind != "refund" for each in events
-        ) or len({(each.errand, each.window) for each in events}) < len(events)
+        excuses["a step was applied twice"] = call in self._repeated
         self.history.judge(kind, next(iter(call.costs), RATES)[0], text, excuses)
 
 
