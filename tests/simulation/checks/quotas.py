@@ -3,6 +3,7 @@
 The list is in the server's journal. Times are true times, so no step of a clock moves them.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -88,10 +89,11 @@ class Quota:
             if each.window == window and each.unmatched and each.made >= since
         )
 
-    def counts_from(self, event):
-        """A window keeps its grants in order, so one counts from no sooner than any before it."""
-        earlier = (e for e in self.spent if e.window == event.window and e.made <= event.made)
-        return max(each.begins for each in earlier)
+    def counts_from(self, window):
+        """By `id`. A window keeps its order, so none counts from sooner than one before it."""
+        events = [each for each in reversed(self.spent) if each.window == window]
+        times = itertools.accumulate((each.begins for each in events), max)
+        return dict(zip(map(id, events), times, strict=True))
 
 
 class Quotas:
@@ -108,10 +110,11 @@ class Quotas:
         """For each excuse, how late it lets permits be. Each includes those before it."""
         _, per, _ = window
         exact = self._truth.exact_grants
-        crowded = sum(each.window == window for each in quota.spent) >= exact
+        counts_from = quota.counts_from(window)
+        crowded = len(counts_from) >= exact
 
         def behind(event):
-            return quota.counts_from(event) - event.begins if event.window else 0.0
+            return counts_from[id(event)] - event.begins if event.window else 0.0
 
         def merged(event):
             return behind(event) + (per / exact if crowded and event.window else 0.0)
