@@ -64,7 +64,9 @@ class Workload:
         if plan.quorum:
             self.clients[process] = world.redlock(max_ttl=plan.max_ttl)
         else:
-            self.clients[process] = ObservedClient(world.url, self._truth.owners, self._truth.batches)
+            self.clients[process] = ObservedClient(
+                world.url, self._truth.owners, self._truth.batches
+            )
         self.callers[process] = [
             process.create_task(self._keep_calling(process)) for _ in range(plan.callers)
         ]

@@ -90,7 +90,9 @@ class Progress(Check):
             excuses = {
                 "wake-up lost": deaf and over <= HEARTBEAT,
                 "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
-                "waiter found a restart late": any(found_restart_late(self.truth, call.process, now) for call in calls),
+                "waiter found a restart late": any(
+                    found_restart_late(self.truth, call.process, now) for call in calls
+                ),
                 "node hangs": self.truth.quorum and hung and over <= VOTING_TIME,
             }
             if not any(excuses.values()):

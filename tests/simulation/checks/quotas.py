@@ -41,7 +41,7 @@ class Quota:
             times.append(event.made)
             if event.kind == "place":
                 self.places.setdefault((event.call, event.window), event)
-            elif (cleared := cleared or event.kind == "clear"):
+            elif cleared := cleared or event.kind == "clear":
                 continue
             elif event.kind == "refund":
                 self._refunds.setdefault((event.call, event.window, event.stamp), []).append(event)

@@ -12,6 +12,7 @@ DRIFT = 0.0101  # Of a process's clock.
 LATE_SHARE, LATE_LEAST = 0.1, 0.025  # How late a grant may be used: of `per`, and in seconds.
 ROUND_TRIP = 0.015  # The longest with no fault, and with a replica's confirmation.
 PLACE_LASTS = 2.0
+BACKOFF = 0.25  # After a failed request, each caller sleeps for up to so long.
 
 
 @dataclass
@@ -103,7 +104,7 @@ class RateWaiters(Check):
             at_once = self.world.now - when <= LONGEST_IDLE
             excuses = {
                 "its grant came late, and it asked again": len(spender.grants) > 1,
-                "both asked after an outage": call.process.outages.any(when, when),
+                "both asked after an outage": call.process.outages.any(when - BACKOFF, when),
                 "room for both came between their requests": sooner and at_once,
                 "the other made its last try": when >= later.gives_up_at,
             }
@@ -164,7 +165,9 @@ class RateWaiters(Check):
         since = now - over - LONGEST_IDLE - LOOK_EVERY
         for window in call.costs:
             quota = self._quotas.of(self.truth.servers[0], window.name)
-            ahead += [each.call for each in self._places_ahead(call, window, quota, since - LOOK_EVERY)]
+            ahead += [
+                each.call for each in self._places_ahead(call, window, quota, since - LOOK_EVERY)
+            ]
         troubled = any(each.process.outages.any(since - PLACE_LASTS, now) for each in ahead)
         several = any(len(each.costs) > 1 for each in ahead)
         return {

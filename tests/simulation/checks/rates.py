@@ -81,7 +81,9 @@ class Rates(Check):
             return
         if step.server in self.truth.servers:
             since, process = step.sender.since, step.sender.process
-            evictions = (self.truth.evictions.get((e, step.first_name), -1) for e in self.world.servers)
+            evictions = (
+                self.truth.evictions.get((e, step.first_name), -1) for e in self.world.servers
+            )
             excuses = self.truth.why_misled(process, since) | {
                 "it outlived the server's data": not before and self.truth.went_back(since),
                 "the idle key was evicted": max(evictions) >= since,
