@@ -74,7 +74,8 @@ HABITATS = {
         "long_holds": 0.6,
     },
 }
-FIRST_SEEDS = {"runs that never began stay": 23}  # Where the search begins, to save time.
+# Where the search begins, to save time.
+FIRST_SEEDS = {"runs that never began stay": 23, "reservations are taken for runs": 5}
 
 
 @pytest.mark.parametrize("evicting", [False, True])

@@ -37,7 +37,6 @@ HABITATS = {
     "limiters outlast their use": {"seconds": 1},
     "limiters stay pinned": {"evicting": True, "seconds": 1},
 }
-FIRST_SEEDS = {}  # Where the search begins, to save time.
 
 
 @pytest.mark.parametrize(
@@ -76,6 +75,5 @@ def test_waiters_that_come_at_one_instant_return_in_order_and_at_the_full_rate(w
 def test_the_simulation_catches_a_broken_limiter(mutant):
     expected, choices = mutants.MUTANTS[mutant][0], ALONE | HABITATS.get(mutant, {})
     with mutants.applied(mutant):
-        seeds = range(first := FIRST_SEEDS.get(mutant, 0), first + 30)
-        outcomes = (run(seed, stop_at=expected, **choices) for seed in seeds)
+        outcomes = (run(seed, stop_at=expected, **choices) for seed in range(30))
         assert any(expected in each.violations for each in outcomes)

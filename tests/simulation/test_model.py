@@ -10,13 +10,14 @@ import redis
 from redlock_py.stores import scripts
 from redlock_py.transport.request import seal_of
 from tests.simulation import World
+from tests.simulation.coordination import SPENDING
 from tests.simulation.model import server as model
 from tests.simulation.model.protocol import Refusal
 from tests.simulation.run import run
 from tests.simulation.workload import USES
 
 # A real server's clock cannot be set, so both sides read the time from a key.
-CLOCK = "local time = call('HMGET', 'clock', 's', 'us')"
+CLOCK = "call('HMGET', 'clock', 's', 'us')"
 HOUR = b"3600000"
 
 
@@ -105,11 +106,13 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
             small_scripts=False,  # Those have other SHAs.
             evicting=False,
         )
+        spenders = {"coordination": SPENDING, "callers": 0, "small_scripts": False}
+        run(4, deployment="single", seconds=3, evicting=True, **spenders)
         run(2, deployment="quorum", seconds=2, evicting=True)
 
     shas = {}
     for script in scripts.ALL.values():
-        source = script.source.replace("local time = call('TIME')", CLOCK)
+        source = script.source.replace("call('TIME')", CLOCK)
         # Keys must not expire on the real server meanwhile, as its time is not the model's.
         source = source.replace("math.ceil(ttl / 1000)", HOUR.decode())
         shas[script.sha], _ = both.send(b"SCRIPT", b"LOAD", source.encode())
@@ -118,6 +121,9 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
         seconds, rest = (b"%d" % each for each in divmod(micros, 10**6))
         both.send(b"HSET", b"clock", b"s", seconds, b"us", rest)
         ours, theirs = both.send(b"EVALSHA", shas[sha], count, *words)
+        if not ours or sha == scripts.ALL["limiter/inspect"].sha:  # In the order of HSCAN.
+            assert sorted(ours) == sorted(theirs)
+            continue
         if isinstance(ours[0], list):  # It has tried for several names.
             assert ours[:-1] == theirs[:-1]
             ours, theirs = ours[-1], theirs[-1]

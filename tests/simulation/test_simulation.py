@@ -64,8 +64,8 @@ HABITATS = {
 # Where the search begins, to save time. A change to the library's requests changes every history,
 # and then the search just takes longer.
 FIRST_SEEDS = {
-    "restored waiters stay": 14,
-    "resent release takes absent for success": 15,
+    "restored waiters stay": 44,
+    "resent release takes absent for success": 16,
     "full lease is taken for granted": 16,
     "late acquires bring back a hold": 9,
     "killed waiters get offers": 32,
