@@ -89,8 +89,9 @@ async def _places(windows: int, server: RedisServer, client: Client) -> AsyncIte
             for n in range(windows)
         ]
         async with asyncio.timeout(30):
-            while len((await client.inspect("x")).waiters) < len(waiters):
+            while len((await client.inspect("x")).waiters) < PLACES:
                 await asyncio.sleep(0.05)
+            await asyncio.sleep(0.2)  # For those that get no place.
         assert await client.force_release("x") and all(await asyncio.gather(*waiters))
 
 

@@ -182,10 +182,14 @@ def test_a_script_leaves_the_steps_that_it_has_no_time_for(name):
 def test_only_the_oldest_waiters_have_places(name):
     name.do(b"take", SECOND, 1, 1)
 
-    def has_place(ticket):
+    def has_place(ticket, per=SECOND):
         waiter = Waiter(b"c%d:t1" % ticket, ticket, 0, 2, b"1 host owner")
-        (result,) = name.apply(Step(b"take", [Part(Window(KEY, SECOND), 1, (1, 0, 0))], waiter))
+        (result,) = name.apply(Step(b"take", [Part(Window(KEY, per), 1, (1, 0, 0))], waiter))
         return result.placed
 
     assert [has_place(ticket) for ticket in range(10, 45)] == [True] * 32 + [False] * 3
     assert has_place(5) and has_place(40) and not has_place(41)
+
+    name.do(b"pause", SECOND, 1, SECOND)
+    per_window = [sum(has_place(100 * per + n, per * SECOND) for n in range(20)) for per in (2, 3)]
+    assert per_window == [8, 2]

@@ -27,7 +27,7 @@ if fast_reply then return {'applied', fast_reply} end
 --#include limiter/places
 --#include limiter/refund
 --#include limiter/sweep
-local MOST_WORK = 1000  -- about a millisecond
+local MOST_WORK = 600  -- under a millisecond
 
 local client, sharded = ARGV[1], ARGV[3] == 's'
 local names, windows, last_receipt = {}, {}, first_read[4]

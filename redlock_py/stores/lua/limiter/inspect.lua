@@ -11,7 +11,7 @@ local stored = call('HMGET', key, 'state', 'places')
 local name = open_name(key, stored[1])
 if not name then return {{'format 1'}} end
 
-local page = call('HSCAN', key, ARGV[1] or '0', 'COUNT', 100)
+local page = call('HSCAN', key, ARGV[1] or '0', 'COUNT', 50)
 local limit_seen = 0
 for n = 1, #page[2], 2 do
   local field, summary = page[2][n], page[2][n + 1]
@@ -19,8 +19,8 @@ for n = 1, #page[2], 2 do
     local window = open_window(name, field, summary)
     limit_seen = match(summary, '^%d+') + 0
     if window.spent > 0 then
-      found[#found + 1] = {'holder', format('t %d %d 0 - %d per %.10g s', window.spent, limit_seen, limit_seen, window.per / 1e6),
-                           server_now - name.now + window.at, 0, name.now - window.at,
+      local terms = format('t %d %d 0 - %d per %.10g s', window.spent, limit_seen, limit_seen, window.per / 1e6)
+      found[#found + 1] = {'holder', terms, server_now - name.now + window.at, 0, name.now - window.at,
                            max(window.at + window.per, name.paused_until) - name.now, 0}
     end
   end

@@ -4,6 +4,7 @@
 -- sleep until the time that they were told, and are woken only if their chance comes sooner.
 --#include limiter/window
 local MOST_PLACES = 32  -- for each window. Later waiters get theirs as they move up.
+local CROWDED = 40      -- a name with so many gives a window no more than two
 local PLACE = '(%d+) (%d+) ((%d+) (%d+) (%S+) (%d+) (%d+) ([^\n]*))\n'
 
 -- The earliest time at which `wanted` permits fit under `limit`, and how many are left then. For
@@ -29,7 +30,7 @@ local function open_places(name, text)
       places[#places + 1] = {ends = ends + 0, told = told + 0, rest = rest, field = field, id = id,
                              ticket = ticket + 0, permits = permits + 0, limit = limit + 0, who = who}
     end
-    work = work + 10
+    work = work + 5
   end
   return places
 end
@@ -40,10 +41,8 @@ local function encode_places(places)
   return table.concat(lines)
 end
 
--- Those of one batch share a ticket. Their ids end in their numbers, so a shorter one is earlier.
 local function is_before(place, waiter)
-  if place.ticket ~= waiter.ticket then return place.ticket < waiter.ticket end
-  return #place.id < #waiter.id or (#place.id == #waiter.id and place.id < waiter.id)
+  return place.ticket < waiter.ticket or (place.ticket == waiter.ticket and place.id < waiter.id)
 end
 
 -- Takes the waiter's own place out. Returns the permits that are set aside ahead of it, or for a
@@ -72,7 +71,8 @@ local function take_place(window, waiter, permits, limit, told)
     if place.field == window.field then count, last = count + 1, n end
     if is_before(place, waiter) then position = n + 1 end
   end
-  if count >= MOST_PLACES then
+  work = work + #name.places
+  if count >= (#name.places < CROWDED and MOST_PLACES or 2) then
     if position > last then return false end
     table.remove(name.places, last)
   end

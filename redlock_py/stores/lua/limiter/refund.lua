@@ -12,6 +12,7 @@ local function refund(window, permits, at)
     local time, held, after = match(log, ENTRY, found)
     permits = math.min(permits, held + 0)
     window.log = string.sub(log, 1, found - 1) .. format(',%s %d', time, held - permits) .. string.sub(log, after)
+    work = work + #log / 100
   else
     permits = window.at >= at and math.min(permits, window.permits) or 0
     window.permits = window.permits - permits
