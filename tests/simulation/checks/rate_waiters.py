@@ -86,10 +86,13 @@ class RateWaiters(Check):
         if all(now < begins - DRIFT * (begins - made) - ROUNDING for made, begins in copies):
             self.history.violation("grant used early", name, f"{call} did not wait for its grant")
         allowed = max(LATE_SHARE * min(each.per for each in call.costs), LATE_LEAST)
-        allowed = allowed * 2 ** (len(spender.grants) - 1) + (len(call.costs) + 1) * ROUND_TRIP
+        trips = (len(call.costs) + 1) * ROUND_TRIP
+        allowed = allowed * 2 ** (len(spender.grants) - 1) + trips
         if (late := now - max(begins for _, begins in copies)) > allowed * (1 + DRIFT):
             text = f"{call} has used its grant after {late:.3f} s, and not {allowed:.3f} s"
-            self.history.violation("grant used late", name, text)
+            # Each slow reply makes its client's usual round trip half as long again.
+            raised = call.process.outages.any(call.began, now) and late <= allowed + 2 * trips
+            self.history.judge("grant used late", name, text, {"slow replies in a row": raised})
 
     def _check_order(self, call, spender):
         if len(call.costs) > 1 or not spender.waited_for:
@@ -106,6 +109,7 @@ class RateWaiters(Check):
                 "its grant came late, and it asked again": len(spender.grants) > 1,
                 "both asked after an outage": call.process.outages.any(when - BACKOFF, when),
                 "room for both came between their requests": sooner and at_once,
+                "the clock stepped back": self._clock_stepped(call),
                 "the other made its last try": when >= later.gives_up_at,
             }
             text = f"{later} returned before {call}"
@@ -139,9 +143,13 @@ class RateWaiters(Check):
         return {
             "outage": process.outages.any(now - PLACE_LASTS, now),
             "client closed": process in self.truth.closed,
-            "the clock stepped back": any(at >= call.began for at, _ in self.truth.clock_steps),
+            "the clock stepped back": self._clock_stepped(call),
             "waiter found a restart late": found_restart_late(self.truth, process, now),
         }
+
+    def _clock_stepped(self, call):
+        """Tickets go by the server's clock, so a later caller may then get an earlier one."""
+        return any(at >= call.began for at, _ in self.truth.clock_steps)
 
     def _places_ahead(self, call, window, quota, at):
         return quota.set_aside(window, at, call, self._spenders[call].ticket)
