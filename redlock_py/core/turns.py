@@ -20,6 +20,9 @@ HEARTBEATS_PER_SECOND = 500  # A client with more lines than this spaces them ou
 MOST_AWAKE = 500  # In one line.
 
 
+Arrival = tuple[float, float, bytes]
+
+
 class Answer(NamedTuple):
     """What one request has found out."""
 
@@ -30,6 +33,7 @@ class Answer(NamedTuple):
     weight: int  # How much of that it needs.
     room: int  # How much is left for those behind it.
     placed: bool  # The server keeps its place, and wakes it if its chance comes sooner.
+    good_until: float = math.inf  # When a grant goes stale.
 
 
 class Turn:
@@ -38,9 +42,9 @@ class Turn:
     def __init__(self, runtime: Runtime, id: bytes, deadline: float, primitive: str) -> None:
         self.id = id
         self.primitive = primitive  # For metrics.
-        # When its first request left, and its ticket. A line goes by that, as the server's places
-        # do: a thread may be overtaken between the start of its call and its request.
-        self.arrival = (math.inf, 0, id)
+        # Its caller sets this from a reply, so that a line has the order of the server's places. If
+        # they differed, the server would wake one that sleeps behind another.
+        self.arrival: Arrival = (math.inf, 0, id)
         self.deadline = deadline
         self.signal = runtime.signal()
         self.line: _Line | None = None
@@ -68,7 +72,8 @@ class _Line:
         self.channel = channel
         self.asleep: list[Turn] = []  # In order of arrival.
         self.weight = 0  # Of those.
-        self.asking: set[Turn] = set()
+        self.asking: dict[Turn, None] = {}  # In the order in which they got up.
+        self.asking_weight = 0
         self.granted: list[Turn] = []  # In order of arrival. They go on when their grants begin.
         self.room = 0
         self.woken = False
@@ -86,6 +91,19 @@ class _Line:
         for turn in itertools.islice(self.asleep, max(MOST_AWAKE - len(self.asking), 1)):
             if not turn.nudge() or ((room := room - turn.weight) < 0 and turn.due > now):
                 break
+
+    def answered(self, turn: Turn) -> None:
+        if turn in self.asking:
+            del self.asking[turn]
+            self.asking_weight -= turn.weight
+        elif turn in self.granted:
+            self.granted.remove(turn)
+
+    def has_earlier(self, turn: Turn, now: float) -> bool:
+        """Whether a caller that came before this one is about to go on."""
+        about_to_ask = [each for each in self.asleep[:1] if self.ask_at(each) <= now]
+        firsts = (*self.granted[:1], *itertools.islice(self.asking, 1), *about_to_ask)
+        return any(each.arrival < turn.arrival for each in firsts)
 
     def ask_at(self, turn: Turn) -> float:
         """For the first sleeper."""
@@ -120,14 +138,19 @@ class Turns:
         return Turn(self._runtime, id, deadline, primitive)
 
     def weight_ahead(self, name: Hashable, turn: Turn) -> int:
-        """What the sleepers of a line need, if this caller arrived after the first of them."""
+        """What a line's callers need, if this one has to come after them."""
         with self._runtime.mutex:
-            line = self._lines.get(name)
-            is_later = line and line.asleep and turn.arrival > line.asleep[0].arrival
-            return line.weight if line and is_later else 0
+            if (line := self._lines.get(name)) is None:
+                return 0
+            if turn.arrival[0] == math.inf:  # It is new.
+                return line.weight + line.asking_weight
+            return line.weight if line.asleep and turn.arrival > line.asleep[0].arrival else 0
 
     async def queue(self, turn: Turn, store: Store, ask: Callable[[], Coro[Answer]]) -> bool:
-        """Whether it was granted. If not, its last request was sent at or after its deadline."""
+        """Whether it was granted. If not, its last request was sent at or after its deadline.
+
+        A caller whose grant has gone stale when it could go on asks again, and keeps its turn.
+        """
         clock, mutex = self._runtime.clock, self._runtime.mutex
         try:
             self.by_id[turn.id] = turn
@@ -135,8 +158,11 @@ class Turns:
                 asked_at, turn.woken = clock(), False
                 answer = await ask()
                 if answer.granted:
-                    await self._go_on_in_order(turn, answer, store)
-                    return True
+                    if answer.delay or asked_at < turn.deadline:  # A try has no turn to keep.
+                        await self._go_on_in_order(turn, answer, store)
+                    if clock() <= answer.good_until:
+                        return True
+                    continue
                 if asked_at >= turn.deadline:
                     return False
                 with mutex:
@@ -148,26 +174,32 @@ class Turns:
                 self._share(turn, error)
             raise
         finally:
-            with mutex:
-                self._leave(turn)
-                self.by_id.pop(turn.id, None)
+            self.forget(turn)
+
+    def forget(self, turn: Turn) -> None:
+        """May be repeated."""
+        with self._runtime.mutex:
+            self._leave(turn)
+            self.by_id.pop(turn.id, None)
 
     async def _go_on_in_order(self, turn: Turn, answer: Answer, store: Store) -> None:
         if not (answer.delay or turn.line or answer.line in self._lines):
             return
         clock = self._runtime.clock
         begins = turn.due = clock() + answer.delay
+        # It waits for earlier callers, but not for ever, as they may be caught in an outage.
+        latest = max(begins, min(begins + HEARTBEAT, answer.good_until))
         with self._runtime.mutex:
             line = self._move(turn, answer, store)
             bisect.insort(line.granted, turn, key=_arrival)
-            line.room = answer.room - sum(each.weight for each in line.asking)
+            line.room = answer.room - line.asking_weight
             line.nudge(clock())
         while True:
             with self._runtime.mutex:
-                is_first = line.granted[0] is turn
-            if is_first and clock() >= begins:
+                goes_at = latest if line.has_earlier(turn, clock()) else begins
+            if clock() >= goes_at:
                 return
-            await turn.sleep(begins - clock() if is_first else HEARTBEAT)
+            await turn.sleep(goes_at - clock())
 
     def _lie_down(self, turn: Turn, answer: Answer, store: Store, asked_at: float) -> None:
         """Needs the mutex."""
@@ -181,7 +213,7 @@ class Turns:
         turn.due = now + answer.delay if heard else math.inf
         turn.stale_at = asked_at + self.heartbeat if heard else 0.0
         turn.woken |= self._subscribed_at >= asked_at and is_first  # It may have missed a message.
-        if was_asking and not is_first:
+        if was_asking:
             line.nudge(now)
 
     async def _sleep(self, turn: Turn) -> None:
@@ -197,7 +229,7 @@ class Turns:
                 ask_at = line.ask_at(turn) if line.asleep[0] is turn else math.inf
                 if now >= ask_at:
                     self._get_up(turn, line)
-                    line.asking.add(turn)
+                    line.asking[turn], line.asking_weight = None, line.asking_weight + turn.weight
                     line.room, line.woken = max(line.room - turn.weight, 0), False
                     return line.nudge(now)
             await turn.sleep(min(ask_at, turn.deadline) - now)
@@ -235,7 +267,7 @@ class Turns:
     def _move(self, turn: Turn, answer: Answer, store: Store) -> _Line:
         """Put a caller that has its answer in the answer's line, neither asleep nor asking."""
         if turn.line is not None and turn.line.name == answer.line:
-            turn.line.asking.discard(turn)
+            turn.line.answered(turn)
         else:
             self._leave(turn)
             if answer.line not in self._lines:
@@ -255,9 +287,7 @@ class Turns:
         if (line := turn.line) is None:
             return
         self._get_up(turn, line)
-        line.asking.discard(turn)
-        if turn in line.granted:
-            line.granted.remove(turn)
+        line.answered(turn)
         turn.line = None
         line.nudge(self._runtime.clock())
         if not (line.asleep or line.asking or line.granted):
@@ -266,5 +296,5 @@ class Turns:
                 del self._by_channel[line.channel]
 
 
-def _arrival(turn: Turn) -> tuple[float, int, bytes]:
+def _arrival(turn: Turn) -> Arrival:
     return turn.arrival

@@ -1,7 +1,7 @@
 """One call that spends permits of one or more rate limiters, from its first request to its end."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,8 +31,11 @@ def store_of(session: Session) -> LimiterStore:
     return session.store_for(LimiterStore)
 
 
-async def apply(session: Session, step: Step, wait: Wait) -> Result:
-    store, errand = store_of(session), Errand(step, wait.deadline if step.waiter else math.inf)
+async def apply(
+    session: Session, step: Step, wait: Wait, update: Callable[[], Step] | None = None
+) -> Result:
+    store = store_of(session)
+    errand = Errand(step, wait.deadline if step.waiter else math.inf, update)
     try:
         return await session.call(partial(store.send, errand), wait)
     except BaseException:
@@ -67,6 +70,7 @@ class Spending:
         self._turn = session.turns.new(self._wait.deadline, "rate_limiter")
         self._who = current_owner().who if timeout else b""
         self._shortest = min(window.per for window in self._needs) / 1e6
+        self._allowed_delay = max(LATE_SHARE * self._shortest, LATE_LEAST)
         self._ticket = 0
         self._waited_for: list[Window] = []  # Each time that it was another than before.
         self._placed = False  # The server may have a place of it.
@@ -75,26 +79,37 @@ class Spending:
 
     async def run(self) -> bool:
         """Whether it was granted. If not, it has spent nothing."""
-        session = self._session
-        allowed = max(LATE_SHARE * self._shortest, LATE_LEAST)
+        session, turn = self._session, self._turn
         try:
             if len(self._needs) > 1:  # To know whether the server is sharded.
                 await session.call(session.first_contact, self._wait)
-            while await session.turns.queue(self._turn, self._store.locks, self._ask):
-                trips = (len(self._needs) + 1) * self._store.round_trip
-                if session.runtime.clock() <= self._begins + allowed + trips:
-                    return True
-                # Its permits come back sooner after their use than `per`, so take fresh ones.
-                await self._give_back()
-                allowed *= 2  # If the way to the server is always slow, that does no harm.
-            return False
+            return await session.turns.queue(turn, self._store.locks, self._ask)
         except BaseException as error:
+            session.turns.forget(turn)  # In case an interrupt has cut that short.
             self._placed &= not isinstance(error, Outage)  # The server will not hear of it either.
             if (self._placed or self._taken) and not isinstance(error, GeneratorExit):
                 await session.runtime.shielded(self._clean_up())
             raise
 
+    def _good_until(self) -> float:
+        """For a grant. Used any later, its permits would come back too soon after that."""
+        trips = (len(self._needs) + 1) * self._store.round_trip
+        allowed = self._allowed_delay
+        self._allowed_delay *= 2  # If the way to the server is always slow, that does no harm.
+        return self._begins + allowed + trips
+
     async def _ask(self) -> Answer:
+        """A grant that came late is given back in the same request, so that nobody gets between."""
+        refunds = [Errand(step) for step in self._refunds()] if self._taken else ()
+        try:
+            for errand in refunds:
+                self._store.add(errand)
+            return await self._take()
+        finally:
+            for errand in refunds:
+                self._store.drop(errand)
+
+    async def _take(self) -> Answer:
         """Spend in all windows or in none. It begins with the one that it has been waiting for."""
         turn, waiter = self._turn, self._as_waiter()
         groups = in_groups(self._session, dict.fromkeys([*self._waited_for[-1:], *self._needs]))
@@ -103,13 +118,13 @@ class Spending:
         self._placed |= waiter is not None
         for group in groups:
             verb: Verb = b"take" if all(each.granted for each in results) else b"look"
-            step = Step(verb, [self._part(window) for window in group], waiter)
-            results.append(result := await apply(self._session, step, self._wait))
+            build = partial(self._step, verb, group, waiter)
+            results.append(result := await apply(self._session, build(), self._wait, build))
             self.found.update(zip(group, result.found, strict=True))
             self._taken += group if result.granted else ()
-            if waiter and not 0 < self._ticket <= result.ticket:
+            if not 0 < self._ticket <= result.ticket:
                 self._ticket = result.ticket
-            turn.arrival = min(turn.arrival, (result.sent_at, result.ticket, turn.id))
+        turn.arrival = (self._ticket, len(turn.id), turn.id)  # As `is_before` has it, in the Lua.
         self._placed = any(each.placed for each in results)
         self._begins = min(each.sent_at + each.wait for each in results)
         slowest = max(self.found, key=lambda window: self.found[window].delay)
@@ -128,14 +143,15 @@ class Spending:
 
     def _answer(self, granted: bool, delay: float, window: Window) -> Answer:
         permits, room = self._needs[window].permits, self.found[window].remaining
-        return Answer(granted, delay, window.key, window, permits, room, self._placed)
+        until = self._good_until() if granted else math.inf
+        return Answer(granted, delay, window.key, window, permits, room, self._placed, until)
 
     @property
     def _keeps_places(self) -> bool:
         """A waiter has a place only in the window that it waits for, to hold up nobody elsewhere.
 
-        But once it has been sent back to one that it had passed, it keeps a place in each. Else two
-        busy windows could take turns to refuse it for ever.
+        But once it has been sent back to one that it had passed, it keeps a place in each, for the
+        last `per` of its wait. Else two busy windows could take turns to refuse it for ever.
         """
         return len(set(self._waited_for)) < len(self._waited_for)
 
@@ -147,6 +163,9 @@ class Spending:
         lead = min(LEAST_LEAD + 3 * self._store.round_trip, self._shortest / 2, left)
         lasts = self._session.turns.heartbeat + PLACE_GRACE if left else 0
         return Waiter(turn.id, self._ticket, lead, lasts, self._who)
+
+    def _step(self, verb: Verb, windows: Sequence[Window], waiter: Waiter | None) -> Step:
+        return Step(verb, [self._part(window) for window in windows], waiter)
 
     def _part(self, window: Window) -> Part:
         _, limit, permits = self._needs[window]

@@ -1,6 +1,7 @@
 """What a rate limiter gives, on both faces, on Redis and on fakeredis."""
 
 import asyncio
+import concurrent.futures
 import pickle
 import time
 from datetime import timedelta
@@ -190,6 +191,30 @@ def test_waiters_that_arrive_together_have_their_places_in_order(server):
             return [waiter.permits for waiter in waiters]
 
     assert asyncio.run(main()) == list(range(1, 31))
+
+
+def test_a_permit_is_handed_on_at_once_among_threads_that_each_have_a_tenant(real, monkeypatch):
+    """Their requests reach the server in any order. Its order must be that of their line too."""
+    monkeypatch.setattr("redlock_py.core.turns.HEARTBEAT", 600)
+    client = real.client()
+    shared = client.rate_limiter("all", 1, 600)
+    callers = [real.other(client) for _ in range(12)]
+    tenants = [client.rate_limiter(f"tenant{n}", 9, 600) for n in range(12)]
+    grant = shared.spend()
+    waits = {spend(c.soon, {t: 1, shared: 1}) for c, t in zip(callers, tenants, strict=True)}
+    await_queue(client, "all", 12)
+    while waits:
+        grant.settle({bare(shared): 0})
+        (done,), waits = concurrent.futures.wait(waits, 15, concurrent.futures.FIRST_COMPLETED)
+        grant = real.me(done.result())
+
+
+def test_retry_after_does_not_overflow_behind_a_far_heavier_waiter(stage):
+    client, month = stage.client(), 30 * 86_400
+    (large := client.rate_limiter("api", 10**12, month, permits=10**12)).spend()
+    stage.other(large).soon.spend()
+    await_queue(client, "api", 1)
+    assert client.rate_limiter("api", 1, month).spend(timeout=0).retry_after > month
 
 
 def test_closing_ends_a_wait_and_gives_up_its_place(stage):

@@ -1,12 +1,16 @@
 """A rate limiter when requests are lost, late or unanswered."""
 
 import asyncio
+import itertools
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import redlock_py.asyncio
 from redlock_py import Unavailable
+from redlock_py.stores.limiter import store
 from redlock_py.stores.limiter.store import APPLY
 from tests.recipes.test_limiter import spent
 from tests.support import eventually
@@ -62,6 +66,47 @@ def test_a_cancel_of_the_caller_that_sends_for_others_costs_them_nothing(server,
             return (await limiter.spend()).remaining
 
     assert asyncio.run(main()) == 89
+
+
+def test_an_interrupt_of_the_thread_that_sends_for_others_costs_them_nothing(server, proxy):
+    """It strikes at each call within the sending in turn, as a signal's handler can."""
+
+    class Interrupt(BaseException):
+        pass
+
+    def spend_until(point):
+        points = itertools.count()
+
+        def strike(frame, event, argument):
+            ours = frame.f_code.co_filename == store.__file__ and event in ("call", "c_return")
+            if ours and next(points) == point:
+                raise Interrupt
+
+        sys.setprofile(strike)
+        try:
+            return limiter.spend()
+        except Interrupt:
+            return None
+        finally:
+            sys.setprofile(None)
+
+    def with_others(point):
+        trap = proxy.trap("hold_reply", APPLY.sha)
+        first = pool.submit(limiter.spend)
+        trap.wait()
+        (lane,) = client._session().store_for(store.LimiterStore)._lanes.values()
+        victim = pool.submit(spend_until, point)
+        eventually(lambda: lane.newcomers or victim.done())
+        before, others = len(lane.newcomers), [pool.submit(limiter.spend) for _ in range(2)]
+        eventually(lambda: len(lane.newcomers) >= before + 2 or victim.done())
+        trap.go.set()
+        assert all(each.result(15) for each in (first, *others))
+        return victim.result(15)
+
+    with ThreadPoolExecutor() as pool, redlock_py.Client(proxy.url) as client:
+        limiter = client.rate_limiter("api", 10_000, 600, timeout=0)
+        rounds = next(point for point in itertools.count() if with_others(point)) + 1
+        assert rounds > 30 and 3 * rounds < spent(client) <= 4 * rounds
 
 
 def test_a_grant_that_arrives_late_is_exchanged_for_a_fresh_one(real, proxy):

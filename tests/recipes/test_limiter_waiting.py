@@ -167,6 +167,62 @@ def test_a_heavy_waiter_does_not_starve(world, rivals, limiters):
     world.run(main())
 
 
+def test_one_that_was_sent_back_and_forth_holds_up_nobody_during_a_long_wait(world):
+    async def main():
+        client, other = world.client(), world.client()
+        tenant, shared = client.rate_limiter("a", 10, 3600), client.rate_limiter("all", 10, 1)
+        grant = await tenant.spend(10)
+        waiting = asyncio.create_task(client.spend({tenant: 5, shared: 8}))
+        await asyncio.sleep(0.1)
+        await shared.pause(0.5)
+        await grant.settle(0)
+        await asyncio.sleep(0.1)  # It now waits for the shared one.
+        await other.rate_limiter("a", 10, 3600).pause(600)
+        await asyncio.sleep(3)
+        return bool(await other.rate_limiter("all", 10, 1).spend(10, timeout=0)), waiting.done()
+
+    assert world.run(main()) == (True, False)
+
+
+def test_a_burst_that_outlasts_a_window_stays_in_order(world):
+    """Its last calls reach the server when the first permits have come back."""
+    passed = []
+
+    async def main():
+        limiter = world.client().rate_limiter("api", 100, 0.05)
+        await limiter.pause(0)
+        world.network.latency = 0.004
+
+        async def call(number):
+            await limiter.spend()
+            passed.append(number)
+
+        await asyncio.gather(*map(call, range(1000)))
+
+    world.run(main())
+    assert passed == list(range(1000))
+
+
+def test_one_whose_grant_came_late_keeps_its_turn(world):
+    passed = []
+
+    async def main():
+        limiter = world.client().rate_limiter("api", 5, 0.5)
+        await limiter.spend(5)
+
+        async def call(number):
+            await limiter.spend()
+            passed.append(number)
+
+        calls = asyncio.gather(*map(call, range(20)))
+        await asyncio.sleep(0.497)  # The first five have their grants, and sleep until those begin.
+        world.main.pause(0.6)
+        await calls
+
+    world.run(main())
+    assert passed == list(range(20))
+
+
 def test_the_first_waiters_of_all_clients_are_served_in_order(world):
     passed = []
 

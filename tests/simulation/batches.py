@@ -49,7 +49,7 @@ class RateStep(NamedTuple):
 def applied_steps(server, names, arguments, text, senders):
     """`names` are those of the script's keys, and `senders` has one for each step."""
     words, numbers = iter(arguments[4:]), map(int, text.split())
-    now = next(numbers)
+    _, now = next(numbers), next(numbers)
     clocks = [(next(numbers), next(numbers)) for _ in names]
     for new_ticket, (sender, status) in enumerate(zip(senders, numbers, strict=False), now):
         verb, waiter, count = itertools.islice(words, 3)

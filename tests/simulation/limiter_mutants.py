@@ -78,7 +78,7 @@ MUTANTS = {
     "late grants are used": ("grant used late", late_grants_are_used),
     "grants ahead are used at once": ("grant used early", grants_ahead_are_used_at_once),
     "new spenders go first": ("rate order", new_spenders_go_first),
-    "places set nothing aside": ("overtaken", in_lua("return others + max(", "return max(")),
+    "places set nothing aside": ("overtaken", in_lua("return ahead.others + max(", "return max(")),
     "refunds wake nobody": ("idle permits", in_lua("< place.told then", "< 0 then")),
     "limiters outlast their use": (
         "leftover",

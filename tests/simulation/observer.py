@@ -52,7 +52,7 @@ class Observer:
             name = names[0] if names else None
             self._history.violation("error", name, f"the {script} script failed: {reply}")
         steps = [(script, arguments, name) for name in names]
-        if script == "apply" and isinstance(reply, list):
+        if script == "apply" and isinstance(reply, bytes | list):
             steps = []
             self._on_batch(server, packet, names, arguments, reply)
         if script == "acquire_many" and isinstance(reply, list):
@@ -96,7 +96,7 @@ class Observer:
             self._history.note(names[0], server, "batch", packet.process, arguments[1], "is a copy")
             return
         senders = self._truth.batches[arguments[0], arguments[1]]
-        for step in applied_steps(server, names, arguments, reply[1], senders):
+        for step in applied_steps(server, names, arguments, reply, senders):
             for part in step.parts:
                 asked = (step.verb, step.call or packet.process, part.amount, "per", part.per)
                 told = ("->", ("no", "granted", "placed")[step.status], part.delay)

@@ -56,7 +56,7 @@ class ObservedClient(Client):
         if "_new_claim" not in vars(session):
             session._new_claim = functools.partial(self._note_owner, session._new_claim)
             store = session.store_for(LimiterStore)
-            store.send = functools.partial(self._note_sender, store.send)
+            store.add = functools.partial(self._note_sender, store.add)
             store._next_batch = functools.partial(self._note_batch, store, store._next_batch)
         return session
 
@@ -65,11 +65,11 @@ class ObservedClient(Client):
         self._owners[claim.entry.id] = claim.owner.who
         return claim
 
-    def _note_sender(self, send, errand, timeout):
+    def _note_sender(self, add, errand):
         process = asyncio.get_running_loop()
         sender = Sender(errand, CURRENT_CALL.get(), process, process.world.now)
         self._senders.setdefault(errand, sender)
-        return send(errand, timeout)
+        return add(errand)
 
     def _note_batch(self, store, next_batch, lane):
         next_batch(lane)

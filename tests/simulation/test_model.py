@@ -124,6 +124,8 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
         if not ours or sha == scripts.ALL["limiter/inspect"].sha:  # In the order of HSCAN.
             assert sorted(ours) == sorted(theirs)
             continue
+        if isinstance(ours, bytes):  # A rate limiter's batch.
+            ours, theirs = [b"batch", ours], [b"batch", theirs]
         if isinstance(ours[0], list):  # It has tried for several names.
             assert ours[:-1] == theirs[:-1]
             ours, theirs = ours[-1], theirs[-1]
@@ -138,4 +140,4 @@ def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch)
     for key in both.model.keys():  # noqa: SIM118
         assert_same_key(both, key)
     assert tags >= {b"granted", b"queued", b"busy", b"late", b"released", b"renewed", b"applied"}
-    assert b"heard" in tags
+    assert {b"heard", b"batch"} <= tags

@@ -49,7 +49,7 @@ class Name:
             reply, fields, twins_reply, twins_fields = pipeline.execute()
         assert reply == twins_reply
         assert not any(value for _, value in fields.items() ^ twins_fields.items())
-        return decode(steps, keys, reply[1], 0)
+        return decode(steps, keys, reply, 0)
 
     def do(self, verb, per, limit, *numbers):
         (result,) = self.apply(Step(verb, [Part(Window(KEY, per), limit, (*numbers, 0, 0)[:3])]))

@@ -79,7 +79,7 @@ def decode(
 ) -> list[Result]:
     """The results of as many steps as the script had time for."""
     numbers = map(int, text.split())
-    server_time = next(numbers)
+    _, server_time = next(numbers), next(numbers)
     clocks = {key: (next(numbers), next(numbers)) for key in keys}
     results = []
     for ticket, (step, status) in enumerate(zip(steps, numbers, strict=False), server_time):

@@ -7,7 +7,8 @@ and go together in the next. One of their callers sends it, so no thread is need
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from redlock_py.errors import LockError, Outage, Stalled
@@ -21,7 +22,8 @@ from redlock_py.transport.request import Request, always
 
 APPLY = script("limiter/apply")
 MIGRATE = script("limiter/migrate")
-MOST_STEPS = 100
+MOST_STEPS = 64
+LOOK_AGAIN = 1.0  # In case an interrupt has kept the sender from waking a caller.
 
 
 @dataclass(eq=False, slots=True)
@@ -30,11 +32,17 @@ class Errand:
 
     step: Step
     deadline: float = math.inf  # Its caller's.
+    update: Callable[[], Step] | None = None  # Gives its step anew, when its turn has come.
     outcome: Result | LockError | None = None
     signal: Signal | None = None  # Set while its caller is in `send`.
     in_lane: bool = False
+    has_waited: bool = False  # Behind another's request.
     alone: bool = False  # It is not to share a request.
     dropped: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.dropped or isinstance(self.outcome, Result)
 
 
 @dataclass(eq=False, slots=True)
@@ -42,10 +50,21 @@ class _Lane:
     """The errands whose first key is the same."""
 
     sender: Errand | None = None  # The one whose caller has the turn to send.
-    waiting: dict[Errand, None] = field(default_factory=dict)  # In order.
+    # In order. Calls that ask for the first time come last, so that they overtake no waiter.
+    waiting: OrderedDict[Errand, None] = field(default_factory=OrderedDict)
+    newcomers: OrderedDict[Errand, None] = field(default_factory=OrderedDict)
     batch: list[Errand] = field(default_factory=list)  # Sent, and not answered yet.
     number: int = 0
     sent_at: float = 0.0  # When the first copy of the batch left that may have run.
+
+    def unsent(self) -> Iterator[Errand]:
+        return itertools.chain(self.waiting, self.newcomers)
+
+    def queue_of(self, errand: Errand) -> OrderedDict[Errand, None]:
+        verb, _, waiter = errand.step
+        return (
+            self.newcomers if verb == b"take" and not (waiter and waiter.ticket) else self.waiting
+        )
 
 
 class LimiterStore:
@@ -63,6 +82,16 @@ class LimiterStore:
     def key(self, name: bytes) -> bytes:
         return self.locks.key(name) + RATE_KEY
 
+    def add(self, errand: Errand) -> _Lane:
+        """Have it go with the next request for its name, which somebody else has to `send`."""
+        key = errand.step.parts[0].window.key
+        with self._runtime.mutex:
+            lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
+            if not errand.in_lane:
+                lane.queue_of(errand)[errand], errand.in_lane = None, True
+                errand.has_waited = lane.sender is not None
+            return lane
+
     async def send(self, errand: Errand, timeout: float) -> Result | LockError:
         """After an outage, send the same errand again, or drop it.
 
@@ -74,14 +103,12 @@ class LimiterStore:
             with runtime.mutex:
                 if isinstance(errand.outcome, Result):  # Another caller has sent it meanwhile.
                     return errand.outcome
-                lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane())
-                if not errand.in_lane:
-                    lane.waiting[errand], errand.in_lane = None, True
+                lane = self.add(errand)
                 errand.outcome, errand.signal, lane.sender = None, signal, lane.sender or errand
             while errand.outcome is None:
                 if lane.sender is errand:
                     await self._send_batch(lane, errand, timeout)
-                elif not await signal.wait(timeout if hurried else math.inf) and hurried:
+                elif not await signal.wait(timeout if hurried else LOOK_AGAIN) and hurried:
                     return Stalled("the server did not answer in time")
             return errand.outcome
         finally:
@@ -92,10 +119,10 @@ class LimiterStore:
     def drop(self, errand: Errand) -> None:
         """Its caller has gone. It may have been applied, but from now on it is not sent again."""
         with self._runtime.mutex:
-            errand.dropped = True
+            errand.dropped, errand.signal = True, None
             if lane := self._lanes.get(key := errand.step.parts[0].window.key):
-                lane.waiting.pop(errand, None)
-                if all(each.dropped for each in lane.batch) and lane.sender is None:
+                lane.queue_of(errand).pop(errand, None)
+                if all(each.is_over for each in lane.batch) and lane.sender is None:
                     lane.batch = []  # The next batch's number will turn away its late copies.
                 self._pass_turn(key, errand)
 
@@ -106,51 +133,58 @@ class LimiterStore:
             return
         present = (
             each
-            for each in itertools.chain(lane.batch, lane.waiting)
+            for each in itertools.chain(lane.batch, lane.unsent())
             if each.signal and each.outcome is None
         )
         lane.sender = next(present, None)
         if lane.sender and lane.sender.signal:
             lane.sender.signal.set()
-        elif not (lane.batch or lane.waiting):
+        elif not (lane.batch or lane.waiting or lane.newcomers):
             del self._lanes[key]
 
     async def _send_batch(self, lane: _Lane, sender: Errand, timeout: float) -> None:
+        """An interrupt may end this anywhere. The next sender then sends the same batch again."""
         with self._runtime.mutex:
-            if all(each.dropped for each in lane.batch):
+            if all(each.is_over for each in lane.batch):
                 self._next_batch(lane)
             # A copy must have the same steps in the same places, but none need act for nobody.
-            steps = [_harmless(each.step) if each.dropped else each.step for each in lane.batch]
+            steps = [_harmless(each.step) if each.is_over else each.step for each in lane.batch]
         outcome = await self._apply(lane, steps, timeout, sender.deadline)
         with self._runtime.mutex:
             if isinstance(outcome, Outage):  # The batch stays, to be sent again.
-                failed = [*lane.batch, *lane.waiting] if timeout >= REQUEST_TIMEOUT else [sender]
+                failed = [*lane.batch, *lane.unsent()] if timeout >= REQUEST_TIMEOUT else [sender]
                 for errand in failed:
                     _finish(errand, outcome)
                 return
-            batch, lane.batch = lane.batch, []
             results: Sequence[Result | LockError] = ()
             if not isinstance(outcome, LockError):
                 results = outcome
-            elif lane.sent_at or len(batch) == 1:
-                results = [outcome] * len(batch)
+            elif lane.sent_at or len(lane.batch) == 1:
+                results = [outcome] * len(lane.batch)
             else:  # None was applied. If one has a key of another type, that must not fail all.
-                for errand in batch:
+                for errand in lane.batch:
                     errand.alone = True
-            for errand, result in zip(batch, results, strict=False):
-                errand.in_lane = False
+            for errand, result in zip(lane.batch, results, strict=False):
+                lane.queue_of(errand).pop(errand, None)
+                errand.dropped |= isinstance(result, LockError)
                 _finish(errand, result)
-            if rest := [each for each in batch[len(results) :] if not each.dropped]:
-                lane.waiting = dict.fromkeys(rest) | lane.waiting
+            for errand in reversed(lane.batch[len(results) :]):  # The script had no time for these.
+                if not errand.is_over:
+                    (queue := lane.queue_of(errand))[errand] = None
+                    queue.move_to_end(errand, last=False)
+            lane.batch = []
 
     def _next_batch(self, lane: _Lane) -> None:
         """Needs the mutex."""
-        first = next(iter(lane.waiting))
-        shared = itertools.takewhile(lambda each: not each.alone, lane.waiting)
-        lane.batch = [first] if first.alone else list(itertools.islice(shared, MOST_STEPS))
-        lane.number, lane.sent_at = next(self._numbers), 0.0
-        for errand in lane.batch:
-            del lane.waiting[errand]
+        first = next(lane.unsent())
+        shared = itertools.takewhile(lambda each: not each.alone, lane.unsent())
+        batch = [first] if first.alone else list(itertools.islice(shared, MOST_STEPS))
+        for errand in batch:
+            if errand.update and errand.has_waited:
+                errand.step = errand.update()
+        lane.number, lane.sent_at, lane.batch = next(self._numbers), 0.0, batch
+        for errand in batch:
+            del lane.queue_of(errand)[errand]
 
     async def _apply(
         self, lane: _Lane, steps: list[Step], timeout: float, deadline: float
@@ -173,9 +207,9 @@ class LimiterStore:
                 sent_at = lane.sent_at or request.sent_at
                 lane.sent_at = sent_at if lane.sent_at or request.unanswered else 0.0
             match reply:
-                case [b"applied", text]:
+                case bytes():
                     self._note_reply(steps, request.sent_at, bool(pin))
-                    return decode(steps, keys, text, sent_at)
+                    return decode(steps, keys, reply, sent_at)
                 case [b"format 1", index]:
                     windows = (part.window for step in steps for part in step.parts)
                     key, per = next(each for each in windows if each.key == keys[index - 1])
@@ -203,6 +237,7 @@ def _harmless(step: Step) -> Step:
 
 
 def _finish(errand: Errand, outcome: Result | LockError) -> None:
-    errand.outcome = outcome
+    if not isinstance(errand.outcome, Result):
+        errand.outcome = outcome
     if errand.signal:
         errand.signal.set()

@@ -25,13 +25,15 @@ class Spender:
     grants: dict = field(default_factory=dict)  # By errand: when each copy was made, and begins.
     granted: bool = False  # By its latest step.
     chance: float = 0.0  # When its latest refusal said that it could pass.
+    wait: float = 0.0  # How far ahead that was.
     overtaken_by: tuple | None = None  # The later call, and whether it passed before that chance.
 
     @property
     def protected(self):
         """The windows in which later callers have to leave room for it."""
         sent_back = len(set(self.waited_for)) < len(self.waited_for)
-        return self.waited_for if sent_back else self.waited_for[-1:]
+        kept = [each for each in self.waited_for if sent_back and self.wait <= each[1]]
+        return kept + self.waited_for[-1:]
 
 
 class RateWaiters(Check):
@@ -61,7 +63,7 @@ class RateWaiters(Check):
         if spender.granted:
             spender.grants.setdefault(step.errand, []).append((now, now + step.wait))
             return
-        spender.chance = now + step.wait
+        spender.chance, spender.wait = now + step.wait, step.wait
         if spender.waited_for[-1:] != [slowest]:
             spender.waited_for.append(slowest)
             spender.moved_at = now

@@ -51,7 +51,7 @@ class Rates(Check):
 
     def _record_place(self, step, part):
         slowest = step.verb == "take" and part is max(step.parts, key=lambda each: each.delay)
-        placed = step.status == PLACED and (slowest or part.keeps_place)
+        placed = step.status == PLACED and (slowest or (part.keeps_place and step.wait <= part.per))
         # One that leaves does not say the limit.
         window = next(each for each in step.call.costs if each[:2] == part.window[:2])
         place = {"ends": self.world.now + step.lasts, "ticket": step.ticket}

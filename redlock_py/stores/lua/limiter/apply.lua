@@ -7,7 +7,7 @@
 -- ARGV   the client's id, the batch's number, 's' or 'p' for sharded or plain channels, 'pin' or '';
 --        then for each step a verb, a waiter, and how many parts follow. A part is the index of a
 --        key, per, limit, and three more:
---          take    permits, those of the client's sleeping waiters ahead, '1' to keep a place here
+--          take    permits, those of the client's earlier waiters, '1' to keep a place here
 --                  It spends in all its windows, or in none. A waiter that is refused also gets a
 --                  place in the window that it has longest to wait for.
 --          look    the same, but it spends nothing
@@ -17,12 +17,12 @@
 --        A waiter is '' for a single try, or "ID TICKET LEAD LASTS WHO". It takes a grant for up to
 --        LEAD ahead, and its place LASTS so long. A TICKET of 0 becomes the server's time plus the
 --        number of steps before it, so that a client's places are in the order of its own line.
--- Reply  {'applied', text}, which is the server's time, each key's id and time, and for each step
+-- Reply  a text: the batch's number, the server's time, each key's id and time, and for each step
 --        that there was time for: 1 if granted, 2 if it has a place, or else 0; how long to wait;
 --        and for each part the permits left, and how far ahead its grant or its chance lies
 --        {'format 1', index of the key} or {'late'}
 --#include limiter/fast_take
-if fast_reply then return {'applied', fast_reply} end
+if fast_reply then return fast_reply end
 
 --#include limiter/places
 --#include limiter/refund
@@ -51,7 +51,7 @@ end
 
 local function read_waiter(text, new_ticket)
   local id, ticket, lead, lasts, who = match(text, '^(%S+) (%d+) (%d+) (%d+) (.*)')
-  return {id = id, lead = lead + 0, lasts = lasts + 0, who = who,
+  return {id = id, lead = lead + 0, lasts = lasts + 0, who = who, is_new = ticket == '0',
           ticket = ticket ~= '0' and ticket + 0 <= new_ticket and ticket + 0 or new_ticket}
 end
 
@@ -73,7 +73,9 @@ local function take(spends, waiter, first, last)
     if granted then
       status, at, window.limit, window.changed = 1, spend(window, permits, window.name.now + wait), limit, true
     else
-      local wants_place = waiter and waiter.lasts > 0 and (ARGV[part + 5] == '1' or (spends and part == slowest))
+      -- What a window grants now is back within its `per`, so a longer wait needs no place there.
+      local keeps = ARGV[part + 5] == '1' and wait <= window.per
+      local wants_place = waiter and waiter.lasts > 0 and (keeps or (spends and part == slowest))
       if wants_place and take_place(window, waiter, permits, limit, at) then status = 2 end
       left = max(limit - window.spent, 0)
     end
@@ -106,11 +108,11 @@ end
 
 if not window_of(8) then return {'format 1', 1} end
 if last_receipt then
-  local number, reply = match(last_receipt, '^(%d+) (.*)')
+  local number = match(last_receipt, '^%d+')
   if number + 0 > ARGV[2] + 0 then return {'late'} end
   if number == ARGV[2] then
     call('HSET', KEYS[1], receipt, last_receipt)  -- so that a WAIT covers it
-    return {'applied', reply}
+    return last_receipt
   end
 end
 
@@ -131,14 +133,14 @@ repeat
   end
 until step > #ARGV or work >= MOST_WORK
 
-local reply = format('%d', server_now)
+local reply = format('%s %d', ARGV[2], server_now)
 for index = 1, #KEYS do
   reply = reply .. (names[index] and format(' %s %d', names[index].id, names[index].now) or ' 0 0')
 end
 reply = reply .. table.concat(results)
 
 for index, name in pairs(names) do
-  local fields = index == 1 and {receipt, ARGV[2] .. ' ' .. reply} or {}
+  local fields = index == 1 and {receipt, reply} or {}
   if is_sweep_due(name) and (work < MOST_WORK or index == 1) then sweep(name) end
   for _, window in ipairs(windows) do
     if window.name == name then
@@ -154,4 +156,4 @@ for index, name in pairs(names) do
   save_name(name, ARGV[4] == 'pin', (table.unpack or unpack)(fields))  -- some servers have Lua 5.4
   if name.stored_places and not places then call('HDEL', name.key, 'places') end
 end
-return {'applied', reply}
+return reply

@@ -51,16 +51,15 @@ repeat
   local ends, pins = max(now + per, in_use_until), pinned == '1' or ARGV[4] == 'pin'
   local state = format('2 %s %s %s %d 0 0 %s', id, origin, time, ends, pins and '1' or '0')
   local summary = format('%s %d %s %s %s %s %d', ARGV[10], spent, entries, oldest, opened, time, permits + wanted)
-  local reply = format('%d %s %s 1 0 %d 0', server_now, id, time, ARGV[10] - spent)
+  fast_reply = format('%s %d %s %s 1 0 %d 0', ARGV[2], server_now, id, time, ARGV[10] - spent)
   if log then
-    call('HSET', KEYS[1], 'state', state, field, summary, receipt, ARGV[2] .. ' ' .. reply, field .. ':log', log)
+    call('HSET', KEYS[1], 'state', state, field, summary, receipt, fast_reply, field .. ':log', log)
   else
-    call('HSET', KEYS[1], 'state', state, field, summary, receipt, ARGV[2] .. ' ' .. reply)
+    call('HSET', KEYS[1], 'state', state, field, summary, receipt, fast_reply)
   end
   if pins then
     if pinned == '0' then call('PERSIST', KEYS[1]) end
   elseif ends - ends % SLACK > in_use_until then
     call('PEXPIRE', KEYS[1], format('%d', floor((ends - ends % SLACK + SLACK + LATEST - now) / 1000)))
   end
-  fast_reply = reply
 until true

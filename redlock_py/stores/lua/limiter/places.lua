@@ -5,6 +5,7 @@
 --#include limiter/window
 local MOST_PLACES = 32  -- for each window. Later waiters get theirs as they move up.
 local CROWDED = 40      -- a name with so many gives a window no more than two
+local MOST_ROUNDS = 1000  -- keeps a time exact in a double
 local PLACE = '(%d+) (%d+) ((%d+) (%d+) (%S+) (%d+) (%d+) ([^\n]*))\n'
 
 -- The earliest time at which `wanted` permits fit under `limit`, and how many are left then. For
@@ -19,7 +20,7 @@ local function chance(window, wanted, limit)
     left, at, first, work = left + back, max(at, time + window.per), after, work + 1
     if not after then break end
   end
-  return at + rounds * window.per, left
+  return at + math.min(rounds, MOST_ROUNDS) * window.per, left
 end
 
 -- `text` is the field `places`. Leaves out those whose waiters have not asked again in time.
@@ -41,38 +42,44 @@ local function encode_places(places)
   return table.concat(lines)
 end
 
+-- An id ends in its number, so a shorter one is earlier.
 local function is_before(place, waiter)
-  return place.ticket < waiter.ticket or (place.ticket == waiter.ticket and place.id < waiter.id)
+  if place.ticket ~= waiter.ticket then return place.ticket < waiter.ticket end
+  return #place.id < #waiter.id or (#place.id == #waiter.id and place.id < waiter.id)
 end
 
 -- Takes the waiter's own place out. Returns the permits that are set aside ahead of it, or for a
--- caller that does not wait, all of them. Its client knows of `asleep` permits of its own waiters.
-local function leave_place(window, waiter, client, asleep)
-  local places, others, own = window.name.places, 0, 0
-  for n = #places, 1, -1 do
-    local place = places[n]
-    if place.field == window.field then
-      if waiter and place.id == waiter.id then
+-- newcomer, all of them. Its client knows of `known` permits of its own earlier waiters.
+local function leave_place(window, waiter, client, known)
+  local places, is_last = window.name.places, not waiter or waiter.is_new
+  local ahead = is_last and window.all_places  -- so that a batch of newcomers adds them up once
+  if not ahead then
+    ahead = {own = 0, others = 0, count = 0}
+    for n = #places, 1, -1 do
+      local place = places[n]
+      if place.field == window.field and waiter and place.id == waiter.id then
         table.remove(places, n)
-      elseif not waiter or is_before(place, waiter) then
-        if string.sub(place.id, 1, #client) == client then own = own + place.permits
-        else others = others + place.permits end
+      elseif place.field == window.field and (is_last or is_before(place, waiter)) then
+        local whose = string.sub(place.id, 1, #client) == client and 'own' or 'others'
+        ahead[whose], ahead.count = ahead[whose] + place.permits, ahead.count + 1
       end
     end
+    window.all_places, work = is_last and ahead, work + #places / 2
   end
-  work = work + #places
-  return others + max(own, asleep)
+  return ahead.others + max(ahead.own, known)
 end
 
 -- Returns whether there was room for it. If need be, the last place makes room.
 local function take_place(window, waiter, permits, limit, told)
   local name, count, last, position = window.name, 0, nil, 1
+  local most = #name.places < CROWDED and MOST_PLACES or 2
+  if waiter.is_new and window.all_places and window.all_places.count >= most then return false end
   for n, place in ipairs(name.places) do
     if place.field == window.field then count, last = count + 1, n end
     if is_before(place, waiter) then position = n + 1 end
   end
-  work = work + #name.places
-  if count >= (#name.places < CROWDED and MOST_PLACES or 2) then
+  window.all_places, work = nil, work + #name.places / 2
+  if count >= most then
     if position > last then return false end
     table.remove(name.places, last)
   end
