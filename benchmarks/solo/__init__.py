@@ -6,6 +6,7 @@ from typing import NamedTuple
 from benchmarks.figures import Plan, Table
 from benchmarks.rate import cost, crowds, scripts, share, tries
 from benchmarks.solo import (
+    bytecodes,
     crowd,
     foreign,
     holding,
@@ -33,6 +34,7 @@ class Solo(NamedTuple):
 
 SOLOS = {
     "round-trips": Solo("Round trips that the caller sits through", round_trips.count),
+    "bytecodes": Solo("Bytecodes of one uncontended with", bytecodes.count),
     "waited": Solo("One asyncio client waiting on many names, 1 ms away", waited.many_names),
     "crowd": Solo("Tasks on their own names, 20 ms away, 50 ms hold, ttl of 5 s", crowd.own_names),
     "lingering": Solo("Released names", lingering.released_names),

@@ -1,0 +1,72 @@
+"""How many bytecodes one uncontended `with` runs in its caller, redis-py's included.
+
+Unlike a time, the count is the same on every run, so it shows a step that adds a few percent.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable
+
+import redis
+
+import redlock_py
+import redlock_py.asyncio
+from benchmarks.figures import Plan, Table
+from tests.support.servers import RedisServer
+
+SAMPLES = 100
+
+
+def count(server: RedisServer, plan: Plan) -> Table:
+    table = {"no replica": _row(server.url)}
+    with RedisServer() as follower:
+        follower.follow(server)
+        table["one replica"] = _row(server.url)
+    return table
+
+
+def _row(url: str) -> dict[str, float]:
+    with redlock_py.Client(url) as client, redis.Redis.from_url(url) as plain:
+        with asyncio.Runner() as runner:
+            async_client = redlock_py.asyncio.Client(url)
+
+            async def in_task() -> None:
+                async with async_client.lock("x"):
+                    pass
+
+            async def nothing() -> None:
+                pass
+
+            tasks = _fewest(lambda: runner.run(in_task())) - _fewest(lambda: runner.run(nothing()))
+        return {
+            "threads": _fewest(lambda: _enter_and_leave(client.lock("x"))),
+            "asyncio": tasks,
+            "redis-py's Lock": _fewest(lambda: _enter_and_leave(plain.lock("x", timeout=30))),
+        }
+
+
+def _enter_and_leave(lock: object) -> None:
+    with lock:
+        pass
+
+
+def _fewest(call: Callable[[], None]) -> float:
+    """That leaves out the calls that poll for their reply, or also look at the replicas."""
+    return min(_bytecodes_of(call) for _ in range(SAMPLES))
+
+
+def _bytecodes_of(call: Callable[[], None]) -> int:
+    total = 0
+
+    def trace(frame, event, argument):
+        nonlocal total
+        frame.f_trace_opcodes = True
+        total += event == "opcode"
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(None)
+    return total
