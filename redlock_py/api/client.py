@@ -78,16 +78,10 @@ class BaseClient(ABC, Generic[L]):
         if self._closed:
             raise public(ClientClosed("the client is closed"), name)
 
-    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[list[str]], L]:
+    def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[str], L]:
         kind = FAIR if arguments.flag(fair, "fair") else LOCK
         options = self._options(given)
-
-        def handle(names: list[str]) -> L:
-            if len(names) == 1:
-                return self._lock(names[0], kind, options)
-            return self._handle(self, Multi(names, options, kind, aliases=True))
-
-        return handle
+        return lambda name: self._lock(name, kind, options)
 
     def __reduce__(self) -> Any:
         raise TypeError("a client cannot be pickled: pass the URL, and make one in each process")

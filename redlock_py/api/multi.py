@@ -22,23 +22,19 @@ RETRY_PAUSE = 0.05
 
 
 class Multi:
-    """What a multi-lock asks for. With `aliases`, the first name is the lock, and the others are
-    taken only behind it."""
+    """What a multi-lock asks for."""
 
-    def __init__(
-        self, names: Sequence[str], options: Options, kind: bytes = LOCK, aliases: bool = False
-    ) -> None:
+    def __init__(self, names: Sequence[str], options: Options) -> None:
         for name in names:
             arguments.text(name, "each of names")
         self._names = frozenset(names)
         if not 0 < len(self._names) <= MOST_NAMES:
             raise ValueError(f"names must number 1 to 1,000, not {len(self._names):,}")
-        ordered = list(names) if aliases else sorted(self._names)
+        ordered = sorted(self._names)
         more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
-        self.name = names[0] if aliases else ", ".join(ordered[:5]) + more
+        self.name = ", ".join(ordered[:5]) + more
         self.options = options
-        self.aliases = aliases
-        self.parts = [Target(name, kind, options) for name in ordered]
+        self.parts = [Target(name, LOCK, options) for name in ordered]
 
     def key_in(self, session: Session) -> object:
         """Under which an owner keeps its `Bundle` of these names."""

@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from datetime import datetime
 from typing import Any
 
-from redlock_py.api.arguments import text
 from redlock_py.api.canonical import canonical
 from redlock_py.runtime import T
 
@@ -46,11 +45,8 @@ def _fields(template: str) -> Iterator[str]:
 
 def namer(
     name: Name, function: Callable[..., Any], decorator: str = "synchronized"
-) -> Callable[..., list[str]]:
-    """Returns what takes the function's arguments, and gives the lock's name and any alias.
-
-    The alias is the name as `str.format` has it. Release 0.1 locks only that, and must be excluded.
-    """
+) -> Callable[..., str]:
+    """Returns what takes the function's arguments, and gives the lock's name."""
     if not callable(function) or isinstance(function, staticmethod | type):
         raise TypeError(
             f"{decorator} decorates a function, not {function!r}: write @{decorator}('name'), "
@@ -58,7 +54,7 @@ def namer(
         )
     _refuse_hidden_body(function, decorator)
     if callable(name):
-        return lambda *args, **kwargs: [name(*args, **kwargs)]
+        return name
     if not isinstance(name, str):
         raise TypeError(f"name must be a str or a callable, not {type(name).__name__}")
     if not name:
@@ -69,15 +65,10 @@ def namer(
             known = ", ".join(signature.parameters) or "none"
             raise ValueError(f"name has the field {{{field}}}, but the parameters are: {known}")
 
-    def from_arguments(*args: Any, **kwargs: Any) -> list[str]:
+    def from_arguments(*args: Any, **kwargs: Any) -> str:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        names = [_formatter.vformat(name, (), bound.arguments)]
-        with contextlib.suppress(TypeError, ValueError):  # Then that release refuses the call.
-            alias = name.format_map(bound.arguments)
-            if alias != names[0] and text(alias):
-                names.append(alias)
-        return names
+        return _formatter.vformat(name, (), bound.arguments)
 
     return from_arguments
 

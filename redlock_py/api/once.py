@@ -110,7 +110,7 @@ class BaseOnce(Blocks, Generic[L]):
             raise TypeError("once cannot decorate a generator: use `with client.once(...)` in it")
         name_for = namer(self._name, function, "once")
         return lambda *args, **kwargs: type(self)(
-            self._client, name_for(*args, **kwargs)[0], self._rules
+            self._client, name_for(*args, **kwargs), self._rules
         )
 
     def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:

@@ -12,7 +12,7 @@ from redlock_py.stores.results import Busy
 
 def primitive_of(target: Target | Multi) -> str:
     if isinstance(target, Multi):
-        return primitive_of(target.parts[0]) if target.aliases else "multi_lock"
+        return "multi_lock"
     if target.store in ("simple", "redisson"):
         return f"{target.store}_lock"
     return "wait_free" if target.store.endswith(" ended") else KINDS[target.kind][0]

@@ -12,7 +12,7 @@ from redlock_py.asyncio.lock import Lock
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def synchronize(function: F, name: Name, handle: Callable[[list[str]], Lock]) -> F:
+def synchronize(function: F, name: Name, handle: Callable[[str], Lock]) -> F:
     name_for = namer(name, function)
     if not is_async(function):
         raise TypeError("an asyncio client can lock only an async def: use redlock_py.Client")

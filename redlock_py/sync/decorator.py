@@ -12,7 +12,7 @@ from redlock_py.sync.lock import Lock
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def synchronize(function: F, name: Name, handle: Callable[[list[str]], Lock]) -> F:
+def synchronize(function: F, name: Name, handle: Callable[[str], Lock]) -> F:
     name_for = namer(name, function)
     if is_async(function):
         raise TypeError("a sync client cannot lock an async def: use redlock_py.asyncio.Client")

@@ -17,7 +17,6 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import LockLost, LockTimeout, current_hold
-from tests.support import eventually
 
 
 @pytest.fixture
@@ -115,21 +114,9 @@ def test_equal_arguments_name_one_lock_at_any_depth_and_others_another(client, t
 
 
 @pytest.mark.parametrize("value", [True, 1.0, {"b": 2, "a": 1}], ids=str)
-def test_the_name_that_the_first_release_gives_an_argument_is_locked_too(client, value):
-    @client.synchronized("x:{a}", fair=True)
-    def job(a):
-        with ThreadPoolExecutor() as pool:
-            return pool.submit(client.lock(f"x:{a}").acquire, False).result()
-
-    assert job(value) is False and client.list() == []
-
-
-def test_a_caller_that_waits_for_the_name_does_not_hold_its_alias(client):
-    job = client.synchronized("{a}:z", timeout=10)(lambda a: None)
-    with ThreadPoolExecutor() as pool, client.lock("1:z"):
-        pool.submit(job, 1.0)  # "1.0:z" sorts first.
-        eventually(lambda: client.inspect("1:z").waiters)
-        job(1.0)
+def test_a_call_locks_one_name_however_its_argument_is_written(client, value):
+    job = client.synchronized("x:{a}")(lambda a: [info.name for info in client.list()])
+    assert len(job(value)) == 1
 
 
 def test_a_set_is_refused_at_any_depth(client):
