@@ -18,6 +18,7 @@ from redlock_py import __version__
 from redlock_py.api import process
 from redlock_py.api.reporting import primitive_of
 from redlock_py.core import events
+from redlock_py.core.session import all_sessions
 from redlock_py.info import Event
 
 # The SDK's own bounds are made for milliseconds.
@@ -83,12 +84,12 @@ class RedlockInstrumentor(BaseInstrumentor):
             span.end(int(event.time * 1e9))
 
     def _holds(self, options: object) -> Iterable[metrics.Observation]:
-        claims = (claim for each in process.all_sessions() for claim in each.held())
+        claims = (claim for each in all_sessions() for claim in each.held())
         return self._count(primitive_of(claim.target) for claim in claims)
 
     def _waiters(self, options: object) -> Iterable[metrics.Observation]:
         primitives: list[str] = []
-        for session in process.all_sessions():
+        for session in all_sessions():
             waiters, turns = session.wait_queue.waiters.copy(), session.turns.by_id.copy()
             primitives += (primitive_of(each.claim.target) for each in waiters.values())
             primitives += (each.primitive for each in turns.values() if each.line)

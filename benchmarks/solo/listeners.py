@@ -7,7 +7,8 @@ import timeit
 from benchmarks.figures import Plan, Table
 from redlock_py import Client
 from redlock_py.api.hold import release_once, take
-from redlock_py.core.owner import current_owner
+from redlock_py.owners.identity import current_owner
+from redlock_py.owners.reentry import acquire
 from tests.support.servers import RedisServer
 
 COST = "added CPU, %"
@@ -45,7 +46,7 @@ def _looking_for_listeners(client: Client) -> float:
             release_once(session, claim).close()
 
         def without_them() -> None:
-            session.acquire(target, owner, 0).close()
+            acquire(session, target, owner, 0).close()
             session.release((claim,)).close()
 
         times = [min(timeit.repeat(each, number=CALLS)) for each in (with_them, without_them)]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from benchmarks.figures import Plan, Table
 from benchmarks.meter import slow_scripts
 from redlock_py import Client
-from redlock_py.api.latch import LARGEST_COUNT
 from redlock_py.api.multi import MOST_NAMES
+from redlock_py.recipes.latch import LARGEST_COUNT
 from tests.support import crowds
 from tests.support.servers import RedisServer
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import cast
 
-from redlock_py.api import arguments, process
-from redlock_py.core.session import Session
+from redlock_py.api import arguments
+from redlock_py.core.session import Session, all_sessions
 from redlock_py.info import HolderInfo, LockInfo
 from redlock_py.stores.limiter.admin import clear
 from redlock_py.stores.limiter.store import LimiterStore
@@ -13,7 +13,7 @@ from redlock_py.stores.native.store import NativeStore
 
 
 def _native(session: Session) -> NativeStore:
-    return cast(NativeStore, session.stores["native"])
+    return cast(NativeStore, session.store)
 
 
 async def inspect(session: Session, name: str) -> LockInfo | None:
@@ -33,7 +33,7 @@ def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
     """A re-entry reaches the server a moment later, but this client knows of it already."""
     depths = {
         (claim.target.name, claim.lease.token): claim.lease.depth
-        for each in process.all_sessions()
+        for each in all_sessions()
         if each.deployment is session.deployment
         for claim in each.held()
     }
@@ -55,7 +55,7 @@ async def force_release(session: Session, name: str) -> bool:
 
 
 async def ping(session: Session) -> float:
-    store, clock = session.stores["native"], session.runtime.clock
+    store, clock = session.store, session.runtime.clock
     await session.query(store.start())
     began = clock()
     await session.query(store.ping())

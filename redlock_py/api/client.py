@@ -12,13 +12,13 @@ from redlock_py.api import arguments, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.multi import Multi
 from redlock_py.api.naming import is_async
-from redlock_py.api.transfer import adoption
 from redlock_py.core.events import Listener
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options, Target
 from redlock_py.errors import ClientClosed, public
-from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE, Extras
+from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE
 from redlock_py.stores.deployments import Deployment, one_deployment, quorum_of
+from redlock_py.stores.foreign import ForeignStore, RedissonStore, SimpleStore
 from redlock_py.transport.settings import settings_for
 
 L = TypeVar("L")
@@ -70,7 +70,9 @@ class BaseClient(ABC, Generic[L]):
     def _options(self, given: LockOptions) -> Options:
         return arguments.options(self._defaults, given) if given else self._defaults
 
-    def _lock(self, name: str, kind: bytes, options: Options, store: str = "native") -> L:
+    def _lock(
+        self, name: str, kind: bytes, options: Options, store: type[ForeignStore] | None = None
+    ) -> L:
         arguments.text(name)
         return self._handle(self, Target(name, kind, options, store))
 
@@ -155,19 +157,12 @@ class BaseServerClient(BaseClient[L]):
         """At most `limit` permits out, in arrival order. Each acquire takes `permits` more."""
         arguments.permits(permits, limit)
         arguments.text(name)
-        target = Target(name, PERMIT, self._options(options), "native", permits, limit)
+        target = Target(name, PERMIT, self._options(options), None, permits, limit)
         return self._handle(self, target)
 
     def multi_lock(self, *names: str, **options: Unpack[LockOptions]) -> L:
         """All of the names or none, with no deadlock whatever order callers list them in."""
         return self._handle(self, Multi(names, self._options(options)))
-
-    def adopt(self, transfer: str, **options: Unpack[LockOptions]) -> L:
-        """A lock whose acquire takes over the hold that `hold.detach()` gave this string for.
-
-        That works once, leaves no gap and gives a greater token. Else it raises `LockLost`.
-        """
-        return self._handle(self, adoption(transfer, self._options(options)))
 
     def simple_lock(
         self,
@@ -181,20 +176,17 @@ class BaseServerClient(BaseClient[L]):
         With `like`, it has that library's key for the name, and wakes that library's waiters.
         """
         if like is None:
-            return self._lock(name, LOCK, self._options(options), "simple")
+            return self._lock(name, LOCK, self._options(options), SimpleStore)
         if like != "python-redis-lock":
             raise ValueError(
                 f"like must be 'python-redis-lock', not {like!r}. For another library, leave it "
                 "out and give the whole key as the name: NAME for redis-py, 'redlock:NAME' for "
                 "pottery, or cache.make_key(NAME) for django-redis"
             )
-        extras, checked = (
-            Extras(signal=b"lock-signal:" + arguments.text(name)),
-            self._options(options),
-        )
-        target = Target(name, LOCK, checked, "simple", extras=extras, before_name=b"lock:")
+        signal, checked = b"lock-signal:" + arguments.text(name), self._options(options)
+        target = Target(name, LOCK, checked, SimpleStore, details=signal, before_name=b"lock:")
         return self._handle(self, target)
 
     def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
         """The same lock as Java's `redisson.getLock(name)`."""
-        return self._lock(name, LOCK, self._options(options), "redisson")
+        return self._lock(name, LOCK, self._options(options), RedissonStore)

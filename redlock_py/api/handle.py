@@ -5,13 +5,12 @@ from typing import Generic, Protocol, TypeVar
 
 from redlock_py.api.hold import BaseHold, Held, release_once
 from redlock_py.api.multi import Multi
-from redlock_py.api.pairing import Block, Blocks
-from redlock_py.api.waits import wait_free
-from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
 from redlock_py.errors import LockLost, LockTimeout, NotOwner, not_owner
+from redlock_py.owners.blocks import Block, Blocks, blocks_of
+from redlock_py.owners.identity import current_owner
 from redlock_py.runtime import Coro, forks
 from redlock_py.stores.results import Busy
 
@@ -61,9 +60,6 @@ class BaseLock(Blocks, Generic[H]):
     def _parts(self) -> Sequence[Target]:
         return self._target.parts if isinstance(self._target, Multi) else (self._target,)
 
-    async def _wait_free(self, owner: Owner, timeout: float) -> bool:
-        return await wait_free(self._client._session(self.name), self._parts, owner, timeout)
-
     async def _locked(self) -> bool:
         session = self._client._session(self.name)
         for part in self._parts:
@@ -75,11 +71,8 @@ class BaseLock(Blocks, Generic[H]):
     def _held_in(self, session: Session, owner: Owner) -> Held | None:
         if isinstance(self._target, Multi):
             return owner.bundles.get(self._target.key_in(session))
-        resource = session.resource(self._target)
-        if adopts := self._target.extras.adopts:
-            adopted = (each for each in owner.held(resource) if each.target.extras.adopts == adopts)
-            return next(adopted, None)
-        return owner.newest(resource, self._target.kind)
+        with session.runtime.mutex:
+            return owner.newest(session.resource(self._target), self._target)
 
     def _hold_of(self, owner: Owner) -> H | None:
         for session in self._client._sessions():
@@ -101,7 +94,7 @@ class BaseLock(Blocks, Generic[H]):
         block.end()
         session: Session = block.hold._session
         held: Held = block.held
-        if not held.depth or held.owner.blocks:
+        if not held.depth or block.hold._claims[0].blocks:
             left = self._left_to(session, held)
             if left is None and held.claims[0].detached:
                 return session.release(())
@@ -110,12 +103,12 @@ class BaseLock(Blocks, Generic[H]):
 
     def _left_to(self, session: Session, held: Held) -> Held | None:
         """What a block's exit may release, given that the block may have released by hand."""
+        forks.notice()
         again = None if held.depth else self._held_in(session, held.owner)
         if again and again.claims[0].lease.since >= held.claims[0].lease.since:
             held = again  # It took the lock again.
-        forks.notice()
         with session.runtime.mutex:
-            return held if held.depth > held.owner.blocks_of(held) else None
+            return held if held.depth > blocks_of(held) else None
 
     async def _release_for(
         self, session: Session, held: Held | None, leaving: BaseException | None

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, cast
 
-from redlock_py.api import arguments, reporting, transfer
+from redlock_py.api import arguments, reporting
 from redlock_py.api.multi import Bundle, Multi
 from redlock_py.core import events
 from redlock_py.core.flag import Flag
-from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Target
 from redlock_py.errors import LockLost
+from redlock_py.owners.identity import current_owner
+from redlock_py.owners.reentry import acquire
 from redlock_py.runtime import LONGEST_SLEEP, Coro, forks
 from redlock_py.stores.results import Busy
 
@@ -43,7 +44,7 @@ def take(
     if isinstance(target, Multi):
         job = target.acquire(session, owner, timeout)
     else:
-        job = session.acquire(target, owner, timeout)
+        job = acquire(session, target, owner, timeout)
     heard = session.events.listener or events.everywhere
     return reporting.acquiring(session, target, job) if heard else job
 
@@ -61,7 +62,8 @@ def release_once(session: Session, held: Held) -> Coro[None]:
 class BaseHold:
     """The user's view of what is held."""
 
-    __slots__ = ("__weakref__", "_claims", "_held", "_parts", "_session")
+    __slots__ = ("__weakref__", "_claims", "_held", "_kept", "_parts", "_session")
+    _kept: tuple[object, ...]  # Unset until it is needed.
 
     def __init__(self, session: Session, held: Held) -> None:
         self._session = session
@@ -167,9 +169,9 @@ class BaseHold:
         seconds = None if ttl is None else arguments.lease(ttl, "ttl", longest)
         return self._session.renewer.extend(self._claims, seconds)
 
-    def _detach(self, ttl: object) -> Coro[str]:
-        forks.notice()
-        return transfer.detach(self._session, self._held, arguments.lease(ttl, "ttl"))
+    def _keep(self, claim: Claim, callbacks: object) -> None:
+        """See `core/orphans.py`. Needs the mutex."""
+        self._kept = (*getattr(self, "_kept", ()), callbacks)
 
     @property
     def _over(self) -> bool:

@@ -13,12 +13,19 @@ from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Options, Target
 from redlock_py.errors import LockError, LockLost, Unavailable, not_owner, public
+from redlock_py.owners.reentry import acquire
 from redlock_py.stores.base import LOCK
 from redlock_py.stores.results import Busy
 
 MOST_NAMES = 1000
 NAMES_PER_REQUEST = 200  # Keeps the server's pause to a few milliseconds.
 RETRY_PAUSE = 0.05
+
+
+class _Part(Target):
+    """The first names must last as long as the wait for the last one."""
+
+    limited_from_grant = False
 
 
 class Multi:
@@ -34,11 +41,11 @@ class Multi:
         more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
         self.name = ", ".join(ordered[:5]) + more
         self.options = options
-        self.parts = [Target(name, LOCK, options) for name in ordered]
+        self.parts: list[Target] = [_Part(name, LOCK, options) for name in ordered]
 
     def key_in(self, session: Session) -> object:
         """Under which an owner keeps its `Bundle` of these names."""
-        return session.stores["native"], self._names
+        return session.store, self._names
 
     async def acquire(self, session: Session, owner: Owner, timeout: float) -> Bundle | Busy:
         clock = session.runtime.clock
@@ -75,9 +82,8 @@ class Multi:
             part, timeout = self.parts[len(claims)], max(deadline - clock(), 0)
             if isinstance(stop, LockError) and not timeout:  # Else the wait deals with it.
                 raise public(stop, part.name)
-            # Not limited yet: the first names must last as long as the wait for the last one.
             outcome = stop if isinstance(stop, Busy) and not timeout else None
-            result = outcome or await session.acquire(part, owner, timeout, limited=False)
+            result = outcome or await acquire(session, part, owner, timeout)
             if isinstance(result, Busy):
                 return result._replace(obstacle=f"{part.name!r} is {result.obstacle}")
             claims.append(result)

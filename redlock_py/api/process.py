@@ -6,21 +6,14 @@ import os
 import weakref
 from typing import Any
 
-from redlock_py.core import owner
-from redlock_py.core.session import Session
+from redlock_py.core.session import Session, all_sessions, sessions
+from redlock_py.owners import identity
 from redlock_py.runtime import forks, system_clock
 from redlock_py.runtime.threads import ThreadRuntime, drive, helper_threads
 from redlock_py.transport import connection
 
 clients: weakref.WeakSet[Any] = weakref.WeakSet()
-sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # One with holds outlives its client.
 _inherited: list[Session] = []  # Never collected: their finalisers would act on the parent's loop.
-
-
-def all_sessions() -> list[Session]:
-    while True:
-        with contextlib.suppress(RuntimeError):  # Another thread made one meanwhile.
-            return list(sessions)
 
 
 def flush_events() -> None:
@@ -39,7 +32,7 @@ def _after_fork_in_child() -> None:
         session.events.runtime.disown()
     for session in sessions:
         session.disown()
-    owner.forget_all()
+    identity.forget_all()
     sessions.clear()
     for client in clients:
         client._reset()
@@ -48,7 +41,7 @@ def _after_fork_in_child() -> None:
 @atexit.register
 def _close_all() -> None:
     forks.notice()
-    closer, since = owner.current_owner(acting=False), system_clock()
+    closer, since = identity.current_owner(acting=False), system_clock()
     for session in all_sessions():  # An event loop may be running in a daemon thread.
         drive(session.outwait_stopped(closer, helper_threads(), since))
     for session in all_sessions():

@@ -13,9 +13,7 @@ from redlock_py.stores.results import Busy
 def primitive_of(target: Target | Multi) -> str:
     if isinstance(target, Multi):
         return "multi_lock"
-    if target.store in ("simple", "redisson"):
-        return f"{target.store}_lock"
-    return "wait_free" if target.store.endswith(" ended") else KINDS[target.kind][0]
+    return getattr(target.store, "primitive", "") or KINDS[target.kind][0]
 
 
 async def acquiring(session: Session, target: Target | Multi, acquire: Coro[T]) -> T:
@@ -27,8 +25,6 @@ async def acquiring(session: Session, target: Target | Multi, acquire: Coro[T]) 
         raise
     if isinstance(outcome, Busy):
         report.waited("busy", outcome.obstacle)
-    elif isinstance(outcome, Claim) and not outcome.store.holds:
-        report.waited("acquired")
     elif isinstance(outcome, Claim | Bundle) and outcome.depth == 1:
         with session.runtime.mutex:
             report.waited("acquired")

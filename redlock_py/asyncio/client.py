@@ -10,13 +10,10 @@ from typing import Any, Self, Unpack
 
 import redis.asyncio
 
-from redlock_py.api import admin, embedded, process
+from redlock_py.api import admin, embedded
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
-from redlock_py.api.deadlocks import check_lent
-from redlock_py.api.latch import DEFAULT_LATCH_TTL
 from redlock_py.api.naming import Name, is_async
-from redlock_py.api.once import OnceOptions, Rules
 from redlock_py.asyncio.decorator import F, synchronize
 from redlock_py.asyncio.election import Election
 from redlock_py.asyncio.hold import at_home
@@ -25,11 +22,16 @@ from redlock_py.asyncio.limiter import Grant, RateLimiter
 from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
-from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
-from redlock_py.core.state import Claim
+from redlock_py.core.state import Owner
+from redlock_py.core.target import Target
 from redlock_py.info import LockInfo
+from redlock_py.owners.deadlocks import check_lent
+from redlock_py.owners.identity import current_owner
+from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
 from redlock_py.recipes.limiter import spend_several
+from redlock_py.recipes.once import OnceOptions, Rules
+from redlock_py.recipes.transfer import adoption
 from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.runtime.threads import drive, helper_threads
@@ -41,8 +43,8 @@ Loop = asyncio.AbstractEventLoop
 class LoopSession(Session):
     """A session that closes when its loop ends."""
 
-    async def before_waiting(self, claim: Claim) -> None:
-        await check_lent(self, claim)
+    async def before_waiting(self, target: Target, owner: Owner, parent: bytes) -> None:
+        await check_lent(self, target, owner, parent)
 
     def close_with_loop(self, registry: dict[Loop, LoopSession]) -> None:
         # asyncio.run closes async generators last of all, when every task has unwound.
@@ -144,7 +146,6 @@ class AsyncClient(BaseClient[Lock]):
             session = LoopSession(runtime, self._deployment, self._events_on(runtime))
             self._by_loop[loop] = session
             session.close_with_loop(self._by_loop)
-            process.sessions.add(session)
         return session
 
 
@@ -194,6 +195,13 @@ class Client(AsyncClient, BaseServerClient[Lock]):
     ) -> Coro[Grant]:
         """Spend permits of up to 16 limiters at one instant, or of none. `timeout=0` tries once."""
         return spend_several(self, Grant, permits, timeout)
+
+    def adopt(self, transfer: str, **options: Unpack[LockOptions]) -> Lock:
+        """A lock whose acquire takes over the hold that `hold.detach()` gave this string for.
+
+        That works once, leaves no gap and gives a greater token. Else it raises `LockLost`.
+        """
+        return Lock(self, adoption(transfer, self._options(options)))
 
     def election(self, name: str, value: str = "", *, ttl: Duration | None = None) -> Election:
         """One leader at a time. Others see its `value`, such as the address to reach it at."""

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from redlock_py.api.arguments import Duration
-from redlock_py.api.election import BaseElection, BaseTerm, Changes
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold
 from redlock_py.errors import LockLost, NotOwner
 from redlock_py.info import Leader
+from redlock_py.recipes.election import BaseElection, BaseTerm, Changes
 
 R = TypeVar("R")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from redlock_py.api.hold import BaseHold
-from redlock_py.asyncio.inspection import TaskState
 from redlock_py.errors import LockLost
+from redlock_py.owners.tasks import TaskState
 
 # One cancel is not enough: `wait_for` on Python 3.11, which redis-py uses, swallows most of them.
 # A timer can keep missing the step at which one gets through, so try in consecutive loop passes.

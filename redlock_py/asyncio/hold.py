@@ -10,6 +10,7 @@ from redlock_py.api.pipeline import BasePipeline
 from redlock_py.asyncio.threads import Work, outwait
 from redlock_py.core.session import Session
 from redlock_py.errors import NotOwner
+from redlock_py.recipes.transfer import detach
 from redlock_py.runtime import Coro, T
 from redlock_py.runtime.loop import LoopRuntime
 
@@ -62,7 +63,7 @@ class Hold(BaseHold):
         """Give the hold up, and keep the name locked for `ttl`. Returns what `adopt` takes."""
         if cancel := await outwait(getattr(self, "_works", ())):
             raise cancel
-        return await at_home(self._session, self._detach(ttl))
+        return await at_home(self._session, detach(self, ttl))
 
     async def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Sleep until the hold is lost (`True`), or is released or the time is up (`False`)."""

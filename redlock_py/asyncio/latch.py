@@ -1,7 +1,7 @@
 """The latch."""
 
 from redlock_py.api.arguments import Duration
-from redlock_py.api.latch import BaseLatch, CountId
+from redlock_py.recipes.latch import BaseLatch, CountId
 
 
 class Latch(BaseLatch):

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import Take, take
-from redlock_py.api.pairing import Block
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold
-from redlock_py.core.owner import current_owner
 from redlock_py.core.state import Owner
 from redlock_py.errors import LockLost
+from redlock_py.owners.blocks import Block
+from redlock_py.owners.identity import current_owner
+from redlock_py.recipes.wait_free import wait_free
 from redlock_py.runtime import Coro
 from redlock_py.stores.results import Busy
 
@@ -88,6 +89,9 @@ class Lock(BaseLock[Hold]):
     async def _acquire(self, owner: Owner, timeout: float) -> bool:
         outcome = await take(self._client._session(self.name), self._target, owner, timeout)
         return not isinstance(outcome, Busy)
+
+    async def _wait_free(self, owner: Owner, timeout: float) -> bool:
+        return await wait_free(self._client._session(self.name), self._parts, owner, timeout)
 
     async def _release(self, owner: Owner) -> None:
         if (hold := self._hold_of(owner)) is None:

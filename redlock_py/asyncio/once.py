@@ -7,9 +7,9 @@ from typing import ParamSpec, TypeVar
 
 from redlock_py.api.hold import running_under
 from redlock_py.api.naming import finished, is_async
-from redlock_py.api.once import BaseOnce
 from redlock_py.asyncio.hold import Hold
 from redlock_py.asyncio.lock import Lock
+from redlock_py.recipes.once import BaseOnce
 from redlock_py.runtime import Coro
 from redlock_py.stores.results import Busy
 

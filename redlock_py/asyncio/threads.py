@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
-from redlock_py.api.deadlocks import working_for
 from redlock_py.api.hold import BaseHold
+from redlock_py.owners.deadlocks import working_for
 
 
 class Work:

@@ -58,7 +58,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _store(client: Client) -> NativeStore:
-    return cast(NativeStore, client._session().stores["native"])
+    return cast(NativeStore, client._session().store)
 
 
 def _show(heading: str, text: str) -> None:

@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 
 from redlock_py import Client, Hold, Lock, LockLost, LockTimeout, Unavailable
-from redlock_py.api.once import NotBegun
 from redlock_py.cli.child import ENDING, Child
 from redlock_py.cli.guardian import program
 from redlock_py.cli.guardian.handle import Guardian
@@ -20,6 +19,7 @@ from redlock_py.cli.options import CONTACT_TIME, make_client
 from redlock_py.cli.output import Say, duration, say, who
 from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
+from redlock_py.recipes.once import NotBegun
 
 LONGEST_GRACE = 2.0
 

@@ -1,11 +1,11 @@
 """This client's waiters for one name."""
 
 import math
-from collections import deque
 
+from redlock_py.core.calls import Wait
 from redlock_py.core.state import WAITING, Claim, Resource, lease_end
 from redlock_py.runtime import Runtime
-from redlock_py.stores.results import Provisional, ServerTime, Sight
+from redlock_py.stores.results import Provisional, ServerTime
 
 HEARTBEAT_LASTS = 3.0  # How long the server believes one, and so the longest that an offer lasts.
 
@@ -16,13 +16,15 @@ class Waiter:
     def __init__(self, runtime: Runtime, claim: Claim, since: float, timeout: float) -> None:
         self.claim = claim
         self.since = since
-        self.deadline = since + timeout
+        target = claim.target
+        self.wait = Wait(
+            target.name, since + timeout, claim.entry.ttl, target.patience, target.stop
+        )
         self.signal = runtime.signal()
         self.request_at = math.inf  # When it has a reason of its own to send a request.
         self.offered = False
         self.provisional: Provisional | None = None  # What came in place of an offer.
         self.handed: tuple[int, float] | None = None  # A hand-off's token, and when it was sent.
-        self.shown: Sight | None = None  # With `handed`, if it takes nothing.
         self.failures = 0  # In a row.
         self.outage_since = math.inf
         self.line: Line | None = None  # Set once the server has queued it.
@@ -35,8 +37,8 @@ class Waiter:
     def gives_up_at(self) -> float:
         """Its deadline, or later if it is in an outage and has the patience."""
         if self.outage_since == math.inf:
-            return self.deadline
-        return max(self.deadline, self.outage_since + self.claim.target.patience)
+            return self.wait.deadline
+        return max(self.wait.deadline, self.outage_since + self.wait.patience)
 
     def request_by(self, when: float) -> None:
         if when < self.request_at:
@@ -59,13 +61,6 @@ class Waiter:
         self.handed = (token, sent)
         self.request_by(0)
 
-    def pass_with(self, sight: Sight) -> None:
-        """For a waiter that takes nothing: another one's request has shown that it may go on.
-
-        The caller has to see that it is woken.
-        """
-        self.shown, self.handed, self.request_at = sight, (0, 0.0), 0
-
 
 class Line:
     """The waiters for one name, in ticket order. Its head asks the server for all of them."""
@@ -77,8 +72,6 @@ class Line:
         self.request_at = math.inf  # When its head is to ask.
         self.heard = ServerTime(0.0, 0)  # Its last heartbeat or request that was answered.
         self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
-        self.shared: Sight | None = None  # The last that its waiters were shown.
-        self.to_wake: deque[Waiter] = deque()  # They have passed. Each that leaves wakes one more.
         self.checked_at = 0.0  # When it last looked for a holder in this very client.
 
     def request_by(self, when: float, awake: Waiter | None = None) -> None:
@@ -87,10 +80,3 @@ class Line:
             self.request_at = when
             if self.waiters[0] is not awake:
                 self.waiters[0].signal.set()
-
-    def wake_some(self, count: float) -> None:
-        """Needs the mutex."""
-        while self.to_wake and count > 0:
-            if (waiter := self.to_wake.popleft()).line is self:
-                waiter.signal.set()
-                count -= 1

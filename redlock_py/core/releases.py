@@ -9,6 +9,7 @@ from redlock_py.core.timers import Timers
 from redlock_py.core.wait_queue import WaitQueue
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.stores.results import RELEASED, HandOff, ReleaseResult
+from redlock_py.transport.policies import CLEAN_UP, IN_BACKGROUND, RELEASE, Policy
 
 RETRY_PAUSE = 0.25
 CLOSE_TIMEOUT = 0.5
@@ -28,19 +29,19 @@ class Releases:
     async def send(
         self,
         claims: Sequence[Claim],
+        policy: Policy = RELEASE,
         timeout: float = REQUEST_TIMEOUT,
-        background: bool = False,
         hand_off: bool = False,
     ) -> Sequence[ReleaseResult]:
         """Send the release of claims of one store. Those that get no answer become pending."""
         store, wait_queue = claims[0].store, self._wait_queue
         if hand_off and wait_queue.lines and (successor := wait_queue.head(claims[0].resource)):
             sent = self._runtime.clock()
-            results = await store.release(claims, timeout, background, successor.claim.entry)
+            results = await store.release(claims, policy, timeout, successor.claim.entry)
             if isinstance(results[0], HandOff):
                 successor.hand_off(results[0].token, sent)
         else:
-            results = await store.release(claims, timeout, background, None)
+            results = await store.release(claims, policy, timeout, None)
         for index, claim in enumerate(claims):
             if results[index] is not RELEASED and unanswered(results[index]):
                 self.send_later(claim)
@@ -52,7 +53,7 @@ class Releases:
 
     def send_later(self, claim: Claim) -> None:
         """Keep trying, for as long as the server might have the claim, or what it leaves behind."""
-        now, lease, keep = self._runtime.clock(), claim.lease, claim.entry.extras.keep
+        now, lease, keep = self._runtime.clock(), claim.lease, claim.entry.keep
         longest = max(claim.entry.ttl, keep.seconds if keep else 0)
         give_up_at = max(lease.deadline if lease.since else 0, now + longest)
         if now >= self.pending.setdefault(claim, give_up_at):
@@ -70,7 +71,7 @@ class Releases:
             for _, claims in by_store(pending):
                 for start in range(0, len(claims), RELEASES_PER_TRIP):
                     began, batch = clock(), claims[start : start + RELEASES_PER_TRIP]
-                    results = await self.send(batch, CLOSE_TIMEOUT)
+                    results = await self.send(batch, CLEAN_UP, CLOSE_TIMEOUT)
                     if clock() - began >= CLOSE_TIMEOUT and unanswered(results[-1]):
                         return  # The server is gone, and the leases will run out.
         finally:
@@ -89,4 +90,4 @@ class Releases:
         for claim in due:
             self.send_later(claim)  # First, so that no failure leaves one without a timer.
         for _, claims in by_store(each for each in due if each in self.pending):
-            await self.send(claims, background=True)
+            await self.send(claims, IN_BACKGROUND)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from redlock_py.core.alerts import Alerts
 from redlock_py.core.losses import Losses, forgotten
-from redlock_py.core.references import abandoned
+from redlock_py.core.orphans import Orphans
 from redlock_py.core.state import HELD, IN_FORCE, Claim
 from redlock_py.core.timers import Timers
 from redlock_py.errors import (
@@ -20,6 +20,7 @@ from redlock_py.errors import (
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.stores.base import Store
 from redlock_py.stores.results import Renewal, RenewalResult
+from redlock_py.transport.policies import IN_BACKGROUND, UPKEEP, Policy
 
 LONGEST_TIMEOUT = 3  # In units of the store's own.
 DEPTH_DELAY = 0.05  # Most nested blocks have ended by then, and their hold too.
@@ -68,6 +69,7 @@ class Renewer:
         self.claims: dict[Claim, _Shard] = {}  # Those in force. A lost one leaves when it is due.
         self._runtime = runtime
         self._losses = losses
+        self._orphans = Orphans(runtime, losses)
         self._alerts = alerts
         alerts.renew_now = self._renew_now
         self._shards: dict[Hashable, _Shard] = {}
@@ -92,7 +94,7 @@ class Renewer:
                 name = claim.target.name
                 raise NotOwner(f"lock {name!r} was released already", name=name)
         holds = [(claim, ttl or claim.entry.ttl) for claim in claims]
-        results = await self._renew(holds, REQUEST_TIMEOUT, background=False)
+        results = await self._renew(holds, UPKEEP, REQUEST_TIMEOUT)
         for claim in claims:
             self._losses.check(claim)
         for claim, result in zip(claims, results, strict=True):
@@ -118,11 +120,11 @@ class Renewer:
             shard.timers.add(claim, 0)
 
     async def _renew(
-        self, holds: Sequence[tuple[Claim, float]], timeout: float, background: bool
+        self, holds: Sequence[tuple[Claim, float]], policy: Policy, timeout: float
     ) -> Sequence[RenewalResult]:
         clock = self._runtime.clock
         sent = clock()
-        results = await holds[0][0].store.renew(holds, timeout, background)
+        results = await holds[0][0].store.renew(holds, policy, timeout)
         for (claim, ttl), result in zip(holds, results, strict=True):
             with self._runtime.mutex:
                 self._losses.declare_if_expired(claim)
@@ -173,12 +175,12 @@ class Renewer:
         mutex, clock = self._runtime.mutex, self._runtime.clock
         unrenewed, suspects = dict.fromkeys(due), {each for each in due if each.lease.suspect}
         try:
-            orphans = abandoned(due, lambda: list(self.claims))
+            orphans = self._orphans.abandoned(due, self.claims)
             unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
             for store, claims in by_store(unrenewed):
                 holds = [(claim, self._ttl_to_ask(claim)) for claim in claims]
                 timeout = shard.timeout(sent := clock(), store.timeout)
-                results = await self._renew(holds, timeout, background=True)
+                results = await self._renew(holds, IN_BACKGROUND, timeout)
                 shard.timeouts += clock() - sent >= timeout
                 for claim, result in zip(claims, results, strict=True):
                     with mutex:

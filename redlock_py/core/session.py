@@ -3,41 +3,49 @@
 A sync client has one session for each process, and an asyncio client one for each event loop.
 """
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import logging
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from redlock_py.core.alerts import Alerts
-from redlock_py.core.calls import LONGEST_BACKOFF, Attempt, Wait, allowance, backoff, call
+from redlock_py.core.calls import (
+    CLEAN_UP_TIMEOUT,
+    LONGEST_BACKOFF,
+    Attempt,
+    Calls,
+    Wait,
+    allowance,
+    backoff,
+)
 from redlock_py.core.events import Events
 from redlock_py.core.line import HEARTBEAT_LASTS, Waiter
 from redlock_py.core.losses import Losses, forgotten
-from redlock_py.core.reentry import outer_claim, reenters
-from redlock_py.core.references import Opaque
 from redlock_py.core.releases import Releases
 from redlock_py.core.renewer import Renewer, unanswered
 from redlock_py.core.state import DONE, IN_FORCE, Claim, Owner, Resource
 from redlock_py.core.target import Target
 from redlock_py.core.turns import Turns
 from redlock_py.core.wait_queue import WaitQueue
+from redlock_py.core.watches import Watch
 from redlock_py.errors import (
     ClientClosed,
-    DeadlockError,
     LockError,
     NotPrimary,
     Outage,
-    Stalled,
     Unavailable,
     not_owner,
     public,
 )
 from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, T
-from redlock_py.stores.base import LEADER, NOBODY, PERMIT, READ, Entry, Store
+from redlock_py.stores.base import NOBODY, Entry, Store
 from redlock_py.stores.deployments import Deployment
+from redlock_py.stores.questions import Question, Sight
 from redlock_py.stores.results import (
     RELEASED,
     AcquireResult,
@@ -48,15 +56,35 @@ from redlock_py.stores.results import (
     ReleaseResult,
 )
 from redlock_py.transport.backoff import backoff_of
+from redlock_py.transport.policies import ACQUIRE, ASK_AGAIN, CLEAN_UP, TRY, Policy
 
-FAILURES_TO_WARN = 5  # In a row, of a call that has the patience to go on in silence.
 SHORTEST_PROVISIONAL = 1.5  # With less of its lease left, a provisional hold is taken as an offer.
-CLEAN_UP_TIMEOUT = 0.25
 IDLE_CHECK = 0.5
 WIND_UP_TIME, WIND_UP_CHECK = 1.0, 0.005  # For a holder that has been told to stop, at a close.
 
+sessions: weakref.WeakSet[Session] = weakref.WeakSet()  # One with holds outlives its client.
 
-class Session(Opaque):
+
+def all_sessions() -> list[Session]:
+    while True:
+        with contextlib.suppress(RuntimeError):  # Another thread made one meanwhile.
+            return list(sessions)
+
+
+class Overtaken(NamedTuple):
+    """Another call of the same owner has changed what it holds, so this one has to begin again."""
+
+    time_left: float
+
+
+class _Stores(dict[Any, Any]):
+    """That of the locks, under `None`. Any other is made from it at first use, by its own key."""
+
+    def __missing__(self, kind: Callable[[Store], Any]) -> Any:
+        return self.setdefault(kind, kind(self[None]))
+
+
+class Session:
     """One client id, with its claims and its stores."""
 
     def __init__(self, runtime: Runtime, deployment: Deployment, events: Events) -> None:
@@ -68,16 +96,17 @@ class Session(Opaque):
         alerts = Alerts(runtime)
         self.renewer = Renewer(runtime, self.losses, alerts)
         self._id = b"%016x" % runtime.random.getrandbits(64)
-        self.turns = Turns(runtime, self._id, self.check_open)
+        self.turns = Turns(runtime, self.new_id, self.check_open)
         self.wait_queue = WaitQueue(runtime, alerts, self.turns)
         self.releases = Releases(runtime, self.wait_queue)
         self.stoppable = weakref.WeakSet[Claim]()  # Holds whose targets have a `stop`.
         self._numbers = itertools.count(1)
         self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
-        self.stores = deployment.make_stores(runtime, self.wait_queue, self._id)
-        self._recipes_stores: dict[Callable[[Store], Any], Any] = {}
-        alerts.store = self.stores["native"]
-        self.stores["native"].on_new_policy(self.renewer.renew_all)
+        self.store = alerts.store = deployment.make_store(runtime, self.wait_queue, self._id)
+        self.store.on_new_policy(self.renewer.renew_all)
+        self.stores = _Stores({None: self.store})
+        self.calls = Calls(runtime, self.store, events, self.check_open)
+        sessions.add(self)
 
     @property
     def idle(self) -> bool:
@@ -92,17 +121,18 @@ class Session(Opaque):
         return store.home or store, store.key(target.encoded)
 
     def store_for(self, kind: Callable[[Store], T]) -> T:
-        """A recipe's own store, which is made from that of the locks at its first use."""
-        stores = self._recipes_stores
-        store: T = stores.get(kind) or stores.setdefault(kind, kind(self.stores["native"]))
+        store: T = self.stores[kind]
         return store
+
+    def new_id(self) -> bytes:
+        return b"%b:%d" % (self._id, next(self._numbers))
 
     def check_open(self, name: str | None = None) -> None:
         if self.closed:
             raise public(ClientClosed("the client is closed"), name)
 
-    async def query(self, request: Coro[T], name: str | None = None) -> T:
-        """Run a store's request that begins and ends no claim."""
+    async def query(self, request: Coro[T], name: str | None = None, noun: str = "lock") -> T:
+        """Run a request that begins and ends no claim. Its error is raised as users see it."""
         with contextlib.closing(request):
             self.check_open(name)
             began = self.runtime.clock()
@@ -111,70 +141,61 @@ class Session(Opaque):
             except LockError as error:
                 if isinstance(error, Unavailable):
                     self.events.unavailable(name, self.runtime.clock() - began, str(error))
-                raise public(error, name) from None
-
-    def call(self, attempt: Attempt[T], wait: Wait) -> Coro[T]:
-        return call(self.runtime, self.stores["native"], self.check_open, attempt, wait)
-
-    async def first_contact(self, timeout: float) -> LockError | None:
-        """An attempt at it, for `call`. It does nothing a second time."""
-        try:
-            await self.stores["native"].start(timeout)
-        except LockError as error:
-            return error
-        return None
+                raise error if error.name else public(error, name, noun) from None
 
     async def start(self, timeout: float) -> None:
+        async def attempt(allowed: float) -> LockError | None:
+            try:
+                await self.store.start(allowed)
+            except LockError as error:
+                return error
+            return None
+
         try:
-            await self.call(self.first_contact, Wait(math.inf, timeout))
+            await self.call(attempt, Wait("", math.inf, timeout))
         except LockError as error:
             raise public(error) from None
+
+    # The verbs that know no lease. The third is `turns.queue`.
+
+    def call(self, attempt: Attempt[T], wait: Wait) -> Coro[T]:
+        return self.calls.call(attempt, wait)
+
+    def watch(
+        self,
+        question: Question,
+        wait: Wait,
+        primitive: str,
+        before_sleep: Callable[[], Coro[None]] | None = None,
+    ) -> Coro[Sight]:
+        turn = self.turns.new(wait, primitive)
+        return Watch(self.runtime, self.calls, self.turns, turn, question, before_sleep).run()
 
     # Acquire.
 
     async def acquire(
-        self, target: Target, owner: Owner, timeout: float, limited: bool = True
-    ) -> Claim | Busy:
-        """Take the name, or say what stood in the way. On any failure, leave nothing behind.
-
-        With `limited=False`, `renew` and `max_hold` apply only once the caller has called
-        `limit_renewal`. A multi-lock needs that. A claim that holds nothing comes back ended.
-        """
-        if self.closed:
-            self.check_open(target.name)
-        resource = self.resource(target)
-        parent, ticket = NOBODY, target.ticket
-        if resource in owner.claims and (held := await self._still_held(owner, resource)):
-            try:
-                outer = outer_claim(held, target, self.losses)
-            except DeadlockError:
-                if timeout:
-                    raise
-                return Busy(obstacle="held by this very owner")
-            if outer is not None and target.kind == PERMIT:
-                # Another holder's nested request may be ahead in the queue, and need our permit.
-                if timeout and isinstance(tried := await self.acquire(target, owner, 0), Claim):
-                    return tried
-                # Queue in the outer permit's place, as later arrivals may be waiting for that one.
-                ticket = outer.entry.ticket or outer.lease.token
-            elif outer is not None and (outer.target.kind == READ) != (target.kind == READ):
-                parent = outer.entry.id
-            elif outer is not None and self._reenter(outer):
-                return outer
-
+        self,
+        target: Target,
+        owner: Owner,
+        resource: Resource,
+        timeout: float,
+        parent: bytes = NOBODY,
+        ticket: int = 0,
+    ) -> Claim | Busy | Overtaken:
+        """Ask the server for a hold. `owners/reentry.py` has seen that the owner needs one."""
         claim = self._new_claim(target, owner, resource, parent, ticket)
-        entry, began = claim.entry, self.runtime.clock()
+        entry, began, policy = claim.entry, self.runtime.clock(), TRY
         if timeout:
-            entry.deadline = began + timeout
+            entry.deadline, policy = began + timeout, ACQUIRE
         try:
             self.wait_queue.claims[entry.id] = claim  # First, as an offer can beat the reply.
             if claim.store.reached:
-                result = await claim.store.acquire(claim, timeout > 0, True, REQUEST_TIMEOUT)
+                result = await claim.store.acquire(claim, policy, REQUEST_TIMEOUT)
             else:
-                result = await self._request(claim, timeout > 0, True, REQUEST_TIMEOUT)
-            if type(result) is Granted and self._begin(claim, result.token, entry.sent_at, limited):
+                result = await self._request(claim, policy, REQUEST_TIMEOUT)
+            if type(result) is Granted and self._begin(claim, result.token, entry.sent_at):
                 return claim
-            if (busy := await self._wait(claim, result, began, timeout, limited)) is None:
+            if (busy := await self._wait(claim, result, began, timeout)) is None:
                 return claim
             self._end(claim)
             if not timeout and not entry.in_doubt:  # A refused try leaves nothing on the server.
@@ -193,8 +214,8 @@ class Session(Opaque):
             raise
         if not timeout or target.patience:  # An outage of the release alone must not fail these.
             return busy
-        if time_left > 0:  # Another call of this owner got the name.
-            return await self.acquire(target, owner, time_left, limited)
+        if time_left > 0:
+            return Overtaken(time_left)
         if isinstance(left, LockError):
             raise public(left, target.name)
         return left if isinstance(left, Busy) else busy
@@ -204,8 +225,7 @@ class Session(Opaque):
     ) -> Busy | LockError | None:
         """Take names in order with one request, for as long as they are free, adding to `taken`.
 
-        Says what stopped it, if that is known. The owner must hold none of them, and the caller
-        has to call `limit_renewal`.
+        Says what stopped it, if that is known. The owner must hold none of them.
         """
         self.check_open(targets[0].name)
         claims = [self._new_claim(each, owner, self.resource(each), NOBODY, 0) for each in targets]
@@ -218,7 +238,7 @@ class Session(Opaque):
             for claim, result in zip(claims, results, strict=False):
                 if not isinstance(result, Granted):
                     stop = result
-                elif self._begin(claim, result.token, claim.entry.sent_at, limited=False):
+                elif self._begin(claim, result.token, claim.entry.sent_at):
                     taken.append(claim)
                     continue
                 break
@@ -239,79 +259,45 @@ class Session(Opaque):
     ) -> Claim:
         claim_id, options = b"%b:%d" % (self._id, next(self._numbers)), target.options
         terms = target.terms + owner.who + target.value
-        entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket, target.extras)
+        entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket, target.details)
         # Only the watchdog would mend a failure to get the full lease.
         entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
         return Claim(target, owner, resource, self.stores[target.store], entry)
 
-    async def _request(
-        self, claim: Claim, waits: bool, likely: bool, timeout: float
-    ) -> AcquireResult:
+    async def _request(self, claim: Claim, policy: Policy, timeout: float) -> AcquireResult:
         """One acquire request, after first contact if that has yet to be made."""
         try:
             await claim.store.start(timeout, claim.entry.deadline)
         except LockError as error:
             return error
-        return await claim.store.acquire(claim, waits, likely, timeout)
+        return await claim.store.acquire(claim, policy, timeout)
 
-    async def before_waiting(self, claim: Claim) -> None:
+    async def before_waiting(self, target: Target, owner: Owner, parent: bytes) -> None:
         """A hook. The faces raise here if the holder needs this very caller to go on."""
 
-    async def _still_held(self, owner: Owner, resource: Resource) -> list[Claim]:
-        """The owner's claims, less the fixed leases that ran out outside any `with`.
-
-        Whoever has the `Hold` of one of those still gets `LockLost` from releasing it.
-        """
-        for claim in owner.held(resource):
-            ran_out = self.runtime.clock() >= claim.lease.deadline and self.losses.error(claim)
-            if ran_out and not claim.target.options.renew and not owner.openers(claim):
-                with self.runtime.mutex:
-                    self.losses.declare_if_expired(claim)
-                    claim.unlist()
-                # The server keeps it a little longer than we trust it.
-                await self.releases.send([claim])
-        return owner.held(resource)
-
-    def _reenter(self, claim: Claim) -> bool:
-        """The lease is what grants it, so re-entry needs no request."""
-        with self.runtime.mutex:
-            self.renewer.record_depth(claim)  # First, as it may fail to start a thread.
-            return claim.reenter()
-
-    def _begin(self, claim: Claim, token: int, sent: float, limited: bool) -> bool:
+    def _begin(self, claim: Claim, token: int, sent: float) -> bool:
         with self.runtime.mutex:
             if self.closed:
                 self.check_open(claim.target.name)
-            if not claim.store.holds:
-                self._let_pass(claim)
-                return True
             if not claim.grant(token, sent, self.runtime.clock()):
                 return False
-            self._start_renewing(claim, limited)
+            self._start_renewing(claim)
         return True
 
-    def _let_pass(self, claim: Claim) -> None:
-        """End a claim that holds nothing, now that it is granted. Needs the mutex."""
-        self._end(claim)
-        self.wait_queue.share_sight(claim)
-        if claim.entry.in_doubt:
-            self.releases.send_later(claim)  # Its tombstone turns away the copy that went astray.
-        else:
-            claim.finish()
-
-    def _start_renewing(self, claim: Claim, limited: bool) -> None:
+    def _start_renewing(self, claim: Claim) -> None:
         """Move a claim that has been granted from the waiters to the watchdog. Needs the mutex."""
-        if limited:
+        if claim.target.limited_from_grant:
             claim.limit_renewal(claim.lease.since)
         self.renewer.add(claim)
         self.wait_queue.remove(claim)
-        for other_call in claim.owner.waits[:]:  # It may be waiting for this name: see `_sleep`.
-            other_call.set()
+        if claim.owner.waits:  # Wake this owner's other calls: one may now be able to re-enter.
+            for other_call in claim.owner.waits[:]:
+                other_call.set()
 
     # Wait.
 
     async def _wait(
-        self, claim: Claim, result: AcquireResult, sent: float, timeout: float, limited: bool
+        self, claim: Claim, result: AcquireResult, sent: float, timeout: float
     ) -> Busy | None:
         """Wait, after a first request failed. Gives `None` if granted, else the last `Busy`."""
         store, wait_queue, clock = claim.store, self.wait_queue, self.runtime.clock
@@ -321,7 +307,7 @@ class Session(Opaque):
         while True:
             if timeout and store.reached and not checked:
                 checked = True
-                await self.before_waiting(claim)
+                await self.before_waiting(claim.target, claim.owner, claim.entry.parent)
             if isinstance(result, Busy):
                 if not timeout:
                     return result
@@ -337,18 +323,17 @@ class Session(Opaque):
 
             is_heartbeat = waiter.line is not None and not waiter.offered
             waiter.request_at, waiter.offered = math.inf, False
-            if waiter.handed is not None:
-                claim.entry.sight = waiter.shown
-                if self._begin(claim, *waiter.handed, limited):
-                    return None
-            if waiter.provisional is not None and await self._enter_at_once(waiter, limited):
+            if waiter.handed is not None and self._begin(claim, *waiter.handed):
+                return None
+            if waiter.provisional is not None and await self._enter_at_once(waiter):
                 return None
             claim.request()
             sent = clock()
             if waiter.line is not None and waiter.is_head:
                 waiter.line.request_at = math.inf
             allowed = allowance(waiter.failures, waiter.gives_up_at - sent)
-            result = await self._request(claim, timeout > 0, not is_heartbeat, allowed)
+            policy = TRY if not timeout else ASK_AGAIN if is_heartbeat else ACQUIRE
+            result = await self._request(claim, policy, allowed)
             if isinstance(result, LockError):
                 continue
             if waiter.outage_since != math.inf:
@@ -356,10 +341,10 @@ class Session(Opaque):
             if result.requeued if isinstance(result, Busy) else is_heartbeat:
                 wait_queue.wake_next(waiter)
             sent = claim.entry.sent_at
-            if isinstance(result, Granted) and self._begin(claim, result.token, sent, limited):
+            if isinstance(result, Granted) and self._begin(claim, result.token, sent):
                 return None
 
-    async def _enter_at_once(self, waiter: Waiter, limited: bool) -> bool:
+    async def _enter_at_once(self, waiter: Waiter) -> bool:
         """Trust a provisional hold for its short lease. If not, it is taken up like an offer."""
         claim, sent = waiter.claim, self.runtime.clock()
         grant, waiter.provisional = waiter.provisional, None
@@ -373,7 +358,7 @@ class Session(Opaque):
                 return False
             self.wait_queue.entered[claim.entry.id] = claim
             claim.grant_provisionally(grant.token, sent, deadline, extension)
-            self._start_renewing(claim, limited)
+            self._start_renewing(claim)
         return True
 
     async def _join_line(self, waiter: Waiter, busy: Busy) -> None:
@@ -390,23 +375,14 @@ class Session(Opaque):
         claim, now, ttl = waiter.claim, self.runtime.clock(), waiter.claim.entry.ttl
         if isinstance(result, Granted):
             result = Outage(f"the grant took longer to arrive than the ttl of {ttl:g} s")
-        name, patience = claim.target.name, claim.target.patience
-        if not (isinstance(result, Outage) or (patience and isinstance(result, NotPrimary))):
+        if not isinstance(result, Outage | NotPrimary):
             raise result
         claim.retry()
         waiter.failures += 1
-        if patience:  # The request may have spent seconds in a replica's grace before it failed.
-            sent = max(sent, now - REQUEST_TIMEOUT)
-        self.wait_queue.set_outage(waiter, min(waiter.outage_since, sent))
+        since = min(waiter.outage_since, waiter.wait.outage_began(sent, now))
+        self.wait_queue.set_outage(waiter, since)
         waiter.request_at = now + backoff(waiter.failures)
-        if now < waiter.outage_since + patience:
-            if waiter.failures == FAILURES_TO_WARN:
-                self.runtime.log(logging.WARNING, "lock %r: still trying: %s", name, result)
-                if patience == math.inf:  # No error will ever tell of it.
-                    self.events.unavailable(name, now - waiter.outage_since, str(result))
-            return result
-        limit = waiter.deadline if waiter.deadline < math.inf else waiter.outage_since + ttl
-        if now >= limit or not (claim.store.reached or isinstance(result, Stalled)):
+        if not self.calls.rides_out(result, waiter.wait, waiter.failures, since):
             raise result
         return result
 
@@ -429,11 +405,11 @@ class Session(Opaque):
 
     def _called_off(self, claim: Claim) -> bool:
         """Whether it was stopped, or is to re-enter what its owner got in a concurrent call."""
-        may_reenter = claim.entry.parent == NOBODY and reenters(claim.target)
+        may_reenter = claim.entry.parent == NOBODY and claim.target.reenters
         return claim.target.stopped or (may_reenter and bool(claim.owner.held(claim.resource)))
 
     def _warn_if_stuck(self, claim: Claim, now: float) -> None:
-        if claim.target.kind == LEADER:  # Candidates are meant to wait.
+        if claim.target.patience == math.inf:  # It is meant to wait, however long.
             return
         ttl = claim.entry.ttl
         for held in self.held():
@@ -496,7 +472,7 @@ class Session(Opaque):
 
     async def _insist(self, claim: Claim, result: ReleaseResult) -> ReleaseResult:
         """Retry a release that must not be left to the background, as the process may now exit."""
-        keep, clock = claim.entry.extras.keep, self.runtime.clock
+        keep, clock = claim.entry.keep, self.runtime.clock
         deadline = clock() + (keep.patience if keep else 0)
         while unanswered(result) and clock() < deadline and not self.closed:
             await self.runtime.signal().wait(LONGEST_BACKOFF)
@@ -534,7 +510,7 @@ class Session(Opaque):
                 claim.finish()
 
         async def try_now() -> None:
-            await self.releases.send(sent, CLEAN_UP_TIMEOUT)
+            await self.releases.send(sent, CLEAN_UP, CLEAN_UP_TIMEOUT)
 
         sent = [claim for claim in claims if claim.entry.sent]
         if sent and not isinstance(cause, GeneratorExit):  # A collected coroutine cannot await.
@@ -560,9 +536,11 @@ class Session(Opaque):
         with self.runtime.mutex:
             self.closed = self.releases.closing = True
             backoff_of(self.runtime).stop()
+            owners = {claim.owner for claim in self.held()}
+            ended = {o for o in owners if o.ended and not any(c.blocks for c in o.all_held())}
             for claim in self.held():
                 owner = claim.owner
-                left = owner.ended and not owner.blocks and not claim.custodians
+                left = owner in ended and not claim.custodians
                 self.renewer.drop(claim)
                 if left or (owner is closer and not owner.lent):
                     claim.callbacks = () if quietly else claim.callbacks
@@ -590,7 +568,7 @@ class Session(Opaque):
             await self.releases.flush()
             await self.events.flush(self.runtime)
         finally:
-            await self.stores["native"].close()
+            await self.store.close()
             await self.runtime.stop()
 
     def disconnect_when_idle(self) -> None:
@@ -601,7 +579,7 @@ class Session(Opaque):
         if not self.idle:
             self.disconnect_when_idle()
         elif not self.closed:
-            await self.stores["native"].close()
+            await self.store.close()
 
     def disown(self) -> None:
         """In a forked child: the holds are the parent's, and no thread here serves them."""

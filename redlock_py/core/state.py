@@ -9,15 +9,15 @@ from __future__ import annotations
 import enum
 import math
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from redlock_py.core.events import Report
-from redlock_py.core.identity import Identity
 from redlock_py.core.target import Target
 from redlock_py.runtime import Signal
-from redlock_py.stores.base import PERMIT, READ, Entry, Keep, Store
+from redlock_py.stores.base import PERMIT, Entry, Keep, Store
 
 
 class State(enum.StrEnum):
@@ -91,6 +91,9 @@ class Claim:
     entry: Entry  # The store's own record.
     state: State = REQUESTING
     lease: Lease = NO_LEASE
+    # For each running `with` block: what it took, which may be a multi-lock's bundle, and who runs
+    # it, which under `as_owner` is not the claim's owner.
+    blocks: dict[int, tuple[object, Owner]] = field(default_factory=dict)
     callbacks: tuple[Callable[[], object], ...] = ()  # To run if it is lost.
     hold: weakref.ref[Any] | None = None  # The user's `Hold`.
     handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
@@ -128,8 +131,9 @@ class Claim:
     def _hold(self, lease: Lease) -> None:
         self._move(HELD)
         self.lease = lease
-        held = self.owner.claims
-        held[self.resource] = (*held.get(self.resource, ()), self)
+        self.owner.claims.setdefault(self.resource, {})[self] = None
+        if self.target.kind == PERMIT:
+            self.owner.permits.setdefault(self.resource, Permits()).total += self.target.permits
 
     # While it is held.
 
@@ -179,7 +183,7 @@ class Claim:
 
     def keep(self, keep: Keep | None) -> None:
         """Say what its release is to leave behind."""
-        self.entry.extras = self.entry.extras._replace(keep=keep)
+        self.entry.keep = keep
 
     def note_depth(self, changed: bool) -> None:
         self.lease.depth_changed = changed
@@ -195,6 +199,8 @@ class Claim:
         if self.lease.loss is not None:
             return False
         self.lease.loss = reason
+        if self.lease.depth and (permits := self.owner.permits.get(self.resource)):
+            permits.lost[self] = None
         if self.state in IN_FORCE:
             self._move(LOST)
         self._wake_sleepers()
@@ -214,12 +220,16 @@ class Claim:
 
     def unlist(self) -> None:
         """Take it off its owner's list."""
-        held = self.owner.claims
-        others = [each for each in held.get(self.resource, ()) if each is not self]
-        if others:
-            held[self.resource] = tuple(others)
-        else:
-            held.pop(self.resource, None)
+        owner, resource = self.owner, self.resource
+        if self not in (held := owner.claims.get(resource, {})):
+            return
+        del held[self]
+        if not held:
+            del owner.claims[resource]
+        if owner.permits and self.target.kind == PERMIT:
+            owner.permits[resource].remove(self)
+            if not owner.permits[resource].total:
+                del owner.permits[resource]
 
     def finish(self) -> None:
         """The server has been told, or no longer needs to be."""
@@ -258,8 +268,13 @@ class Claim:
     @property
     def detached(self) -> bool:
         """Whether its release passes the hold on, or has done so."""
-        keep = self.entry.extras.keep
+        keep = self.entry.keep
         return keep is not None and keep.how == "detach"
+
+    @property
+    def openers(self) -> list[Owner]:
+        """Who runs each of the `with` blocks that took it."""
+        return [opener for _, opener in self.blocks.copy().values()]
 
     @property
     def has_hold(self) -> bool:
@@ -267,31 +282,55 @@ class Claim:
         return self.hold is not None and self.hold() is not None
 
     @property
-    def custodians(self) -> list[object]:
+    def custodians(self) -> list[Any]:
         """The `Lock` objects that may still release it after its task or pool job has ended."""
         alive = (handle() for handle in self.handles if self.owner.transient)
         return [handle for handle in alive if handle is not None]
 
 
-class BlockRecord(NamedTuple):
-    """A running `with` block."""
+class Permits:
+    """What has to be known of an owner's permits of one name, without looking at them all."""
 
-    held: object  # What it took: a claim, or a multi-lock's bundle of them.
-    claims: tuple[Claim, ...]
-    opener: Owner  # Who runs it, which under `as_owner` is not the claims' owner.
+    def __init__(self) -> None:
+        self.total = 0
+        self.in_blocks: dict[Claim, None] = {}  # Those that a `with` took, oldest first.
+        self.lost: dict[Claim, None] = {}
+
+    def remove(self, claim: Claim) -> None:
+        self.total -= claim.target.permits
+        self.in_blocks.pop(claim, None)
+        self.lost.pop(claim, None)
 
 
-class Owner(Identity):
-    """One caller, and what it holds."""
+class Owner(ABC):
+    """One caller, and what it holds. `owners/identity.py` finds out who that is.
 
-    def __init__(self, *identity: Any) -> None:
-        super().__init__(*identity)
-        self.claims: dict[Resource, tuple[Claim, ...]] = {}  # Not yet released, oldest first.
+    The mutex of a name's session guards the claims of that name.
+    """
+
+    def __init__(self, label: str, who: bytes, transient: bool) -> None:
+        self.label = label
+        self.who = who  # "pid host label"
+        self.transient = transient  # Its thread outlives it.
+        self.claims: dict[Resource, dict[Claim, None]] = {}  # Not yet released, oldest first.
+        self.permits: dict[Resource, Permits] = {}
         self.bundles: dict[object, Any] = {}  # Its multi-locks.
-        self.blocks: dict[int, BlockRecord] = {}
         self.waits: list[Signal] = []  # One for each of its calls that is waiting.
         self.acting_as: Owner | None = None
         self.lent: list[Owner] = []  # Those acting as this owner.
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether its thread, task, job or context is over."""
+
+    @property
+    @abstractmethod
+    def thread_alive(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def on_calling_thread(self) -> bool: ...
 
     @property
     def ended(self) -> bool:
@@ -299,18 +338,23 @@ class Owner(Identity):
         return self.finished and not self.lent
 
     def held(self, resource: Resource) -> list[Claim]:
-        return [claim for claim in self.claims.get(resource, ()) if claim.lease.depth]
+        return [claim for claim in list(self.claims.get(resource, ())) if claim.lease.depth]
 
-    def newest(self, resource: Resource, kind: bytes) -> Claim | None:
-        """The latest claim that a handle of this kind stands for. All exclusive kinds are alike."""
-        for claim in reversed(self.held(resource)):
-            if claim.target.kind == kind or {claim.target.kind, kind}.isdisjoint((READ, PERMIT)):
+    def all_held(self) -> list[Claim]:
+        return [claim for resource in list(self.claims) for claim in self.held(resource)]
+
+    def newest(self, resource: Resource, target: Target) -> Claim | None:
+        """The latest claim that a handle stands for. Needs the mutex."""
+        for claim in reversed(self.claims.get(resource, {})):
+            if claim.lease.depth and target.stands_for(claim.target):
                 return claim
         return None
 
-    def openers(self, claim: Claim) -> list[Owner]:
-        """Who runs each of the `with` blocks that took this claim."""
-        return [block.opener for block in self.blocks.copy().values() if claim in block.claims]
-
-    def blocks_of(self, held: object) -> int:
-        return sum(block.held is held for block in self.blocks.copy().values())
+    def may_have_lost(self, resource: Resource) -> list[Claim]:
+        """Of many permits, those that are known to be lost, and the oldest and the newest, in case
+        the watchdog is late. Needs the mutex."""
+        if (permits := self.permits.get(resource)) is None:
+            return self.held(resource)
+        claims = self.claims[resource]
+        suspects = dict.fromkeys((next(iter(claims)), *permits.lost, next(reversed(claims))))
+        return [claim for claim in suspects if claim.lease.depth]

@@ -1,10 +1,13 @@
 """What a claim asks for. It is fixed when a handle is made."""
 
+import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from redlock_py.core.flag import Flag
-from redlock_py.stores.base import NO_EXTRAS, Extras
+from redlock_py.stores.base import PERMIT, READ, Store
 
 LONGEST_LEASE = 30 * 86_400.0
 LONGEST_RETRY = 30.0  # The server knows a second copy of a request for 50 s.
@@ -27,24 +30,34 @@ class Options:
         return min(self.ttl, LONGEST_RETRY)
 
 
+class Nesting(enum.Enum):
+    """What an acquire means if its owner holds the name already."""
+
+    USUAL = enum.auto()  # It re-enters a lock, and takes more of a semaphore's permits.
+    REFUSED = enum.auto()  # The owner would wait for itself.
+    OWN_HOLD_ONLY = enum.auto()  # It re-enters only a hold that it stands for, and else asks.
+
+
 @dataclass(eq=False, slots=True)
 class Target:
-    """One name, taken in one way."""
+    """One name, taken in one way. A recipe may subclass it."""
 
     name: str
     kind: bytes
     options: Options
-    store: str = "native"  # See `stores/deployments.py`.
+    store: Callable[[Store], Store] | None = None  # Makes its own store from that of the locks.
     permits: int = 1
     limit: int = 1
-    extras: Extras = NO_EXTRAS
+    details: Any = None  # For that store.
     value: bytes = b""  # What follows the owner in its terms.
     before_name: bytes = b""  # What another library puts before the name, in its key.
-    ticket: int = 0  # What a waiter that takes nothing waits for.
     stop: Flag | None = None  # Ends its wait, as if the time were up.
     patience: float = 0.0  # It rides out an outage for so long, even as a try or at first contact.
     encoded: bytes = field(init=False)
     terms: bytes = field(init=False)
+
+    nesting: ClassVar[Nesting] = Nesting.USUAL
+    limited_from_grant: ClassVar[bool] = True  # Else its caller applies `renew` and `max_hold`.
 
     def __post_init__(self) -> None:
         self.encoded = self.before_name + self.name.encode()
@@ -53,3 +66,12 @@ class Target:
     @property
     def stopped(self) -> bool:
         return self.stop is not None and self.stop.is_set
+
+    @property
+    def reenters(self) -> bool:
+        """Whether any hold that its owner gets of the name would serve this acquire too."""
+        return self.nesting is Nesting.USUAL and self.kind != PERMIT
+
+    def stands_for(self, taken_as: "Target") -> bool:
+        """Whether its handle can release a hold that was taken so. Exclusive kinds are alike."""
+        return taken_as.kind == self.kind or {taken_as.kind, self.kind}.isdisjoint((READ, PERMIT))

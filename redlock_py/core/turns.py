@@ -6,21 +6,22 @@ follow. So a line asks in order, and costs the same whatever its length.
 """
 
 import bisect
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from redlock_py.core.calls import Wait
 from redlock_py.errors import LockError, Outage
 from redlock_py.runtime import Coro, Runtime
-from redlock_py.stores.base import Store
 
 HEARTBEAT = 1.0  # The longest that a line goes without asking.
 HEARTBEATS_PER_SECOND = 500  # A client with more lines than this spaces them out.
 MOST_AWAKE = 500  # In one line.
 
 
-Arrival = tuple[float, float, bytes]
+Order = tuple[float, float, bytes]
 
 
 class Answer(NamedTuple):
@@ -30,29 +31,38 @@ class Answer(NamedTuple):
     delay: float  # Until the grant begins, or until it is worth asking again.
     key: bytes  # Whose wake-ups concern the caller.
     line: Hashable  # What it waits for.
-    weight: int  # How much of that it needs.
-    room: int  # How much is left for those behind it.
-    placed: bool  # The server keeps its place, and wakes it if its chance comes sooner.
+    weight: int = 1  # How much of that it needs.
+    room: int = 0  # How much is left for those behind it.
+    placed: bool = False  # The server keeps its place, and wakes it if its chance comes sooner.
     good_until: float = math.inf  # When a grant goes stale.
+
+
+class Channels(Protocol):
+    """Where the wake-ups for a key arrive."""
+
+    def channel(self, key: bytes) -> bytes: ...
+
+    async def listen(self, key: bytes) -> bool: ...
 
 
 class Turn:
     """One caller, from its first request until it goes on."""
 
-    def __init__(self, runtime: Runtime, id: bytes, deadline: float, primitive: str) -> None:
+    def __init__(self, runtime: Runtime, id: bytes, wait: Wait, primitive: str) -> None:
         self.id = id
-        self.primitive = primitive  # For metrics.
         # Its caller sets this from a reply, so that a line has the order of the server's places. If
         # they differed, the server would wake one that sleeps behind another.
-        self.arrival: Arrival = (math.inf, 0, id)
-        self.deadline = deadline
+        self.order: Order = (math.inf, 0, id)
+        self.wait = wait
+        self.primitive = primitive  # For metrics.
         self.signal = runtime.signal()
         self.line: _Line | None = None
         self.weight = 0
+        self.ticket = 0  # Tells whether another caller's answer is also this one's.
         self.due = math.inf  # When it should ask, or when its grant begins.
         self.stale_at = 0.0  # From then on, it asks as soon as it is the first of its line.
         self.woken = False
-        self.failure: LockError | None = None  # Another caller's, which it is to share.
+        self.mail: object = None  # Another caller's answer or error, which it is to share.
         self._nudged = False
 
     def nudge(self) -> bool:
@@ -103,7 +113,7 @@ class _Line:
         """Whether a caller that came before this one is about to go on."""
         about_to_ask = [each for each in self.asleep[:1] if self.ask_at(each) <= now]
         firsts = (*self.granted[:1], *itertools.islice(self.asking, 1), *about_to_ask)
-        return any(each.arrival < turn.arrival for each in firsts)
+        return any(each.order < turn.order for each in firsts)
 
     def ask_at(self, turn: Turn) -> float:
         """For the first sleeper."""
@@ -119,59 +129,62 @@ class _Line:
 class Turns:
     """All of a session's."""
 
-    def __init__(self, runtime: Runtime, client_id: bytes, check_open: Callable[[], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, new_id: Callable[[], bytes], check_open: Callable[[], None]
+    ) -> None:
         self.by_id: dict[bytes, Turn] = {}
         self._runtime = runtime
-        self._client_id = client_id
+        self._new_id = new_id
         self._check_open = check_open
-        self._numbers = itertools.count(1)
         self._lines: dict[Hashable, _Line] = {}
         self._by_channel: dict[bytes, dict[_Line, None]] = {}
-        self._subscribed_at = -math.inf
+        self._news_at = -math.inf
 
     @property
     def heartbeat(self) -> float:
         return max(HEARTBEAT, len(self._lines) / HEARTBEATS_PER_SECOND)
 
-    def new(self, deadline: float, primitive: str) -> Turn:
-        id = b"%b:t%d" % (self._client_id, next(self._numbers))
-        return Turn(self._runtime, id, deadline, primitive)
+    def new(self, wait: Wait, primitive: str) -> Turn:
+        return Turn(self._runtime, self._new_id(), wait, primitive)
 
     def weight_ahead(self, name: Hashable, turn: Turn) -> int:
         """What a line's callers need, if this one has to come after them."""
         with self._runtime.mutex:
             if (line := self._lines.get(name)) is None:
                 return 0
-            if turn.arrival[0] == math.inf:  # It is new.
+            if turn.order[0] == math.inf:  # It is new.
                 return line.weight + line.asking_weight
-            return line.weight if line.asleep and turn.arrival > line.asleep[0].arrival else 0
+            return line.weight if line.asleep and turn.order > line.asleep[0].order else 0
 
-    async def queue(self, turn: Turn, store: Store, ask: Callable[[], Coro[Answer]]) -> bool:
-        """Whether it was granted. If not, its last request was sent at or after its deadline.
+    async def queue(self, turn: Turn, store: Channels, ask: Callable[[], Coro[Answer]]) -> bool:
+        """Whether it was granted. If not, its last `ask` began when its time was up.
 
         A caller whose grant has gone stale when it could go on asks again, and keeps its turn.
         """
-        clock, mutex = self._runtime.clock, self._runtime.mutex
+        clock, mutex, wait = self._runtime.clock, self._runtime.mutex, turn.wait
         try:
             self.by_id[turn.id] = turn
+            if wait.stop is not None:
+                wait.stop.sleepers.append(turn.signal.set)
             while True:
-                asked_at, turn.woken = clock(), False
+                asked_at, stopped, turn.woken = clock(), wait.stopped, False
                 answer = await ask()
                 if answer.granted:
-                    if answer.delay or asked_at < turn.deadline:  # A try has no turn to keep.
+                    if answer.delay or asked_at < wait.deadline:  # A try has no turn to keep.
                         await self._go_on_in_order(turn, answer, store)
                     if clock() <= answer.good_until:
                         return True
                     continue
-                if asked_at >= turn.deadline:
+                if stopped or asked_at >= wait.deadline:
                     return False
                 with mutex:
                     self._lie_down(turn, answer, store, asked_at)
                 await store.listen(answer.key)
                 await self._sleep(turn)
         except Outage as error:
-            if turn.deadline == math.inf and turn.failure is None:
-                self._share(turn, error)
+            if turn.line and turn.mail is None and _gives_up_in_outage(turn):
+                # They give up together, and not each after an outage limit of its own.
+                self.deliver(turn.line.name, error, _gives_up_in_outage)
             raise
         finally:
             self.forget(turn)
@@ -181,9 +194,24 @@ class Turns:
         with self._runtime.mutex:
             self._leave(turn)
             self.by_id.pop(turn.id, None)
+        if turn.wait.stop is not None:
+            with contextlib.suppress(ValueError):
+                turn.wait.stop.sleepers.remove(turn.signal.set)
 
-    async def _go_on_in_order(self, turn: Turn, answer: Answer, store: Store) -> None:
-        if not (answer.delay or turn.line or answer.line in self._lines):
+    def deliver(self, name: Hashable, mail: object, is_for: Callable[[Turn], bool]) -> None:
+        """Wake some of a line's sleepers with one caller's answer. The first of the rest asks."""
+        with self._runtime.mutex:
+            if line := self._lines.get(name):
+                line.woken = True
+                for turn in filter(is_for, line.asleep):
+                    turn.mail, turn.line = mail, None
+                    turn.signal.set()
+                line.asleep = [turn for turn in line.asleep if turn.mail is None]
+                line.weight = sum(turn.weight for turn in line.asleep)
+                self._carry_on(line)
+
+    async def _go_on_in_order(self, turn: Turn, answer: Answer, store: Channels) -> None:
+        if turn.mail or not (answer.delay or turn.line or answer.line in self._lines):
             return
         clock = self._runtime.clock
         begins = turn.due = clock() + answer.delay
@@ -191,7 +219,7 @@ class Turns:
         latest = max(begins, min(begins + HEARTBEAT, answer.good_until))
         with self._runtime.mutex:
             line = self._move(turn, answer, store)
-            bisect.insort(line.granted, turn, key=_arrival)
+            bisect.insort(line.granted, turn, key=_order)
             line.room = answer.room - line.asking_weight
             line.nudge(clock())
         while True:
@@ -201,30 +229,31 @@ class Turns:
                 return
             await turn.sleep(goes_at - clock())
 
-    def _lie_down(self, turn: Turn, answer: Answer, store: Store, asked_at: float) -> None:
+    def _lie_down(self, turn: Turn, answer: Answer, store: Channels, asked_at: float) -> None:
         """Needs the mutex."""
-        was_asking, now = turn.line is not None, self._runtime.clock()
+        came_from, now = turn.line, self._runtime.clock()
         line = self._move(turn, answer, store)
-        is_first = not line.asleep or turn.arrival < line.asleep[0].arrival
-        bisect.insort(line.asleep, turn, key=_arrival)
+        is_first = not line.asleep or turn.order < line.asleep[0].order
+        bisect.insort(line.asleep, turn, key=_order)
         line.weight, line.room = line.weight + turn.weight, 0
         # With no place, the delay leaves out those ahead of it, and all would come back at once.
         heard = answer.placed or is_first
         turn.due = now + answer.delay if heard else math.inf
         turn.stale_at = asked_at + self.heartbeat if heard else 0.0
-        turn.woken |= self._subscribed_at >= asked_at and is_first  # It may have missed a message.
-        if was_asking:
+        if came_from is not line and is_first and self._news_at >= asked_at:
+            turn.woken = True  # That message may have been for it, and have beaten its reply.
+        if came_from is line:
             line.nudge(now)
 
     async def _sleep(self, turn: Turn) -> None:
         """Until it is time to ask again."""
-        while line := turn.line:
+        while True:
             self._check_open()
-            if turn.failure is not None:
-                raise type(turn.failure)(str(turn.failure))
             with self._runtime.mutex:
-                now = self._runtime.clock()
-                if now >= turn.deadline:
+                line, now = turn.line, self._runtime.clock()
+                if isinstance(turn.mail, LockError):
+                    raise type(turn.mail)(str(turn.mail))
+                if line is None or turn.wait.stopped or now >= turn.wait.deadline:
                     return self._leave(turn)
                 ask_at = line.ask_at(turn) if line.asleep[0] is turn else math.inf
                 if now >= ask_at:
@@ -232,15 +261,7 @@ class Turns:
                     line.asking[turn], line.asking_weight = None, line.asking_weight + turn.weight
                     line.room, line.woken = max(line.room - turn.weight, 0), False
                     return line.nudge(now)
-            await turn.sleep(min(ask_at, turn.deadline) - now)
-
-    def _share(self, turn: Turn, error: LockError) -> None:
-        """Those that wait with no deadline give up together, and not each after its own limit."""
-        with self._runtime.mutex:
-            for other in turn.line.asleep if turn.line else ():
-                if other.deadline == math.inf:
-                    other.failure = error
-                    other.signal.set()
+            await turn.sleep(min(ask_at, turn.wait.deadline) - now)
 
     # The server's messages, and the end of the session.
 
@@ -250,10 +271,10 @@ class Turns:
                 turn.woken = True
                 turn.signal.set()
 
-    def on_subscription(self, channel: bytes) -> None:
-        """One began or ended, so a message may have been missed."""
+    def on_news(self, channel: bytes) -> None:
+        """There was a message for all who listen to a channel, or one may have been missed."""
         with self._runtime.mutex:
-            self._subscribed_at = self._runtime.clock()
+            self._news_at = self._runtime.clock()
             for line in self._by_channel.get(channel, ()):
                 line.woken = True
                 line.nudge(self._runtime.clock())
@@ -264,7 +285,7 @@ class Turns:
 
     # These need the mutex.
 
-    def _move(self, turn: Turn, answer: Answer, store: Store) -> _Line:
+    def _move(self, turn: Turn, answer: Answer, store: Channels) -> _Line:
         """Put a caller that has its answer in the answer's line, neither asleep nor asking."""
         if turn.line is not None and turn.line.name == answer.line:
             turn.line.answered(turn)
@@ -278,7 +299,7 @@ class Turns:
         return turn.line
 
     def _get_up(self, turn: Turn, line: _Line) -> None:
-        index = bisect.bisect_left(line.asleep, turn.arrival, key=_arrival)
+        index = bisect.bisect_left(line.asleep, turn.order, key=_order)
         if line.asleep[index : index + 1] == [turn]:
             del line.asleep[index]
             line.weight -= turn.weight
@@ -287,8 +308,13 @@ class Turns:
         if (line := turn.line) is None:
             return
         self._get_up(turn, line)
+        line.woken |= turn in line.asking  # It may have been asking because of a wake-up.
         line.answered(turn)
         turn.line = None
+        self._carry_on(line)
+
+    def _carry_on(self, line: _Line) -> None:
+        """After some have left it."""
         line.nudge(self._runtime.clock())
         if not (line.asleep or line.asking or line.granted):
             del self._lines[line.name], self._by_channel[line.channel][line]
@@ -296,5 +322,9 @@ class Turns:
                 del self._by_channel[line.channel]
 
 
-def _arrival(turn: Turn) -> Arrival:
-    return turn.arrival
+def _order(turn: Turn) -> Order:
+    return turn.order
+
+
+def _gives_up_in_outage(turn: Turn) -> bool:
+    return turn.wait.deadline == math.inf and not turn.wait.patience

@@ -85,7 +85,8 @@ class WaitQueue:
                 self._leave_line(waiter, waiter.line)
             del self.waiters[claim_id]
         self.claims.pop(claim_id, None)
-        self._woken_early.discard(claim_id)
+        if self._woken_early:
+            self._woken_early.discard(claim_id)
 
     def head(self, resource: Resource) -> Waiter | None:
         with self._mutex:
@@ -111,26 +112,6 @@ class WaitQueue:
                 for neighbour in waiter.line.waiters[after : after + 1]:
                     neighbour.request_by(0)
 
-    def share_sight(self, claim: Claim) -> None:
-        """What one watcher has found ends the wait of others too, with no request of their own.
-
-        Needs the mutex.
-        """
-        sight, line = claim.entry.sight, self.lines.get(claim.resource)
-        if sight is None or line is None or sight is line.shared:
-            return
-        line.shared = sight
-        staying = []
-        for waiter in line.waiters:
-            if waiter.claim.entry.ticket not in sight.passed:
-                staying.append(waiter)
-            elif waiter.handed is None:
-                waiter.pass_with(sight)
-                line.to_wake.append(waiter)
-        line.wake_some(self._runtime.wakes_at_once)
-        if staying:  # The line's last wake-up may have gone to one that is leaving.
-            staying[0].request_by(0)
-
     def set_outage(self, waiter: Waiter, since: float) -> None:
         """Copy the start of a head's outage to its whole line, so that they time out together."""
         waiter.outage_since = since
@@ -138,7 +119,7 @@ class WaitQueue:
             for other in list(waiter.line.waiters):
                 other.outage_since = since
                 overdue = self._runtime.clock() - since >= other.claim.entry.ttl
-                if overdue and other.deadline == math.inf and other is not waiter:
+                if overdue and other.wait.deadline == math.inf and other is not waiter:
                     other.request_by(0)
 
     # The server's messages.
@@ -157,6 +138,7 @@ class WaitQueue:
     def on_release(self, channel: bytes) -> None:
         with self._mutex:
             self._announced_at = self._runtime.clock()
+            self._turns.on_news(channel)
             for line in self._by_channel.get(channel, ()):
                 line.request_by(0)
 
@@ -166,7 +148,6 @@ class WaitQueue:
     def on_subscription(self, channel: bytes, in_place: bool) -> None:
         with self._mutex:
             self.on_release(channel)  # One may have been missed.
-            self._turns.on_subscription(channel)
             if in_place:  # It may be at another server, which has waiters that have left.
                 self._alerts.on_subscription(channel)
                 self._forget_closed_lines()
@@ -193,8 +174,6 @@ class WaitQueue:
         with contextlib.suppress(ValueError):
             line.waiters.remove(waiter)
         line.vacated = True
-        if line.to_wake:
-            line.wake_some(1)
         if not line.waiters:
             self._heartbeats.remove(line)
             if self.lines.get(line.resource) is line:

@@ -12,7 +12,7 @@ from redlock_py.core import events
 from redlock_py.core.calls import Wait
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options
-from redlock_py.errors import LockError, LockTimeout, NotOwner, Unavailable, public
+from redlock_py.errors import LockError, LockTimeout, NotOwner, public
 from redlock_py.recipes.spending import Need, Spending, apply, steps_for, store_of
 from redlock_py.runtime import Coro
 from redlock_py.stores.limiter.steps import Part, Step, Window
@@ -146,7 +146,7 @@ class BaseRateLimiter(Generic[G]):
         session = self._client._session()
         window, limit, _ = self._need(session, 0)
         step = Step(b"pause", [Part(window, limit, (round(seconds * 1e6), 0, 0))])
-        await _apply_all(session, self.name, [step], patience=0)
+        await _apply_all(session, self.name, [step], seconds=0)
 
 
 Limiter = BaseRateLimiter[Any]
@@ -176,7 +176,8 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     first, name = next(iter(costs)), _name_of(costs)
     session = first._client._session()
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
-    spending = Spending(session, needs, timeout, first._defaults.ttl)
+    wait = Wait(name, session.runtime.clock() + timeout, first._defaults.ttl)
+    spending = Spending(session, needs, wait, waits=timeout > 0)
     heard = session.events.listener or events.everywhere
     report = events.Report(session.events, name, "rate_limiter") if heard else None
     try:
@@ -192,15 +193,10 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     return grant
 
 
-async def _apply_all(session: Session, name: str, steps: list[Step], patience: float) -> None:
-    began = session.runtime.clock()
-    try:
-        for step in steps:
-            await apply(session, step, Wait(began + patience, 0))
-    except LockError as error:
-        if isinstance(error, Unavailable):
-            session.events.unavailable(name, session.runtime.clock() - began, str(error))
-        raise public(error, name, NOUN) from None
+async def _apply_all(session: Session, name: str, steps: list[Step], seconds: float) -> None:
+    wait = Wait(name, session.runtime.clock() + seconds, 0)
+    for step in steps:
+        await session.query(apply(session, step, wait), name, NOUN)
 
 
 def _name_of(costs: Costs) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from redlock_py.core.calls import Wait
-from redlock_py.core.owner import current_owner
-from redlock_py.core.session import CLEAN_UP_TIMEOUT, Session
+from redlock_py.core.calls import CLEAN_UP_TIMEOUT, Wait
+from redlock_py.core.session import Session
 from redlock_py.core.turns import Answer
 from redlock_py.errors import LockError, Outage
+from redlock_py.owners.identity import current_owner
 from redlock_py.stores.limiter.steps import Found, Part, Result, Step, Verb, Waiter, Window
 from redlock_py.stores.limiter.store import Errand, LimiterStore
 
@@ -35,7 +35,7 @@ async def apply(
     session: Session, step: Step, wait: Wait, update: Callable[[], Step] | None = None
 ) -> Result:
     store = store_of(session)
-    errand = Errand(step, wait.deadline if step.waiter else math.inf, update)
+    errand = Errand(step, wait.deadline if step.waiter else math.inf, update=update)
     try:
         return await session.call(partial(store.send, errand), wait)
     except BaseException:
@@ -61,14 +61,14 @@ def steps_for(
 class Spending:
     """`found` has what its last request found in each window."""
 
-    def __init__(self, session: Session, needs: Sequence[Need], timeout: float, ttl: float) -> None:
+    def __init__(self, session: Session, needs: Sequence[Need], wait: Wait, waits: bool) -> None:
         self.found: dict[Window, Found] = {}
         self._session = session
         self._store = store_of(session)
         self._needs = {need.window: need for need in needs}
-        self._wait = Wait(session.runtime.clock() + timeout, ttl)
-        self._turn = session.turns.new(self._wait.deadline, "rate_limiter")
-        self._who = current_owner().who if timeout else b""
+        self._wait = wait
+        self._turn = session.turns.new(wait, "rate_limiter")
+        self._who = current_owner().who if waits else b""
         self._shortest = min(window.per for window in self._needs) / 1e6
         self._allowed_delay = max(LATE_SHARE * self._shortest, LATE_LEAST)
         self._ticket = 0
@@ -82,7 +82,7 @@ class Spending:
         session, turn = self._session, self._turn
         try:
             if len(self._needs) > 1:  # To know whether the server is sharded.
-                await session.call(session.first_contact, self._wait)
+                await session.call(self._store.locks.server.reach, self._wait)
             return await session.turns.queue(turn, self._store.locks, self._ask)
         except BaseException as error:
             session.turns.forget(turn)  # In case an interrupt has cut that short.
@@ -124,7 +124,7 @@ class Spending:
             self._taken += group if result.granted else ()
             if not 0 < self._ticket <= result.ticket:
                 self._ticket = result.ticket
-        turn.arrival = (self._ticket, len(turn.id), turn.id)  # As `is_before` has it, in the Lua.
+        turn.order = (self._ticket, len(turn.id), turn.id)  # As `is_before` has it, in the Lua.
         self._placed = any(each.placed for each in results)
         self._begins = min(each.sent_at + each.wait for each in results)
         slowest = max(self.found, key=lambda window: self.found[window].delay)
@@ -159,7 +159,7 @@ class Spending:
         if not self._who:
             return None
         turn, now = self._turn, self._session.runtime.clock()
-        left = max(turn.deadline - now, 0)
+        left = max(turn.wait.deadline - now, 0)
         lead = min(LEAST_LEAD + 3 * self._store.round_trip, self._shortest / 2, left)
         lasts = self._session.turns.heartbeat + PLACE_GRACE if left else 0
         return Waiter(turn.id, self._ticket, lead, lasts, self._who)
@@ -194,7 +194,7 @@ class Spending:
             parts = {window: Part(window, 1, (1, 0, 0)) for window in self._needs}
             leaving = Waiter(self._turn.id, ticket=0, lead=0, lasts=0, who=b"")
             steps += steps_for(self._session, b"look", parts, leaving)
-        for errand in map(Errand, steps):
+        for errand in (Errand(step, hurried=True) for step in steps):
             try:
                 if isinstance(await self._store.send(errand, CLEAN_UP_TIMEOUT), LockError):
                     return

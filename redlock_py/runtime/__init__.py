@@ -109,7 +109,6 @@ class Runtime(Protocol):
     clock: Callable[[], float]
     random: random.Random
     wire: Callable[[Any], Wire]  # Wraps a redis-py connection.
-    wakes_at_once: float  # Of a crowd. Hundreds of threads would only fight for the interpreter.
     stopped: bool
     inherited: bool  # It belongs to the process that this one was forked from.
 

@@ -105,7 +105,6 @@ class LoopRuntime:
     """One for each asyncio client and event loop."""
 
     signal = LoopSignal
-    wakes_at_once = math.inf
 
     def __init__(self, loop: asyncio.AbstractEventLoop, wire: Callable[[Any], Wire]) -> None:
         self.loop = loop

@@ -100,7 +100,6 @@ class ThreadRuntime:
     """One for each sync client."""
 
     signal = ThreadSignal
-    wakes_at_once = 4.0
 
     def __init__(self, wire: Callable[[Any], Wire]) -> None:
         self.stopped = self.inherited = False

@@ -17,8 +17,8 @@ from redlock_py.stores.results import (
     Provisional,
     ReleaseResult,
     RenewalResult,
-    Sight,
 )
+from redlock_py.transport.policies import Policy
 
 LOCK, FAIR, WRITE, READ, PERMIT = b"l", b"f", b"w", b"r", b"s"
 """The kinds of claim. The first three are exclusive."""
@@ -43,21 +43,6 @@ class Keep(NamedTuple):
     patience: float = 0.0  # For how long the caller of the release rides out an outage.
 
 
-class Extras(NamedTuple):
-    """What only some claims have."""
-
-    first_lease: float = 0.0  # What its acquire asks the server for, if that is not its `ttl`.
-    keep: Keep | None = None
-    retry_failed: bool = False  # A run that fails or dies does not count.
-    awaited: int = 0  # The token of a run whose end it has waited for.
-    adopts: bytes = b""  # The id of the detached claim that it takes over.
-    counts_as: bytes = b""  # The id under which it counts a latch down.
-    signal: bytes = b""  # The list that python-redis-lock's waiters for the name block on.
-
-
-NO_EXTRAS = Extras()
-
-
 @dataclass(eq=False, slots=True)
 class Entry:
     """A store's record of one claim, and of what has become of its requests.
@@ -71,10 +56,9 @@ class Entry:
     ttl: float
     parent: bytes  # The same owner's write hold, which lets a reader in.
     ticket: int  # Its place among the waiters, or 0.
-    extras: Extras = NO_EXTRAS
-    sight: Sight | None = None  # What it last found, if it is a waiter that takes nothing.
+    details: Any = None  # Its target's, for a store that needs more than the terms.
+    keep: Keep | None = None
     seq: int = 0  # The number of its latest request.
-    resume: bytes = b""  # From a script that had too much to do, for the next one.
     sent: bool = False  # The server may know of it.
     sent_at: float = 0.0  # When its latest acquire left. A lease that it wins begins then.
     deadline: float = math.inf  # The end of its wait. A single try has none.
@@ -136,7 +120,8 @@ class Store(ABC):
     timeout = REQUEST_TIMEOUT  # How long the server has to answer. Its URL may ask for longer.
     queued = True  # Whether the server keeps the waiters, and picks the one to wake.
     home: "Store | None" = None  # Another store, if its claims are of that one's names.
-    holds = True  # If not, a claim is over once it is granted, and has no lease to release.
+    reentrant = True
+    primitive = ""  # What events call its locks, if their kind does not say.
     encoding = ("utf-8", "strict")  # How the user's client writes text, for fenced writes.
 
     @abstractmethod
@@ -165,10 +150,8 @@ class Store(ABC):
     def key(self, name: bytes) -> bytes: ...
 
     @abstractmethod
-    async def acquire(
-        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
-    ) -> AcquireResult:
-        """Ask once. If a grant is `likely`, the WAIT for replicas goes with the request."""
+    async def acquire(self, claim: ClaimView, policy: Policy, timeout: float) -> AcquireResult:
+        """Ask once. Unless the policy is TRY, a claim that is refused joins the queue."""
 
     async def acquire_many(self, claims: Sequence[ClaimView]) -> Sequence[AcquireResult]:
         """Try for claims with the same terms in order, in one request, until one is not granted.
@@ -195,13 +178,13 @@ class Store(ABC):
 
     @abstractmethod
     async def release(
-        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
+        self, claims: Sequence[ClaimView], policy: Policy, timeout: float, successor: Entry | None
     ) -> Sequence[ReleaseResult]:
         """End claims in any state. A sole hold may be handed off to this client's `successor`."""
 
     @abstractmethod
     async def renew(
-        self, holds: Sequence[tuple[ClaimView, float]], timeout: float, background: bool = False
+        self, holds: Sequence[tuple[ClaimView, float]], policy: Policy, timeout: float
     ) -> Sequence[RenewalResult]:
         """Record each hold's depth, and make it last at least the time given."""
 

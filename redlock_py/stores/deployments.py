@@ -1,21 +1,18 @@
-"""Where a client's locks live, and how to build its stores for each process and event loop."""
+"""Where a client's locks live, and how to build its store for each process and event loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from redlock_py.runtime import Runtime
 from redlock_py.stores import scripts
 from redlock_py.stores.base import Listener, Store
-from redlock_py.stores.foreign import RedissonStore, RedissonWatch, SimpleStore, SimpleWatch
-from redlock_py.stores.native import passing
 from redlock_py.stores.native.codec import Messages
 from redlock_py.stores.native.janitor import Janitor
-from redlock_py.stores.native.runs import RunStore
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.primary import Sender
 from redlock_py.stores.quorum.node_set import NodeSet
 from redlock_py.stores.quorum.store import QuorumStore
-from redlock_py.transport.preflight import Policy
+from redlock_py.transport.preflight import Requirements
 from redlock_py.transport.server import Server
 from redlock_py.transport.settings import Settings
 
@@ -24,38 +21,22 @@ FIRST_SEEN = scripts.script("first_seen")
 
 
 class Deployment(NamedTuple):
-    """`make_stores` takes a client's id, and gives the stores that work here, by name."""
+    """`make_store` takes a client's id, and gives the store of its locks."""
 
-    make_stores: Callable[[Runtime, Listener, bytes], Mapping[str, Store]]
+    make_store: Callable[[Runtime, Listener, bytes], Store]
     quorum: frozenset[str] = frozenset()  # For a `Redlock`, its servers and their databases.
 
 
 def one_deployment(
     settings: Settings, prefix: bytes, replicas: int | None, allow_eviction: bool
 ) -> Deployment:
-    policy = Policy(
+    requirements = Requirements(
         tuple(scripts.ALL.values()), PROBE, FIRST_SEEN, prefix, replicas, allow_eviction
     )
 
-    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
-        server = Server(runtime, settings, policy, Messages(listener))
-        foreign = (server, Sender(prefix, client_id))
-        native = (*foreign, Janitor(server, prefix))
-        runs = RunStore(*native)
-        runs.home = NativeStore(*native)
-        return {
-            "native": runs.home,
-            "once": runs,
-            "native ended": passing.WatchStore(*native),
-            "native begun": passing.BegunStore(*native),
-            "native reserved": passing.ReservedStore(*native),
-            "latch": passing.LatchStore(*native),
-            "count down": passing.CountDownStore(*native),
-            "simple": SimpleStore(*foreign),
-            "simple ended": SimpleWatch(*foreign),
-            "redisson": RedissonStore(*foreign),
-            "redisson ended": RedissonWatch(*foreign),
-        }
+    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Store:
+        server = Server(runtime, settings, requirements, Messages(listener))
+        return NativeStore(server, Sender(prefix, client_id), Janitor(server, prefix))
 
     return Deployment(make)
 
@@ -71,13 +52,17 @@ def quorum_of(
     for address in addresses:
         if addresses.count(address) > 1:
             raise ValueError(f"servers lists {address} twice, so it would vote twice")
-    policy = Policy(tuple(scripts.ALL.values()), PROBE, FIRST_SEEN, prefix, 0, allow_eviction)
+    requirements = Requirements(
+        tuple(scripts.ALL.values()), PROBE, FIRST_SEEN, prefix, 0, allow_eviction
+    )
     first_run_ids: dict[int, str] = {}  # Shared, so that a new event loop knows of a restart too.
 
-    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Mapping[str, Store]:
-        nodes = [Server(runtime, settings, policy, Messages(listener)) for settings in servers]
+    def make(runtime: Runtime, listener: Listener, client_id: bytes) -> Store:
+        nodes = [
+            Server(runtime, settings, requirements, Messages(listener)) for settings in servers
+        ]
         stores = [NativeStore(n, Sender(prefix, client_id), Janitor(n, prefix)) for n in nodes]
-        return {"native": QuorumStore(NodeSet(runtime, stores, max_ttl, first_run_ids))}
+        return QuorumStore(NodeSet(runtime, stores, max_ttl, first_run_ids))
 
     databases = (f"{each.address}/{each.address.options.get('db', 0)}" for each in servers)
     return Deployment(make, frozenset(databases))

@@ -12,15 +12,14 @@ from redlock_py.stores.primary import PrimaryStore, next_request
 from redlock_py.stores.results import Refused
 from redlock_py.transport.cluster import tag_for
 from redlock_py.transport.compat import key_slot
-from redlock_py.transport.request import Request, always
+from redlock_py.transport.policies import SOLE_WRITE
+from redlock_py.transport.request import Request
 
 FENCE_TIMEOUT = 5.0
 
 
 class _Write(Request):
     """A call of the fence script."""
-
-    once = True
 
     def had_effect(self, reply: Any) -> bool:
         return bool(reply[0] == b"applied")
@@ -71,9 +70,8 @@ async def fence(
             keys += [*_keys_to_declare(keys[0], commands), absent]
         while True:
             with _numbered(store, claims) as holds:
-                request = _Write(
-                    keys[0], store.FENCE.pack(keys, [*holds, *flat, b"%d" % len(claims)]), always
-                )
+                data = store.FENCE.pack(keys, [*holds, *flat, b"%d" % len(claims)])
+                request = _Write(keys[0], data, SOLE_WRITE)
                 sent = [request]
                 reply = await store.server.request(request, FENCE_TIMEOUT)
             match reply:

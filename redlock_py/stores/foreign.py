@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.errors import LockError, UnsafeServer
-from redlock_py.stores.base import ClaimView, Entry
-from redlock_py.stores.primary import PrimaryStore, is_grant
+from redlock_py.stores.base import ClaimView, Entry, Store
+from redlock_py.stores.primary import PrimaryStore
+from redlock_py.stores.questions import Question, Sight
 from redlock_py.stores.results import (
-    RELEASED,
     AcquireResult,
     Busy,
     Granted,
     Release,
-    ReleaseResult,
-    Sight,
 )
 from redlock_py.stores.scripts import script
 from redlock_py.transport.cluster import tag_for
 from redlock_py.transport.compat import key_slot
+from redlock_py.transport.policies import READ, Policy, is_grant
 from redlock_py.transport.request import Request, Script
 from redlock_py.transport.subscriber import Channel
 
@@ -32,7 +31,10 @@ def _time_left(pttl: int) -> float:
 
 
 class ForeignStore(PrimaryStore):
-    """A subclass names its `format`, whose functions are in `lua/lib/FORMAT_format.lua`."""
+    """A subclass names its `format`, whose functions are in `lua/lib/FORMAT_format.lua`.
+
+    A claim's `details`, if any, name the list that python-redis-lock's waiters block on.
+    """
 
     queued = False
     ACQUIRE: Script
@@ -40,10 +42,14 @@ class ForeignStore(PrimaryStore):
     HOLDER: Script
     SUPERSEDE: Script
 
-    def __init_subclass__(cls, format: str = "") -> None:
+    def __init_subclass__(cls, format: str) -> None:
+        cls.primitive = f"{format}_lock"
         for name in ("acquire", "release", "holder", "renew", "fence", "supersede"):
-            if format:
-                setattr(cls, name.upper(), script(f"foreign/{name}", format))
+            setattr(cls, name.upper(), script(f"foreign/{name}", format))
+
+    def __init__(self, native: Store) -> None:
+        assert isinstance(native, PrimaryStore), "a quorum has only its own lock"
+        super().__init__(native.server, native.sender)
 
     def key(self, name: bytes) -> bytes:
         return name
@@ -67,30 +73,32 @@ class ForeignStore(PrimaryStore):
     def may_have_evicted(self, entry: Entry) -> bool:
         return self.server.traits.evicts_expiring
 
-    def acquire_request(self, entry: Entry, waits: bool) -> Request:
+    def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
         entry.subscribed = self.is_subscribed(entry.key)
         entry.seq += 1
         numbers = (b"%d" % each for each in (entry.ttl * 1e6, entry.seq, waits))
-        data = self.ACQUIRE.pack((entry.key, self._tombstone(entry)), (entry.id, *numbers))
-        return Request(entry.key, data, is_grant)
+        return self.ACQUIRE.pack((entry.key, self._tombstone(entry)), (entry.id, *numbers))
 
-    async def acquire(
-        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
-    ) -> AcquireResult:
-        if self.server.traits.evicts_expiring and not self.server.policy.allow_eviction:
+    def objection(self) -> LockError | None:
+        if self.server.traits.evicts_expiring and not self.server.requirements.allow_eviction:
             return UnsafeServer(
                 "the server may evict keys that have an expiry, and in this format the expiry is "
                 "the lease: use lock(), set maxmemory-policy to noeviction, or accept the risk "
                 "with allow_eviction=True"
             )
-        entry, signal = claim.entry, claim.entry.extras.signal
+        return None
+
+    async def acquire(self, claim: ClaimView, policy: Policy, timeout: float) -> AcquireResult:
+        if objection := self.objection():
+            return objection
+        entry, signal = claim.entry, claim.entry.details
         if signal and self.server.traits.one_slot and key_slot(signal) != key_slot(entry.key):
             return LockError(
                 "python-redis-lock's two keys must be in one slot on a sharded server: put a hash "
                 "tag in the name, as in '{job}'"
             )
-        result = await super().acquire(claim, waits, likely, timeout)
-        if isinstance(result, Granted) and entry.in_doubt and self.holds:
+        result = await super().acquire(claim, policy, timeout)
+        if isinstance(result, Granted) and entry.in_doubt:
             # With no token to tell them apart, a late copy could pass a new hold off as this one.
             data = self.SUPERSEDE.pack((self._tombstone(entry),), (b"%d" % entry.seq,))
             await self.server.send(Request(entry.key, data), timeout)
@@ -107,12 +115,12 @@ class ForeignStore(PrimaryStore):
         keys = [entry.key]
         if entry.in_doubt or entry.fenced:
             keys.append(self._tombstone(entry))
-        if entry.extras.signal:
-            keys.append(entry.extras.signal)
+        if entry.details:
+            keys.append(entry.details)
         if receipt:
             keys.append(self._beside(entry.key, receipt))
         flags = (self.server.topology.sharded, entry.in_doubt, entry.fenced, bool(receipt))
-        wake_by = entry.extras.signal or self.channel(entry.key)
+        wake_by = entry.details or self.channel(entry.key)
         arguments = (entry.id, wake_by, *(b"%d" % each for each in flags))
         return self.RELEASE.pack(keys, arguments)
 
@@ -120,7 +128,7 @@ class ForeignStore(PrimaryStore):
         return Release(reply[0].decode())
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
-        reply = await self.server.request(Request.reading(key, self.HOLDER.pack((key,), ())))
+        reply = await self.server.request(Request(key, self.HOLDER.pack((key,), ()), READ))
         return bool(reply[0] == b"taken")
 
 
@@ -128,6 +136,7 @@ class SimpleStore(ForeignStore, format="simple"):
     """`SET name id NX PX`. Its other users announce nothing, so one waiter per client polls."""
 
     heartbeat = 0.05
+    reentrant = False
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         return ()
@@ -143,37 +152,26 @@ class RedissonStore(ForeignStore, format="redisson"):
         return (Channel(name),)
 
 
-class ForeignWatch(ForeignStore):
-    """Waits for a hold to end. With no token to know it by, the ticket is a hash of its id."""
+class HolderGone(Question):
+    """Has the hold ended? With no token to know it by, the ticket is a hash of its id."""
 
-    holds = False
+    rank = 0  # Hashes have no order, but an earlier caller has seen no later hold.
+    _store: ForeignStore
+    _holder = b""
 
-    def acquire_request(self, entry: Entry, waits: bool) -> Request:
-        entry.subscribed = self.is_subscribed(entry.key)
-        known = entry.sight.awaited if entry.sight else b""
+    def subscriptions(self, key: bytes) -> Sequence[Channel]:
+        return self._store.subscriptions(key)
 
-        def is_news(reply: Any) -> bool:
-            return bool(reply[:2] != [b"taken", known])
+    def _pack(self, id: bytes, waits: bool, resume: bytes) -> bytes:
+        return self._store.HOLDER.pack((self.key,), (self._holder if waits else b"",))
 
-        return Request(entry.key, self.HOLDER.pack((entry.key,), (known,)), is_news)
+    def _is_news(self, reply: Any) -> bool:
+        return bool(reply[:2] != [b"taken", self._holder])
 
-    def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
-        holder = reply[0] == b"taken" and zlib.crc32(reply[1]) + 1
-        if holder and entry.ticket in (0, holder):
-            entry.ticket, entry.sight = holder, Sight(awaited=reply[1])
-            return Busy(_time_left(reply[2]), arrived=holder)
-        entry.sight = Sight(range(entry.ticket, entry.ticket + 1))
-        return Granted(0)
-
-    async def release(
-        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
-    ) -> Sequence[ReleaseResult]:
-        return [RELEASED] * len(claims)  # The server knows nothing of them.
-
-
-class SimpleWatch(ForeignWatch, SimpleStore):
-    """For `simple_lock(name).wait_free()`."""
-
-
-class RedissonWatch(ForeignWatch, RedissonStore):
-    """For `redisson_lock(name).wait_free()`."""
+    def _read(self, reply: Any) -> Sight | LockError:
+        if objection := self._store.objection():
+            return objection
+        if reply[0] == b"taken" and self._holder in (b"", reply[1]):
+            self._holder, self.ticket = reply[1], zlib.crc32(reply[1]) + 1
+            return Sight(False, retry_in=_time_left(reply[2]))
+        return Sight(True, range(self.ticket, self.ticket + 1))

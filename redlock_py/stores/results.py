@@ -48,19 +48,7 @@ class Busy(NamedTuple):
     holder_kind: bytes = b""
     holder_token: int = 0
     now: int = 0  # On the server's clock.
-    counted: int = 0  # How many have counted a latch down.
     run: str = ""  # The state of the run of `once` that is in the way: see `lua/native/once.lua`.
-
-
-class Sight(NamedTuple):
-    """What a waiter that takes nothing has found."""
-
-    passed: range = range(0)  # The tickets whose wait is over.
-    token: int = 0  # Of a hold that stands, if there is one.
-    terms: bytes = b""
-    awaited: bytes = b""  # The id of a hold that has yet to end.
-    counted: int = 0  # How many have counted a latch down.
-    opened: bool = False  # It is the count-down that opened the latch.
 
 
 class HandOff(NamedTuple):

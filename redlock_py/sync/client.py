@@ -8,19 +8,21 @@ from typing import Any, Self, Unpack
 
 import redis
 
-from redlock_py.api import admin, embedded, process
+from redlock_py.api import admin, embedded
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
-from redlock_py.api.deadlocks import check_lent, check_loop
-from redlock_py.api.latch import DEFAULT_LATCH_TTL
 from redlock_py.api.naming import Name
-from redlock_py.api.once import OnceOptions, Rules
 from redlock_py.core.events import Events
-from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
-from redlock_py.core.state import Claim
+from redlock_py.core.state import Owner
+from redlock_py.core.target import Target
 from redlock_py.info import LockInfo
+from redlock_py.owners.deadlocks import check_lent, check_loop
+from redlock_py.owners.identity import current_owner
+from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
 from redlock_py.recipes.limiter import spend_several
+from redlock_py.recipes.once import OnceOptions, Rules
+from redlock_py.recipes.transfer import adoption
 from redlock_py.runtime import forks
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.sync.decorator import F, synchronize
@@ -35,9 +37,9 @@ from redlock_py.transport.wires.thread import ThreadWire
 class ThreadSession(Session):
     """A session whose waits block a thread."""
 
-    async def before_waiting(self, claim: Claim) -> None:
-        await check_lent(self, claim)
-        await check_loop(self, claim)
+    async def before_waiting(self, target: Target, owner: Owner, parent: bytes) -> None:
+        await check_lent(self, target, owner, parent)
+        await check_loop(self, target, owner, parent)
 
 
 def _disconnect(sessions: dict[None, Session]) -> None:
@@ -102,7 +104,7 @@ class SyncClient(BaseClient[Lock]):
             session = ThreadSession(runtime, self._deployment, Events(runtime, self._on_event))
             runtime.idle = lambda: session.idle
             session.closed = self._closed
-            process.sessions.add(self._made.setdefault(None, session))
+            self._made.setdefault(None, session)
         return self._made[None]
 
 
@@ -153,6 +155,13 @@ class Client(SyncClient, BaseServerClient[Lock]):
     ) -> Grant:
         """Spend permits of up to 16 limiters at one instant, or of none. `timeout=0` tries once."""
         return drive(spend_several(self, Grant, permits, timeout))
+
+    def adopt(self, transfer: str, **options: Unpack[LockOptions]) -> Lock:
+        """A lock whose acquire takes over the hold that `hold.detach()` gave this string for.
+
+        That works once, leaves no gap and gives a greater token. Else it raises `LockLost`.
+        """
+        return Lock(self, adoption(transfer, self._options(options)))
 
     def election(self, name: str, value: str = "", *, ttl: Duration | None = None) -> Election:
         """One leader at a time. Others see its `value`, such as the address to reach it at."""

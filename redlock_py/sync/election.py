@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from redlock_py.api.arguments import Duration
-from redlock_py.api.election import BaseElection, BaseTerm, Changes
 from redlock_py.api.naming import finished, is_async
 from redlock_py.errors import LockLost, NotOwner
 from redlock_py.info import Leader
+from redlock_py.recipes.election import BaseElection, BaseTerm, Changes
 from redlock_py.runtime.threads import drive
 from redlock_py.sync.hold import Hold
 

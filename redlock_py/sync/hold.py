@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from redlock_py.api.arguments import Duration
 from redlock_py.api.hold import BaseHold, release_once
 from redlock_py.api.pipeline import BasePipeline
+from redlock_py.recipes.transfer import detach
 from redlock_py.runtime.threads import drive
 
 
@@ -39,7 +40,7 @@ class Hold(BaseHold):
 
     def detach(self, ttl: Duration) -> str:
         """Give the hold up, and keep the name locked for `ttl`. Returns what `adopt` takes."""
-        return drive(self._detach(ttl))
+        return drive(detach(self, ttl))
 
     def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Sleep until the hold is lost (`True`), or is released or the time is up (`False`)."""

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from types import FrameType
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
-from redlock_py.api.custody import Custody
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import Take, release_once, take
-from redlock_py.api.pairing import Block
-from redlock_py.core.owner import current_owner
+from redlock_py.owners.blocks import Block
+from redlock_py.owners.custody import Custody
+from redlock_py.owners.identity import current_owner
+from redlock_py.recipes.wait_free import wait_free
 from redlock_py.runtime.threads import drive
 from redlock_py.stores.results import Busy
 from redlock_py.sync.hold import Hold
@@ -68,7 +69,8 @@ class Lock(BaseLock[Hold]):
 
         `False` if the time is up first. All such waiters wake together, and delay nobody.
         """
-        return drive(self._wait_free(current_owner(), wait_time(timeout)))
+        wait, owner = wait_time(timeout), current_owner()
+        return drive(wait_free(self._client._session(), self._parts, owner, wait))
 
     def owned(self) -> bool:
         """Whether this owner holds it, and has not lost it."""

@@ -8,8 +8,8 @@ from typing import ParamSpec, TypeVar
 
 from redlock_py.api.hold import running_under
 from redlock_py.api.naming import finished, is_async
-from redlock_py.api.once import BaseOnce
-from redlock_py.api.pairing import Block
+from redlock_py.owners.blocks import Block
+from redlock_py.recipes.once import BaseOnce
 from redlock_py.runtime.threads import drive
 from redlock_py.stores.results import Busy
 from redlock_py.sync.hold import Hold

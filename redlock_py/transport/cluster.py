@@ -11,7 +11,7 @@ from redlock_py.transport.compat import CLUSTER_SLOTS, key_slot
 from redlock_py.transport.connection import OneOff
 from redlock_py.transport.faults import Deposed
 from redlock_py.transport.node import Node
-from redlock_py.transport.preflight import Policy
+from redlock_py.transport.preflight import Requirements
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
 from redlock_py.transport.traits import Traits
@@ -37,9 +37,9 @@ class ClusterTopology(Topology):
     grace = 1.0  # For the news of a forced failover to spread.
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+        self, runtime: Runtime, settings: Settings, requirements: Requirements, traits: Traits
     ) -> None:
-        super().__init__(runtime, settings, policy, traits)
+        super().__init__(runtime, settings, requirements, traits)
         self._seeds = settings.cluster_seeds or (settings.address.place,)
         self._members: set[HostPort] = set()
         self._slots: list[Node] = []
@@ -84,7 +84,7 @@ class ClusterTopology(Topology):
                 raise Outage(f"{peer} is no longer a primary")
 
         peers = [address.at(place) for place in primaries if place != address.place]
-        await Probe(self._runtime, address, self._policy.prefix, check).run(peers)
+        await Probe(self._runtime, address, self._requirements.prefix, check).run(peers)
 
     async def discover(self) -> None:
         places = sorted(self._members.union(self._seeds))

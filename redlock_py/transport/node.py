@@ -27,8 +27,9 @@ from redlock_py.transport.faults import (
     TimedOut,
     from_reply,
 )
+from redlock_py.transport.policies import READ, Resend
 from redlock_py.transport.pool import Pool
-from redlock_py.transport.preflight import Policy, ServerInfo, preflight, refuse_if_twemproxy
+from redlock_py.transport.preflight import Requirements, ServerInfo, preflight, refuse_if_twemproxy
 from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
 from redlock_py.transport.request import PROVIDER_TIME, WAIT_OVERRUN, Request, pack, provider_time
 from redlock_py.transport.restarts import Restarts
@@ -37,6 +38,8 @@ from redlock_py.transport.settings import Address
 from redlock_py.transport.traits import Traits
 
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
+# Looking up an enum's member is slow.
+_NEVER, _UNLESS_TIMED_OUT = Resend.NEVER, Resend.UNLESS_TIMED_OUT
 
 
 class Node:
@@ -46,7 +49,7 @@ class Node:
         self,
         runtime: Runtime,
         address: Address,
-        policy: Policy,
+        requirements: Requirements,
         authority: Authority,
         traits: Traits,
         given: bool,
@@ -59,14 +62,14 @@ class Node:
         self.given = given
         self.can_post = False  # Whether `post` is likely to work.
         self._runtime = runtime
-        self._policy = policy
+        self._requirements = requirements
         self._authority = authority
         self._traits = traits
         self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
         self._timeout = address.allowing(REQUEST_TIMEOUT)
         self._pool = Pool(runtime, address)
         self._queue = SendQueue(runtime, address, self._pool, self._send, self._connect)
-        self._eviction = eviction.EvictionWatch(address, policy.allow_eviction)
+        self._eviction = eviction.EvictionWatch(address, requirements.allow_eviction)
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
         self._first_epoch = 0  # Those from before this one lead to an earlier server process.
@@ -75,11 +78,10 @@ class Node:
     def just_restarted(self) -> bool:
         return self._runtime.clock() < self.restarts.grants_from
 
-    async def call(
-        self, requests: Sequence[Request], timeout: float, background: bool = False
-    ) -> list[Any]:
+    async def call(self, requests: Sequence[Request], timeout: float) -> list[Any]:
         """Send requests in one round trip. Each gives its reply, or the error that befell it."""
-        if not background:
+        background = requests[-1].policy.background  # The first may be an ASKING.
+        if not background and self.address.reply_timeout:
             timeout = self._allowing(requests, timeout)
         pool, queue, connection = self._pool, self._queue, None
         try:
@@ -161,18 +163,15 @@ class Node:
         await self._pool.close()
 
     def _allowing(self, requests: Sequence[Request], timeout: float) -> float:
-        """A timeout of ours, or the URL's: if that is under a second, or if it is longer and the
+        """The URL's timeout in place of ours: if it is under a second, or if it is longer and the
         callers have the time."""
+        policy = requests[-1].policy
         if self._timeout < REQUEST_TIMEOUT:
-            return timeout if requests[0].once else min(timeout, self._timeout)
-        if self._timeout <= timeout or timeout < REQUEST_TIMEOUT:
+            return timeout if policy.resend is _NEVER else min(timeout, self._timeout)
+        if policy.hurried:
             return timeout
         left = max(request.deadline for request in requests) - self._runtime.clock()
         return max(timeout, min(self._timeout, left))
-
-    def _is_usual(self, timeout: float) -> bool:
-        """A shorter timeout marks a clean-up, which waits for no replica's grace."""
-        return timeout >= min(self._timeout, REQUEST_TIMEOUT)
 
     def _give(self, connection: Connection) -> bool:
         """Return a connection to the pool. True if the pool is to be closed."""
@@ -227,7 +226,8 @@ class Node:
         # that the open ones are dead too, and each would take as long to find out.
         if background and not isinstance(failure, TimedOut) and await self._use_spare(connection):
             return
-        if requests[0].once:  # A write is given long to run, but no longer to find the server.
+        if requests[-1].policy.resend is _NEVER:
+            # A fenced write is given long to run, but no longer to find the server.
             timeout = self._timeout
         for_provider = provider_time(requests, timeout, self._runtime.clock())
         if background and self._pool.size > 1:
@@ -269,7 +269,7 @@ class Node:
         try:
             await connection.connect(timeout, for_provider)
             try:
-                info = await preflight(connection, self.address, self._policy, timeout)
+                info = await preflight(connection, self.address, self._requirements, timeout)
             except Outage as error:
                 if type(error) is Outage and self.info is None and self.given:
                     await refuse_if_twemproxy(connection, self.address, timeout)
@@ -280,7 +280,9 @@ class Node:
                     raise NotPrimary(f"{self.address} is a read-only replica: use its primary")
                 raise Deposed(f"{self.address} is now a read-only replica")
             traits, clock = self._traits, self._runtime.clock
-            first_run_id = self._policy.first_run_ids.setdefault(self.address.place, info.run_id)
+            first_run_id = self._requirements.first_run_ids.setdefault(
+                self.address.place, info.run_id
+            )
             is_new = self.info is None or self.info.run_id != info.run_id
             if is_new or info.loading:
                 outage = backoff_of(self._runtime).last_outage.get(str(self.address))
@@ -289,9 +291,11 @@ class Node:
                 self._eviction.check(info)
             if is_new or not info.run_id or self._eviction.is_news(info):
                 limit = max(timeout, REQUEST_TIMEOUT)
-                missing = await traits.probe(connection, self.address, self._policy, info, limit)
+                missing = await traits.probe(
+                    connection, self.address, self._requirements, info, limit
+                )
                 self.restarts.note_missing(missing, clock())
-                self.restarts.note_loaded(self._policy.probe)
+                self.restarts.note_loaded(self._requirements.probe)
             epoch = self._meet(info, epoch)
             self._eviction.note_connection(info, clock())
             if traits.note_eviction(info):  # So requests have to be packed anew.
@@ -333,20 +337,20 @@ class Node:
             self._traits.on_new_policy()
 
     def _replicas_of(self, info: ServerInfo) -> Replicas:
-        if self._policy.replicas is None:
+        if self._requirements.replicas is None:
             return AllReplicas(self._runtime, self.address, info, self._authority)
-        return SomeReplicas(self.address, self._policy.replicas)
+        return SomeReplicas(self.address, self._requirements.replicas)
 
     async def _load_scripts(
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> None:
         """The server lacks the scripts of these requests."""
         if not self._traits.loads_scripts:  # EVAL loads a script too.
-            for script, request in itertools.product(self._policy.scripts, requests):
+            for script, request in itertools.product(self._requirements.scripts, requests):
                 if script.is_called_by(request.data):
                     request.data = script.in_full(request.data)
             return
-        for script in (*self._policy.scripts, self._policy.seal):
+        for script in (*self._requirements.scripts, self._requirements.seal):
             if any(script.is_called_by(request.data) for request in requests):
                 loads, limit = script.loads, max(timeout, REQUEST_TIMEOUT)
                 for reply in await connection.exchange(b"".join(loads), len(loads), limit):
@@ -368,9 +372,9 @@ class Node:
         return [refusal or next(answers) for refusal in refusals]
 
     def _refusal_of(self, request: Request) -> LockError | None:
-        if (objection := self._eviction.objection) and not request.upkeep:
+        if (objection := self._eviction.objection) and not request.policy.upkeep:
             return UnsafeServer(objection)
-        if request.grants and self.just_restarted:
+        if request.policy.grants and self.just_restarted:
             refusal = JustRestarted(
                 f"{self.address} has just restarted, and grants nothing until the holders that it "
                 "may have forgotten have had time to hear of that"
@@ -383,19 +387,19 @@ class Node:
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
         """One round trip, and whatever more it takes to send the requests safely, or at all."""
-        once = any(request.once for request in requests)
-        if once and (self._replicas.in_doubt or not self._is_fresh(connection)):
-            # That one cannot be resent, so let this find a dead connection or a deposed primary.
-            ping = Request.reading(b"", pack(b"PING"))
-            (reply,) = await self._round_trip(connection, [ping], self._timeout)
-            if isinstance(reply, LockError):
-                return [reply] * len(requests)
-        if (
-            self._replicas.owes_first_grace
-            and self._is_usual(timeout)
-            and any(request.confirm and request.expected for request in requests)
-        ):
-            await self._replicas.wait_out_first_grace(connection, timeout)
+        replicas = self._replicas
+        for request in requests:
+            if request.policy.resend is _NEVER and (
+                replicas.in_doubt or not self._is_fresh(connection)
+            ):
+                # It cannot be resent, so let this find a dead connection or a deposed primary.
+                ping = Request(b"", pack(b"PING"), READ)
+                (reply,) = await self._round_trip(connection, [ping], self._timeout)
+                if isinstance(reply, LockError):
+                    return [reply] * len(requests)
+                break
+        if replicas.owes_first_grace and any(map(_waits_for_replicas, requests)):
+            await replicas.wait_out_first_grace(connection, timeout)
         replies = await self._round_trip(connection, requests, timeout)
         if MissingScript in map(type, replies):
             unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]
@@ -413,28 +417,43 @@ class Node:
     async def _round_trip(
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
+        """Send the requests, and turn each reply that cannot be believed into an error."""
         replicas, epoch, sent = self._replicas, connection.epoch, self._runtime.clock()
-        data = []
-        confirming = checking = False
-        for request in requests:
-            data.append(request.data)
-            if request.confirm is not None:
-                confirming |= request.expected
-                checking |= not request.no_retry
-            request.sent_at = request.sent_at or sent
-            request.unanswered += 1
-        if (confirming or checking) and sent > replicas.no_replicas_until:
-            data += replicas.piggyback(confirming, timeout)
-        overrun = WAIT_OVERRUN if len(data) > len(requests) else 0
-        if policy_due := sent > self._eviction.due:
+        commands = self._commands_for(requests, sent, timeout)
+        overrun = WAIT_OVERRUN if len(commands) > len(requests) else 0
+        if looks_at_eviction := sent > self._eviction.due:
             self._eviction.note_look(sent)
-            data.append(eviction.LOOK)
-        replies = await connection.exchange(b"".join(data), len(data), timeout + overrun)
-        if policy_due:
+            commands.append(eviction.LOOK)
+        replies = await connection.exchange(b"".join(commands), len(commands), timeout + overrun)
+        if looks_at_eviction:
             self._check_policy(replies.pop())
         replies, piggyback = replies[: len(requests)], replies[len(requests) :]
 
-        answered, unconfirmed = [], []
+        if answered := self._sort(requests, replies, looks_at_eviction):
+            trip = RoundTrip(connection, sent, connection.answered_at, piggyback, timeout)
+            await self._confirm(replicas, trip, epoch, answered, replies)
+        return replies
+
+    def _commands_for(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
+        """The requests, which count as sent from now on, and then any questions about replicas."""
+        commands = []
+        confirming = checking = False
+        for request in requests:
+            commands.append(request.data)
+            if (policy := request.policy).confirms is not None:
+                confirming |= policy.confirms_usually
+                checking |= policy.resend is not _UNLESS_TIMED_OUT
+            request.sent_at = request.sent_at or now
+            request.unanswered += 1
+        if (confirming or checking) and now > self._replicas.no_replicas_until:
+            commands += self._replicas.piggyback(confirming, timeout)
+        return commands
+
+    def _sort(
+        self, requests: Sequence[Request], replies: list[Any], looked_at_eviction: bool
+    ) -> dict[int, Request]:
+        """Learn from the errors. Returns the other requests, by index, if they need checking."""
+        answered = {}
         for index, request in enumerate(requests):
             request.unanswered -= 1
             reply = replies[index]
@@ -445,33 +464,49 @@ class Node:
                     self._traits.one_slot = True
                 elif isinstance(reply, UnexpectedReply):  # A proxy's, perhaps, which gave up on it.
                     request.unanswered += 1
-            elif policy_due and request.grants and (objection := self._eviction.objection):
-                replies[index] = UnsafeServer(objection)
+            elif looked_at_eviction and request.policy.grants and self._eviction.objection:
+                replies[index] = UnsafeServer(self._eviction.objection)
                 request.unanswered += 1  # So that its grant is undone.
-            elif request.confirm is not None:
-                answered.append(index)
-                if request.confirm(reply):
-                    unconfirmed.append(index)
+            elif request.policy.confirms is not None:
+                answered[index] = request
+        return answered
 
-        patient = self._is_usual(timeout) or checking
-        trip = RoundTrip(connection, sent, connection.answered_at, piggyback, timeout, patient)
+    async def _confirm(
+        self,
+        replicas: Replicas,
+        trip: RoundTrip,
+        epoch: int,
+        answered: dict[int, Request],
+        replies: list[Any],
+    ) -> None:
+        """Have the replicas confirm the replies that need it, and see that this is the primary."""
+        unconfirmed, patient, checking = {}, False, False
+        for index, request in answered.items():
+            policy = request.policy
+            if policy.confirms and policy.confirms(replies[index]):
+                unconfirmed[index] = request
+            patient |= not policy.hurried
+            checking |= policy.resend is not _UNLESS_TIMED_OUT
         try:
-            if answered and epoch < self._first_epoch:
+            if epoch < self._first_epoch:
                 raise Deposed(f"{self.address} now leads to another server")
-            if unconfirmed and (piggyback or trip.ran_by > replicas.no_replicas_until):
-                await replicas.confirm(trip)
-            elif answered and checking:
+            if unconfirmed and (trip.piggyback or trip.ran_by > replicas.no_replicas_until):
+                await replicas.confirm(trip if patient else trip._replace(patient=False))
+            elif checking:
                 await replicas.check(trip)
         except LockError as error:
             if deposed := isinstance(error, Deposed):
                 self._retire(error)
-            for index in answered if deposed else unconfirmed:
-                requests[index].unconfirmed = None if deposed else replies[index]
-                # It ran, and its write may survive.
-                requests[index].unanswered += requests[index].had_effect(replies[index])
+            for index, request in (answered if deposed else unconfirmed).items():
+                request.unconfirmed = None if deposed else replies[index]
+                request.unanswered += request.had_effect(replies[index])  # Its write may survive.
                 replies[index] = error
         except BaseException:  # `close()` has cancelled a sender. A loss must still be told.
-            for index in unconfirmed:
-                requests[index].unconfirmed = replies[index]
+            for index, request in unconfirmed.items():
+                request.unconfirmed = replies[index]
             raise
-        return replies
+
+
+def _waits_for_replicas(request: Request) -> bool:
+    policy = request.policy
+    return policy.confirms is not None and policy.confirms_usually and not policy.hurried

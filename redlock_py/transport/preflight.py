@@ -23,7 +23,7 @@ SERVERLESS_POLICY = "volatile-lru"  # That of ElastiCache Serverless, which cann
 
 
 @dataclass(frozen=True)
-class Policy:
+class Requirements:
     """What a client asks of every server."""
 
     scripts: Sequence[Script]
@@ -119,7 +119,7 @@ async def refuse_if_twemproxy(connection: Connection, address: Address, timeout:
 
 
 async def preflight(
-    connection: Connection, address: Address, policy: Policy, timeout: float
+    connection: Connection, address: Address, requirements: Requirements, timeout: float
 ) -> ServerInfo:
     """Ask over a new connection. Raises `UnsafeServer` if the answer rules out locking."""
     reply = b""
@@ -130,7 +130,7 @@ async def preflight(
     except (UnsafeServer, UnexpectedReply) as error:
         if re.search(r": (invalid request|unsupported command '\w+')$", str(error)):
             raise sharding_proxy(address, "Envoy", "has no INFO") from None
-        if not policy.allow_eviction or policy.replicas is None:
+        if not requirements.allow_eviction or requirements.replicas is None:
             if isinstance(error, UnexpectedReply):
                 raise
             raise UnsafeServer(
@@ -174,7 +174,7 @@ async def preflight(
         report=read_report(reply),
     )
     # A Cluster says who its primaries are. At one address, only the server's identity does.
-    if found.report.listed and not (found.run_id or cluster) and policy.replicas is None:
+    if found.report.listed and not (found.run_id or cluster) and requirements.replicas is None:
         raise UnsafeServer(
             f"{address} has replicas but shows no run_id, so a failover would go unnoticed: pass "
             "replicas= with their number, or replicas=0 to accept that"

@@ -7,6 +7,7 @@ it takes an authority to tell them apart, and a grace for the news to reach it. 
 show when a replica left, so clients note in a key when they first saw that, and share the grace.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -57,7 +58,7 @@ class RoundTrip(NamedTuple):
     answered: float
     piggyback: Sequence[Any]  # The replies to the commands that `Replicas.piggyback` added.
     timeout: float
-    patient: bool  # Whether to wait out the grace for a replica that has just gone missing.
+    patient: bool = True  # Whether to wait out the grace for a replica that has just gone missing.
 
     @property
     def ran_by(self) -> float:
@@ -68,6 +69,11 @@ class RoundTrip(NamedTuple):
 
 def _wait(count: int, seconds: float) -> tuple[bytes, ...]:
     return b"WAIT", b"%d" % count, b"%d" % max(seconds * 1000, 1)  # Zero would mean for ever.
+
+
+@functools.lru_cache(64)
+def _packed_wait(count: int, seconds: float) -> bytes:
+    return pack(*_wait(count, seconds))
 
 
 class Replicas(ABC):
@@ -123,7 +129,7 @@ class SomeReplicas(Replicas):
         self.no_replicas_until = 0.0 if wanted else math.inf
 
     def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
-        return [pack(*_wait(self._wanted, timeout / 2))] if confirming else []
+        return [_packed_wait(self._wanted, timeout / 2)] if confirming else []
 
     async def confirm(self, trip: RoundTrip) -> None:
         count, wanted = trip.piggyback[0] if trip.piggyback else None, self._wanted
@@ -158,7 +164,7 @@ class AllReplicas(Replicas):
 
     async def wait_out_first_grace(self, connection: Connection, timeout: float) -> None:
         now = self._runtime.clock()
-        trip = RoundTrip(connection, now, now, (), timeout, patient=True)
+        trip = RoundTrip(connection, now, now, (), timeout)
         await self._wait_for_late(trip, len(self._known.report.online))
         self.owes_first_grace = False
 
@@ -169,7 +175,7 @@ class AllReplicas(Replicas):
         ):
             commands += PROBE
         if confirming and (wanted := known.wanted):
-            commands.append(pack(*_wait(wanted, min(WAIT_SLICE, timeout / 2))))
+            commands.append(_packed_wait(wanted, min(WAIT_SLICE, timeout / 2)))
         return commands
 
     async def confirm(self, trip: RoundTrip) -> None:

@@ -6,10 +6,11 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from redlock_py.transport.faults import TimedOut
+from redlock_py.transport.policies import PLAIN, Policy, Resend
 
 WAIT_OVERRUN = 0.1  # The server checks for the end of a WAIT only ten times a second.
 PROVIDER_TIME = 30.0  # For a credential provider, if no caller is in a hurry.
@@ -57,39 +58,18 @@ def seal_of(scripts: Sequence[Script]) -> Script:
     return seal
 
 
-def always(reply: Any) -> bool:
-    return True
-
-
 class Request:
     """One packed command, the key that routes it, and what became of its copies."""
 
-    # Tells which replies count only once the replicas have them. The others are still refused if
-    # the server is known to be deposed. With `None`, any server's reply will do.
-    confirm: Callable[[Any], bool] | None
-    expected = True  # Such a reply is likely.
-    no_retry = False  # After a timeout, the caller would rather go on than resend.
     deadline = math.inf  # The caller's. Past it, the request gets no more than the usual timeout.
-    grants = False  # It may let a holder in, so it is not sent just after a restart.
-    upkeep = False  # It renews or ends a claim, so it is sent even to a server that turns unsafe.
-    once = False  # A second copy would do harm.
     sent_at = 0.0  # When its first copy was written to a connection.
     unanswered = 0  # Copies that may have run, or may still run.
     unconfirmed: Any = None  # A reply that nobody confirmed, and nobody denied.
 
-    def __init__(
-        self, key: bytes, data: bytes, confirm: Callable[[Any], bool] | None = None
-    ) -> None:
+    def __init__(self, key: bytes, data: bytes, policy: Policy = PLAIN) -> None:
         self.key = key
         self.data = data
-        self.confirm = confirm
-
-    @classmethod
-    def reading(cls, key: bytes, data: bytes) -> Request:
-        """A request that needs no replica, but should not be put to a deposed primary."""
-        request = cls(key, data, lambda _: False)
-        request.expected = False
-        return request
+        self.policy = policy
 
     @property
     def sent(self) -> bool:
@@ -101,12 +81,14 @@ class Request:
 
     def may_resend(self, error: Exception) -> bool:
         """Whether to send it again at once, on a new connection."""
-        if self.once:
+        if self.policy.resend is Resend.NEVER:
             return not self.unanswered
-        return not (self.no_retry and isinstance(error, TimedOut))
+        return self.policy.resend is Resend.ALWAYS or not isinstance(error, TimedOut)
 
 
 def provider_time(requests: Sequence[Request], timeout: float, now: float) -> float:
     """How long these requests can wait for a credential provider."""
-    deadline = max(now if request.no_retry else request.deadline for request in requests)
+    deadline = max(
+        now if each.policy.resend is Resend.UNLESS_TIMED_OUT else each.deadline for each in requests
+    )
     return max(min(deadline - now, PROVIDER_TIME), timeout)

@@ -9,7 +9,7 @@ from redlock_py.runtime.together import gather
 from redlock_py.transport.connection import Connection, OneOff
 from redlock_py.transport.faults import Deposed
 from redlock_py.transport.node import Node
-from redlock_py.transport.preflight import Policy
+from redlock_py.transport.preflight import Requirements
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.topology import Topology
@@ -47,9 +47,9 @@ class SentinelTopology(Topology):
     remembers_replicas = True
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+        self, runtime: Runtime, settings: Settings, requirements: Requirements, traits: Traits
     ) -> None:
-        super().__init__(runtime, settings, policy, traits)
+        super().__init__(runtime, settings, requirements, traits)
         self._place = settings.address.place
         self._answer_time = settings.address.allowing(ANSWER_TIME)
         self._epoch = -1

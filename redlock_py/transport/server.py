@@ -12,7 +12,7 @@ from redlock_py.runtime.together import SingleFlight
 from redlock_py.transport.cluster import ClusterTopology
 from redlock_py.transport.faults import Deposed, MissingScript, Redirect
 from redlock_py.transport.node import Node
-from redlock_py.transport.preflight import Policy
+from redlock_py.transport.preflight import Requirements
 from redlock_py.transport.request import Request, pack
 from redlock_py.transport.sentinel import SentinelTopology
 from redlock_py.transport.settings import Settings
@@ -28,18 +28,18 @@ class Server:
     """Routes each request to its primary, and follows that when it moves."""
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, policy: Policy, listener: Listener
+        self, runtime: Runtime, settings: Settings, requirements: Requirements, listener: Listener
     ) -> None:
         self.settings = settings
         self.started = False
         self.runtime = runtime
-        self.policy = policy
+        self.requirements = requirements
         self._listener = listener
         kind: type[Topology] = Standalone
         if settings.sentinels or settings.cluster_seeds:
             kind = SentinelTopology if settings.sentinels else ClusterTopology
         self.traits = Traits()
-        self.topology = kind(runtime, settings, policy, self.traits)
+        self.topology = kind(runtime, settings, requirements, self.traits)
         self._subscribers: dict[Node, tuple[float, Subscriber]] = {}  # With the last change.
         self._open_subscribers = weakref.WeakKeyDictionary[Subscriber, None]()  # A set, in order.
         self._start = SingleFlight(runtime, self._first_contact)
@@ -53,9 +53,15 @@ class Server:
             left = max(deadline - self.runtime.clock(), timeout)
             await self._start.run(timeout, deadline, follow_for=left)
 
-    async def call(
-        self, requests: Sequence[Request], timeout: float, background: bool = False
-    ) -> list[Any]:
+    async def reach(self, timeout: float, deadline: float = math.inf) -> LockError | None:
+        """`start`, for a caller that weighs the error."""
+        try:
+            await self.start(timeout, deadline)
+        except LockError as error:
+            return error
+        return None
+
+    async def call(self, requests: Sequence[Request], timeout: float) -> list[Any]:
         """Each request's reply, or the `LockError` that befell it. Needs `start` first."""
         topology = self.topology
         if topology.sharded and len(requests) > 1:
@@ -64,10 +70,10 @@ class Server:
                 groups.setdefault(topology.node_for(request.key), []).append(request)
             found: dict[Request, Any] = {}
             for node, group in groups.items():
-                replies = await self._call(node, group, timeout, background)
+                replies = await self._call(node, group, timeout)
                 found.update(zip(group, replies, strict=True))
             return [found[request] for request in requests]
-        return await self._call(topology.node_for(requests[0].key), requests, timeout, background)
+        return await self._call(topology.node_for(requests[0].key), requests, timeout)
 
     async def send(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """`call` for one request that may be sent twice, and whose reply is never null."""
@@ -76,7 +82,7 @@ class Server:
             return reply
         replies = await node.call((request,), timeout)
         if isinstance(replies[0], Outage):
-            replies = await self._follow(node, (request,), replies, timeout, False)
+            replies = await self._follow(node, (request,), replies, timeout)
         return replies[0]
 
     async def request(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
@@ -148,8 +154,11 @@ class Server:
         errors = []
         for node in primaries:
             # A server that lacks the seal is sent it, and so all the scripts.
-            key = b"%b:probe%b" % (self.policy.prefix, self.topology.tag_at(node))
-            requests = [Request(b"", pack(b"PING")), Request(key, self.policy.seal.pack([key], ()))]
+            key = b"%b:probe%b" % (self.requirements.prefix, self.topology.tag_at(node))
+            requests = [
+                Request(b"", pack(b"PING")),
+                Request(key, self.requirements.seal.pack([key], ())),
+            ]
             for request in requests:
                 request.deadline = deadline
             reply, sealed = await node.call(requests, timeout)
@@ -163,7 +172,9 @@ class Server:
                 raise error
         if node.info and node.info.cluster and not self.topology.sharded:
             await node.close()
-            self.topology = ClusterTopology(self.runtime, self.settings, self.policy, self.traits)
+            self.topology = ClusterTopology(
+                self.runtime, self.settings, self.requirements, self.traits
+            )
             await self._first_contact(timeout, deadline)
         self.started = True
         if self._closed:
@@ -175,12 +186,10 @@ class Server:
                 await self.topology.discover()
             self._discovered_at = self.runtime.clock()
 
-    async def _call(
-        self, node: Node, requests: Sequence[Request], timeout: float, background: bool
-    ) -> list[Any]:
-        replies = await node.call(requests, timeout, background)
+    async def _call(self, node: Node, requests: Sequence[Request], timeout: float) -> list[Any]:
+        replies = await node.call(requests, timeout)
         if any(isinstance(reply, Outage) for reply in replies):
-            return await self._follow(node, requests, replies, timeout, background)
+            return await self._follow(node, requests, replies, timeout)
         return replies
 
     async def _follow(
@@ -189,7 +198,6 @@ class Server:
         requests: Sequence[Request],
         replies: list[Any],
         timeout: float,
-        background: bool,
     ) -> list[Any]:
         """Send the requests that have failed at a node on to wherever their keys have gone."""
         results = dict(zip(requests, replies, strict=True))
@@ -208,7 +216,7 @@ class Server:
                     batches.setdefault(target, []).extend([*before, request])
             tried = {}
             for target, batch in batches.items():
-                answers = await target.call(batch, timeout, background)
+                answers = await target.call(batch, timeout)
                 results.update(zip(batch, answers, strict=True))
                 tried.update((request, target) for request in batch if request.key)
         return [results[request] for request in requests]

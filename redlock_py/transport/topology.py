@@ -9,7 +9,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
 from redlock_py.transport.connection import Connection, OneOff
 from redlock_py.transport.faults import Deposed, MissingScript
 from redlock_py.transport.node import Node
-from redlock_py.transport.preflight import Policy, preflight
+from redlock_py.transport.preflight import Requirements, preflight
 from redlock_py.transport.request import pack
 from redlock_py.transport.settings import Address, HostPort, Settings
 from redlock_py.transport.traits import Traits
@@ -24,11 +24,11 @@ class Topology(ABC):
     moved_at = -math.inf  # When a primary was last found at another address.
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+        self, runtime: Runtime, settings: Settings, requirements: Requirements, traits: Traits
     ) -> None:
         self._runtime = runtime
         self._settings = settings
-        self._policy = policy
+        self._requirements = requirements
         self._traits = traits
         self.nodes: dict[HostPort, Node] = {}
 
@@ -36,7 +36,7 @@ class Topology(ABC):
         if place not in self.nodes:
             address = self._settings.address.at(place)
             self.nodes.setdefault(
-                place, Node(self._runtime, address, self._policy, self, self._traits, False)
+                place, Node(self._runtime, address, self._requirements, self, self._traits, False)
             )
         return self.nodes[place]
 
@@ -67,8 +67,8 @@ class Topology(ABC):
     async def seen_for(
         self, connection: Connection, address: Address, facts: Sequence[bytes], timeout: float
     ) -> list[float]:
-        script = self._policy.first_seen
-        key = b"%b:replicas%b" % (self._policy.prefix, self.tag_at(self.nodes[address.place]))
+        script = self._requirements.first_seen
+        key = b"%b:replicas%b" % (self._requirements.prefix, self.tag_at(self.nodes[address.place]))
         (reply,) = await connection.exchange(call := script.pack([key], facts), 1, timeout)
         if isinstance(reply, MissingScript):
             load = pack(b"SCRIPT", b"LOAD", script.body)
@@ -90,10 +90,10 @@ class Standalone(Topology):
     grace = 3.0  # For a hosted service to move its address to the replica that it has promoted.
 
     def __init__(
-        self, runtime: Runtime, settings: Settings, policy: Policy, traits: Traits
+        self, runtime: Runtime, settings: Settings, requirements: Requirements, traits: Traits
     ) -> None:
-        super().__init__(runtime, settings, policy, traits)
-        self._node = Node(runtime, settings.address, policy, self, self._traits, True)
+        super().__init__(runtime, settings, requirements, traits)
+        self._node = Node(runtime, settings.address, requirements, self, self._traits, True)
         self.nodes[settings.address.place] = self._node
 
     def node_for(self, key: bytes) -> Node:
@@ -109,7 +109,7 @@ class Standalone(Topology):
         timeout = address.allowing(REQUEST_TIMEOUT)
         try:
             async with OneOff(self._runtime, address, timeout) as connection:
-                info = await preflight(connection, address, self._policy, timeout)
+                info = await preflight(connection, address, self._requirements, timeout)
         except Outage as error:
             raise Outage(f"a replica is missing, and a new connection failed: {error}") from None
         if info.replica or info.run_id != run_id:

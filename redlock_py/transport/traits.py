@@ -5,7 +5,7 @@ from collections.abc import Callable
 from redlock_py.errors import LockError, Outage, UnexpectedReply, UnsafeServer
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.faults import CrossSlot, MissingScript
-from redlock_py.transport.preflight import Policy, ServerInfo, sharding_proxy
+from redlock_py.transport.preflight import Requirements, ServerInfo, sharding_proxy
 from redlock_py.transport.request import Script, pack
 from redlock_py.transport.settings import Address
 
@@ -34,17 +34,19 @@ class Traits:
         self,
         connection: Connection,
         address: Address,
-        policy: Policy,
+        requirements: Requirements,
         info: ServerInfo,
         timeout: float,
     ) -> set[Script]:
         """Find out what INFO hides. Returns which it lacked of the probe and the seal, if it has
         no `run_id`."""
-        keys = [b"%b:{%b}:probe" % (policy.prefix, tag) for tag in (b"a", b"b")]  # In two slots.
-        witnesses = () if info.run_id else (policy.probe, policy.seal)
+        keys = [
+            b"%b:{%b}:probe" % (requirements.prefix, tag) for tag in (b"a", b"b")
+        ]  # In two slots.
+        witnesses = () if info.run_id else (requirements.probe, requirements.seal)
         probes: dict[str | Script, bytes] = {each: each.pack(keys[:1], ()) for each in witnesses}
-        (probes["load"],) = policy.probe.loads
-        probes["slots"] = policy.probe.pack(keys, ())
+        (probes["load"],) = requirements.probe.loads
+        probes["slots"] = requirements.probe.pack(keys, ())
         if not info.denied:
             probes["crdt"] = pack(b"INFO", b"crdt")
         if info.cluster and not self.one_slot:
@@ -62,7 +64,7 @@ class Traits:
         if isinstance(failure := found["load"], Outage):
             raise failure
         if isinstance(failure, LockError):
-            data = pack(b"EVAL", policy.probe.body, b"2", *keys)
+            data = pack(b"EVAL", requirements.probe.body, b"2", *keys)
             (found["slots"],) = await connection.exchange(data, 1, timeout)
             if isinstance(found["slots"], UnsafeServer) and " key" not in str(found["slots"]):
                 raise failure
@@ -78,7 +80,7 @@ class Traits:
         elif isinstance(found["slots"], Outage):
             raise found["slots"]
         if isinstance(denial := found.get("persist"), UnsafeServer) and " key" not in str(denial):
-            if info.evicts_expiring and not policy.allow_eviction:
+            if info.evicts_expiring and not requirements.allow_eviction:
                 raise UnsafeServer(
                     f"{address} may evict keys that have an expiry, and denies the command that "
                     "takes it off a held lock: add +persist to the ACL"

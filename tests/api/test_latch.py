@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from redlock_py import LockError, LockLost
-from redlock_py.stores.native.passing import CountDownStore, LatchStore
+from redlock_py.recipes.latch import CountDown, LatchOpen
 from tests.support import eventually
 from tests.support.proxy import Proxy
 from tests.support.servers import HOST
@@ -157,10 +157,10 @@ def test_it_is_listed_with_its_waiting_clients(stage):
 def test_one_request_wakes_all_of_a_clients_waiters(real, proxy):
     waits = waiting(real, real.client(proxy.url), 1, number=20)
     eventually(lambda: real.redis.pubsub_numsub(f"{KEY}:watch")[0][1])
-    before = proxy.count(LatchStore.ACQUIRE.sha)
+    before = proxy.count(LatchOpen.SCRIPT.sha)
     real.client().latch("jobs", 1).count_down()
     assert all(each.result(15) for each in waits)
-    assert proxy.count(LatchStore.ACQUIRE.sha) - before <= 5
+    assert proxy.count(LatchOpen.SCRIPT.sha) - before <= 5
 
 
 def test_a_lost_wake_up_is_made_up_for(real, proxy):
@@ -175,7 +175,7 @@ def test_a_lost_wake_up_is_made_up_for(real, proxy):
 def test_a_count_down_that_is_sent_twice_counts_once(real, proxy, action, count):
     client = real.client(proxy.url)
     client.start()
-    trap = proxy.trap(action, CountDownStore.ACQUIRE.sha)
+    trap = proxy.trap(action, CountDown.SCRIPT.sha)
     assert client.latch("jobs", count).count_down() is (count == 1)
     assert trap.sprung.is_set()
     trap.deliver()
@@ -185,7 +185,7 @@ def test_a_count_down_that_is_sent_twice_counts_once(real, proxy, action, count)
 def test_a_late_count_down_does_not_count_for_the_next_latch(real, proxy):
     client = real.client(proxy.url)
     client.start()
-    trap, latch = proxy.trap("stall", CountDownStore.ACQUIRE.sha), client.latch("jobs", 2)
+    trap, latch = proxy.trap("stall", CountDown.SCRIPT.sha), client.latch("jobs", 2)
     latch.count_down()
     client.force_release("jobs")
     latch.count_down()
@@ -195,7 +195,7 @@ def test_a_late_count_down_does_not_count_for_the_next_latch(real, proxy):
 
 def test_nor_does_one_that_is_sent_again_after_another_has_opened_it(real, proxy):
     (client := real.client(proxy.url)).start()
-    trap, other = proxy.trap("hold_reply", CountDownStore.ACQUIRE.sha), real.client()
+    trap, other = proxy.trap("hold_reply", CountDown.SCRIPT.sha), real.client()
     counting = real.other(client.latch("jobs", 2)).soon.count_down()
     trap.wait()
     proxy.go_down()

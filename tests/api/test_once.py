@@ -7,7 +7,7 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import DeadlockError, LockError, LockLost, LockTimeout, Unavailable, current_hold
-from redlock_py.api.once import BaseOnce, NotBegun
+from redlock_py.recipes.once import BaseOnce, NotBegun
 from tests.support import eventually
 from tests.support.actors import bare
 from tests.support.stage import await_waiters, marker, stored_claims

@@ -133,7 +133,7 @@ def test_the_hold_of_an_ended_task_or_context_stays_with_its_handle(client, run)
 
 
 def test_release_waits_for_a_worker_to_drop_the_context_that_acquired(client, monkeypatch):
-    monkeypatch.setattr("redlock_py.api.custody.CONTEXT_END", 30)
+    monkeypatch.setattr("redlock_py.owners.custody.CONTEXT_END", 30)
     lock, contexts, worker = client.lock("x"), [contextvars.Context()], ThreadActor("worker")
     worker.run(lambda: contexts[0].run(lock.acquire))
     threading.Timer(0.1, contexts.clear).start()

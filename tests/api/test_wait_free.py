@@ -1,7 +1,7 @@
 import pytest
 
 from redlock_py import DeadlockError, LockError
-from redlock_py.stores.native.passing import WatchStore
+from redlock_py.stores.native.watching import HoldsEnded
 from tests.support import eventually
 from tests.support.stage import MUTEXES, ONE_SERVER, await_queue, await_waiters, stored_claims
 
@@ -102,4 +102,4 @@ def test_among_many_holders_it_is_woken_only_by_the_one_that_it_waits_for(real, 
     for hold in holds:
         assert not watching.done()
         hold.release()
-    assert watching.result(15) and proxy.count(WatchStore.ACQUIRE.sha) < 50
+    assert watching.result(15) and proxy.count(HoldsEnded.SCRIPT.sha) < 50

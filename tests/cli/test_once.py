@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from redlock_py.cli.options import as_flags
-from redlock_py.stores.native.runs import DOUBT
+from redlock_py.recipes.runs import DOUBT
 from tests.cli.test_command_line import Command, assert_fails, redlock
 from tests.support import eventually
 

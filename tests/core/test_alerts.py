@@ -20,7 +20,7 @@ def held(lock):
 def settled(hold):
     """Once it listens, and has checked for what happened before it did."""
     claims, session = bare(hold)._claims, bare(hold)._session
-    store = session.stores["native"]
+    store = session.store
     keys = [store.key(claim.target.encoded) for claim in claims]
     eventually(lambda: all(c.lease.alerted for c in claims) and all(map(store.is_subscribed, keys)))
     time.sleep(0.1)

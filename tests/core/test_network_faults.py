@@ -131,7 +131,7 @@ def test_the_holder_is_told_when_the_server_goes_away(real, proxy, client, kind,
 
 def test_loss_is_signalled_while_the_watchdog_is_stuck(real, proxy, client, monkeypatch):
     stuck = threading.Event()
-    store = session_of(client).stores["native"]
+    store = session_of(client).store
 
     async def hang(*args):
         stuck.set()
@@ -166,7 +166,7 @@ def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client
 
 
 def test_a_renewal_that_raises_costs_no_lock(client, monkeypatch):
-    store = session_of(client).stores["native"]
+    store = session_of(client).store
     renew, faults = store.renew, [RuntimeError("boom")]
 
     def faulty(*args):

@@ -3,8 +3,6 @@
 import contextvars
 import logging
 import queue
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redlock_py import Client, LockLost, NotOwner
-from redlock_py.core.owner import current_owner
 from redlock_py.core.state import Claim
+from redlock_py.owners.identity import current_owner
 from tests.support import eventually
 
 
@@ -195,9 +193,3 @@ def test_fixed_leases_that_are_left_to_run_out_do_not_pile_up(client, monkeypatc
         eventually(lambda: len(current_owner().claims) == 5)
 
     elsewhere(fire_and_forget)
-
-
-def test_import_fails_on_an_interpreter_that_hides_the_context():
-    code = "import gc; gc.get_referents = lambda *_: [gc]; import redlock_py"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "ImportError: redlock_py cannot tell contextvars contexts apart" in done.stderr

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from redlock_py.core import state
-from redlock_py.core.owner import current_owner
 from redlock_py.core.state import Claim, State
 from redlock_py.core.target import Options, Target
+from redlock_py.owners.identity import current_owner
 from redlock_py.stores.base import LOCK, NOBODY, Entry
 
 PACKAGE = Path(state.__file__).parents[1]

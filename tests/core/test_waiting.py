@@ -33,7 +33,7 @@ def no_heartbeats(monkeypatch):
 def subscribe(stage, client):
     """Open the inbox by a short wait for "x", so that later waiters need no second request."""
     assert not stage.other(client.lock("x")).acquire(timeout=0.2)
-    store = session_of(client).stores["native"]
+    store = session_of(client).store
     eventually(lambda: store.is_subscribed(b"x"))
 
 

@@ -9,7 +9,7 @@ import pytest
 import redlock_py.asyncio
 from redlock_py import Unavailable
 from redlock_py.recipes.spending import Spending
-from redlock_py.stores.limiter.store import APPLY
+from redlock_py.stores.limiter.store import APPLY, LimiterStore
 from tests.simulation import World
 
 
@@ -72,7 +72,7 @@ def test_a_crowd_needs_few_passes_of_its_event_loop(server):
 
     def behind_all(client, limiter):
         session = client._session()
-        return limiter._need(session, 1).window, session.turns.new(0, "")
+        return limiter._need(session, 1).window, session.turns.new(None, "")
 
     assert asyncio.run(main()) > 20
 
@@ -291,7 +291,7 @@ def test_a_client_keeps_nothing_of_calls_that_have_ended(world):
             call.cancel()
         await asyncio.wait(calls)
         session = client._session()
-        (store,) = session._recipes_stores.values()
+        store = session.store_for(LimiterStore)
         return session.idle, session.turns._lines, session.turns._by_channel, store._lanes
 
     assert world.run(main()) == (True, {}, {}, {})

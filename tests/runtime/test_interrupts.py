@@ -206,7 +206,7 @@ def test_connections_that_interrupts_left_in_tracebacks_are_replaced(server, cle
     cleanup.callback(gc.enable)
     gc.disable()
     with Client(server.url) as client:
-        pool = client._session().stores["native"].server.topology.node_for(b"")._pool
+        pool = client._session().store.server.topology.node_for(b"")._pool
         cycle = [pool.take(), *(pool.add() for _ in range(SHARED_CONNECTIONS - 1))]
         cycle.append(cycle)
         del cycle

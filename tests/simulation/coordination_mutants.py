@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from redlock_py.api.election import BaseElection, BaseTerm, Changes
 from redlock_py.core.target import Options
+from redlock_py.recipes.election import BaseElection, BaseTerm, Changes
 from tests.torture.mutants import in_lua, newcomers_go_first
 
 PATCHED = (

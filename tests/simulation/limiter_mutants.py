@@ -40,7 +40,7 @@ def new_spenders_go_first():
     move = Turns._move
 
     def move_to_the_front(turns, turn, *arguments):
-        turn.arrival = (-abs(turn.arrival[0]), *turn.arrival[1:])
+        turn.order = (-abs(turn.order[0]), *turn.order[1:])
         return move(turns, turn, *arguments)
 
     Turns._move = move_to_the_front

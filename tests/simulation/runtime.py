@@ -74,7 +74,7 @@ class ObservedClient(Client):
     def _note_batch(self, store, next_batch, lane):
         next_batch(lane)
         senders = [self._senders[errand] for errand in lane.batch]
-        self._batches[store.locks.client_id, b"%d" % lane.number] = senders
+        self._batches[store.locks.sender.id, b"%d" % lane.number] = senders
 
 
 class Redlock(face.Redlock):

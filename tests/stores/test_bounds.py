@@ -11,7 +11,7 @@ import pytest
 
 from redlock_py import Client, LockLost
 from redlock_py.stores.native.admin import FORCE
-from redlock_py.stores.native.passing import WatchStore
+from redlock_py.stores.native.watching import HoldsEnded
 from tests.support import crowds, eventually
 from tests.support.disguise import Disguise
 from tests.support.stage import await_waiters
@@ -243,5 +243,5 @@ def test_a_hold_that_is_transferred_between_the_pages_is_not_passed(server, clea
         crowds.leave_tombstones(server.redis, key := f"redlock:{{{name}}}", 3000)
         come_and_go(name)
         move = partial(transfer, name, lock.hold)
-        with interrupted(server, WatchStore.ACQUIRE, key, move) as client:
+        with interrupted(server, HoldsEnded.SCRIPT, key, move) as client:
             assert not client.lock(name).wait_free(0)

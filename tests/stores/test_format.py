@@ -193,7 +193,7 @@ def test_what_a_rate_limiter_writes(stage):
         rf"state=2 {N} {N} {N} {N} 0 0 0",
         rf"60000000=5 4 2 0 {N} {N} 2",
         "60000000:log=,0 2",
-        rf"places={N} 60000000 60000000 {N} [0-9a-f]{{16}}:t3 2 5 {WHO}\n",
+        rf"places={N} 60000000 60000000 {N} [0-9a-f]{{16}}:3 2 5 {WHO}\n",
         rf"@[0-9a-f]{{16}}={N} {N} {N} {N} 2 {N} 1 {N}",
         key=f"{KEY}:rate",
     )

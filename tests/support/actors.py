@@ -12,11 +12,11 @@ import threading
 from concurrent.futures import Future
 
 from redlock_py.api.client import ReadWriteLock
-from redlock_py.api.election import BaseElection
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import BaseHold
-from redlock_py.api.latch import BaseLatch
 from redlock_py.api.pipeline import BasePipeline
+from redlock_py.recipes.election import BaseElection
+from redlock_py.recipes.latch import BaseLatch
 from redlock_py.recipes.limiter import BaseGrant
 
 PATIENCE = 60

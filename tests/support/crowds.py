@@ -2,7 +2,7 @@
 
 import itertools
 
-from redlock_py.stores.native.passing import CountDownStore
+from redlock_py.recipes.latch import CountDown
 from redlock_py.stores.native.store import NativeStore
 
 _numbers = itertools.count(1)
@@ -32,7 +32,7 @@ def arrive(redis, name, count, kind="r", ttl=600, tickets=None, alive=True, pin=
 def count_down(redis, name, count, ids, ttl=600):
     terms, micros = f"d 1 {count} 1 host owner", int(ttl * 1e6)
     calls = ((f"crowd:{n}", terms, micros, n, f"=crowd.{n}", "", "") for n in ids)
-    _call(redis, CountDownStore.ACQUIRE, f"redlock:{{{name}}}:latch", calls)
+    _call(redis, CountDown.SCRIPT, f"redlock:{{{name}}}:latch", calls)
 
 
 def leave_tombstones(redis, key, count):

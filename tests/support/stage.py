@@ -9,9 +9,10 @@ import fakeredis
 
 import redlock_py
 import redlock_py.asyncio
+from redlock_py.recipes.runs import RunStore
+from redlock_py.recipes.transfer import AdoptionStore
 from redlock_py.stores import foreign
 from redlock_py.stores.native import admin
-from redlock_py.stores.native.runs import RunStore
 from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
 from tests.support.actors import TaskActor, ThreadActor, bare
@@ -34,6 +35,8 @@ ONE_SERVER = [kind for kind in MUTEXES if kind != "quorum"]
 def marker(script, kind="lock"):
     """The bytes by which a proxy knows a call of ACQUIRE, RELEASE, RENEW and so on."""
     stores = FOREIGN | {"once": RunStore}
+    if script == "ADOPT":
+        return AdoptionStore.ACQUIRE.sha
     home = admin if script in ("FORCE", "INSPECT") else stores.get(kind, NativeStore)
     return getattr(home, script).sha
 
@@ -106,9 +109,22 @@ def queued_waiters(client):
     return [waiter for waiter in waiters if waiter.line]
 
 
+def sleeping_turns(client):
+    """The callers that wait for something other than a hold."""
+    turns = [t for each in bare(client)._sessions() for t in list(each.turns.by_id.values())]
+    return [turn for turn in turns if turn.line]
+
+
+def is_listening(client):
+    """Whether the channel of each of its sleeping turns is subscribed."""
+    subscribers = list(session_of(client).store.server._open_subscribers)
+    channels = {each.name for subscriber in subscribers for each in subscriber._subscribed.copy()}
+    return all(line.channel in channels for t in sleeping_turns(client) if (line := t.line))
+
+
 def await_waiters(client, count):
     """Wait until so many of the client's own callers are queued and asleep."""
-    eventually(lambda: len(queued_waiters(client)) == count)
+    eventually(lambda: len(queued_waiters(client)) + len(sleeping_turns(client)) == count)
 
 
 def await_queue(client, name, count):

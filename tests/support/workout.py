@@ -7,7 +7,15 @@ from redlock_py.stores.foreign import RedissonStore
 from redlock_py.stores.native.store import NativeStore
 from tests.support import eventually
 from tests.support.actors import bare
-from tests.support.stage import FOREIGN, MUTEXES, ONE_SERVER, await_queue, queued_waiters
+from tests.support.stage import (
+    FOREIGN,
+    MUTEXES,
+    ONE_SERVER,
+    await_queue,
+    await_waiters,
+    is_listening,
+    queued_waiters,
+)
 
 
 def workout(stage, client, name="x", native_only=False):
@@ -47,7 +55,8 @@ def _hand_over(stage, client, kind, name):
 def _coordinate(stage, client, name):
     def woken_by(wait, release):
         waiting = wait()
-        eventually(lambda: any(w.claim.entry.subscribed for w in queued_waiters(client)))
+        await_waiters(client, 1)
+        eventually(lambda: is_listening(client))
         release()
         assert waiting.result(15)
 

@@ -111,7 +111,7 @@ def test_close_does_not_wait_for_the_next_attempt(real, proxy, monkeypatch):
     with pytest.raises(Unavailable):
         client.lock("x").locked()
     waiting = real.other(client.lock("x")).soon.locked()
-    pool = session_of(client).stores["native"].server.topology.node_for(b"")._pool
+    pool = session_of(client).store.server.topology.node_for(b"")._pool
     eventually(lambda: any(each.backing_off for each in pool.all()))
     client.close()
     assert isinstance(waiting.exception(15), LockError)

@@ -218,7 +218,7 @@ def test_callers_are_not_left_waiting_if_only_the_watchdog_has_a_connection(
     """A freeze leaves it so: the callers' connections time out, and the watchdog opens its own."""
     client = real.client(proxy.url)
     (lock := client.lock("x", ttl=600)).acquire()
-    pool = session_of(client).stores["native"].server.topology.node_for(b"")._pool
+    pool = session_of(client).store.server.topology.node_for(b"")._pool
     stuck = pool.take()
     lock.acquire()  # The watchdog sends the new depth.
     eventually(lambda: pool.idle_reserved and not any(each.connecting for each in pool.all()))

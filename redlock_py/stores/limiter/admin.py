@@ -6,7 +6,8 @@ from redlock_py.stores.limiter.steps import Part, Step, Window
 from redlock_py.stores.limiter.store import Errand, LimiterStore
 from redlock_py.stores.native.admin import FORMAT_1, inspection
 from redlock_py.stores.scripts import script
-from redlock_py.transport.request import Request, always
+from redlock_py.transport.policies import SOLE_WRITE
+from redlock_py.transport.request import Request
 
 DISCARD = script("limiter/discard")
 
@@ -19,9 +20,8 @@ async def clear(store: LimiterStore, key: bytes) -> bool:
     except UnexpectedReply:  # It is damaged.
         found = FORMAT_1
     if found == FORMAT_1:
-        request = Request(key, DISCARD.pack((key,), ()), always)
-        request.once = True  # A second copy would delete what has been spent since.
-        await server.request(request)
+        # A second copy would delete what has been spent since.
+        await server.request(Request(key, DISCARD.pack((key,), ()), SOLE_WRITE))
         return True
     if all(each[0] == b"waiter" for each in found):
         return False

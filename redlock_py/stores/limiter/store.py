@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from redlock_py.errors import LockError, Outage, Stalled
-from redlock_py.runtime import REQUEST_TIMEOUT, Signal
+from redlock_py.runtime import Signal
 from redlock_py.stores.base import Store
 from redlock_py.stores.limiter.steps import Result, Step, decode, encode
 from redlock_py.stores.native.codec import RATE_KEY
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.scripts import script
-from redlock_py.transport.request import Request, always
+from redlock_py.transport.policies import CLEAN_UP, WRITE
+from redlock_py.transport.request import Request
 
 APPLY = script("limiter/apply")
 MIGRATE = script("limiter/migrate")
@@ -32,6 +33,7 @@ class Errand:
 
     step: Step
     deadline: float = math.inf  # Its caller's.
+    hurried: bool = False  # It waits no longer than its timeout, and its failure is its own.
     update: Callable[[], Step] | None = None  # Gives its step anew, when its turn has come.
     outcome: Result | LockError | None = None
     signal: Signal | None = None  # Set while its caller is in `send`.
@@ -93,12 +95,9 @@ class LimiterStore:
             return lane
 
     async def send(self, errand: Errand, timeout: float) -> Result | LockError:
-        """After an outage, send the same errand again, or drop it.
-
-        With less than the usual `timeout`, it waits no longer than that for its turn either.
-        """
+        """After an outage, send the same errand again, or drop it."""
         key, runtime = errand.step.parts[0].window.key, self._runtime
-        signal, hurried = runtime.signal(), timeout < REQUEST_TIMEOUT
+        signal, hurried = runtime.signal(), errand.hurried
         try:
             with runtime.mutex:
                 if isinstance(errand.outcome, Result):  # Another caller has sent it meanwhile.
@@ -149,10 +148,10 @@ class LimiterStore:
                 self._next_batch(lane)
             # A copy must have the same steps in the same places, but none need act for nobody.
             steps = [_harmless(each.step) if each.is_over else each.step for each in lane.batch]
-        outcome = await self._apply(lane, steps, timeout, sender.deadline)
+        outcome = await self._apply(lane, steps, sender, timeout)
         with self._runtime.mutex:
             if isinstance(outcome, Outage):  # The batch stays, to be sent again.
-                failed = [*lane.batch, *lane.unsent()] if timeout >= REQUEST_TIMEOUT else [sender]
+                failed = [sender] if sender.hurried else [*lane.batch, *lane.unsent()]
                 for errand in failed:
                     _finish(errand, outcome)
                 return
@@ -187,19 +186,18 @@ class LimiterStore:
             del lane.queue_of(errand)[errand]
 
     async def _apply(
-        self, lane: _Lane, steps: list[Step], timeout: float, deadline: float
+        self, lane: _Lane, steps: list[Step], sender: Errand, timeout: float
     ) -> list[Result] | LockError:
-        server = self._server
+        server, deadline = self._server, sender.deadline
+        policy = CLEAN_UP if sender.hurried else WRITE
         keys, words = encode(steps)
         while True:
-            try:
-                await server.start(timeout, deadline)
-            except LockError as error:
+            if error := await server.reach(timeout, deadline):
                 return error
             pin = b"pin" if server.traits.pins else b""
             channels = b"s" if server.topology.sharded else b"p"
-            arguments = (self.locks.client_id, b"%d" % lane.number, channels, pin, *words)
-            request = Request(keys[0], APPLY.pack(keys, arguments), always)
+            arguments = (self.locks.sender.id, b"%d" % lane.number, channels, pin, *words)
+            request = Request(keys[0], APPLY.pack(keys, arguments), policy)
             request.deadline = deadline
             try:
                 reply = await server.send(request, timeout)

@@ -11,7 +11,8 @@ from redlock_py.stores.native.reports import decode_inspection
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.scripts import script
 from redlock_py.transport.faults import Deposed
-from redlock_py.transport.request import Request, Script, always, pack
+from redlock_py.transport.policies import READ, SOLE_WRITE
+from redlock_py.transport.request import Request, Script, pack
 
 INSPECT = script("native/inspect")
 INSPECT_LIMITER = script("limiter/inspect")
@@ -29,7 +30,7 @@ def keys_of(store: NativeStore, name: str) -> list[bytes]:
 
 def inspection(key: bytes, script: Script | None = None, *cursor: bytes) -> Request:
     script = script or (INSPECT_LIMITER if key.endswith(codec.RATE_KEY) else INSPECT)
-    return Request.reading(key, script.pack((key,), cursor))
+    return Request(key, script.pack((key,), cursor), READ)
 
 
 async def inspect(
@@ -108,8 +109,8 @@ async def _force(store: NativeStore, key: bytes) -> bool:
     try:
         while cursor:
             arguments = (b"%d" % last_token, b"%d" % until, *store.channels_of(key), cursor)
-            request = Request(key, store.pack(FORCE, (key,), arguments), always)
-            request.once = True  # A second copy could not tell what the first had ended.
+            # A second copy could not tell what the first had ended.
+            request = Request(key, store.pack(FORCE, (key,), arguments), SOLE_WRITE)
             _, count, last_token, cursor = await server.request(request)
             ended, until = ended + count, 0  # Later scripts spare those who have entered since.
     except LockError:

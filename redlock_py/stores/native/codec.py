@@ -42,7 +42,7 @@ def heartbeat(channel: Channel, subscribed: bool, run_id: str = "") -> bytes:
 
 def acquire_arguments(entry: Entry, heartbeat: bytes, takes_grant: bool) -> tuple[bytes, ...]:
     """`heartbeat` is empty for a single try."""
-    ttl = b"%d" % ((entry.extras.first_lease or entry.ttl) * 1e6)
+    ttl = b"%d" % (entry.ttl * 1e6)
     seq, ticket, flag = b"%d" % entry.seq, b"%d" % entry.ticket, b"1" if takes_grant else b"0"
     return entry.id, entry.terms, ttl, seq, ticket, entry.parent, heartbeat, flag
 
@@ -71,14 +71,6 @@ def release_arguments(claim: ClaimView, receipt: bytes) -> tuple[bytes, ...]:
 def hand_off_arguments(claim: ClaimView, successor: Entry) -> tuple[bytes, ...]:
     run_began = claim.entry.run_began or claim.lease.token
     return successor.id, b"%d" % (successor.ttl * 1e6), b"%d" % run_began
-
-
-def keep_arguments(claim: ClaimView) -> tuple[bytes, bytes] | None:
-    """What `keep.lua` adds to a release, if this one has to do with a lease left behind."""
-    extras = claim.entry.extras
-    if extras.adopts and not claim.lease.token:
-        return b"undo adopt", extras.adopts
-    return extras.keep and (extras.keep.how.encode(), b"%d" % (extras.keep.seconds * 1e6))
 
 
 def decode_release(reply: Any) -> Release | HandOff | Busy:

@@ -6,14 +6,16 @@ from typing import Any
 
 from redlock_py.errors import ClientClosed, LockError
 from redlock_py.runtime import REQUEST_TIMEOUT
-from redlock_py.stores.base import NO_EXTRAS, NOBODY, ClaimView, Entry
+from redlock_py.stores.base import NOBODY, ClaimView, Entry, Store
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.janitor import Janitor
-from redlock_py.stores.primary import AGAIN, PrimaryStore, Sender, is_grant
+from redlock_py.stores.primary import AGAIN, PrimaryStore, Sender
 from redlock_py.stores.results import ASK_NOW, AcquireResult, Busy, Heartbeat, ServerTime
 from redlock_py.stores.scripts import script
+from redlock_py.transport import policies
 from redlock_py.transport.faults import JustRestarted
-from redlock_py.transport.request import Request, Script, always
+from redlock_py.transport.policies import Policy
+from redlock_py.transport.request import Request, Script
 from redlock_py.transport.server import Server
 from redlock_py.transport.subscriber import Channel
 
@@ -33,11 +35,9 @@ class NativeStore(PrimaryStore):
     RENEW = script("native/renew")
     FENCE = script("native/fence")
     LOCKED = script("native/locked")
-    ADOPT = script("native/adopt")
     KEEP = script("native/keep")
     STRAYS = script("native/strays")
     decode_release = staticmethod(codec.decode_release)
-    suffix = b""  # Of its keys.
 
     def __init__(self, server: Server, sender: Sender, janitor: Janitor) -> None:
         super().__init__(server, sender)
@@ -74,19 +74,19 @@ class NativeStore(PrimaryStore):
         return codec.heartbeat(channel, subscribed, node.run_id if node else "")
 
     def key(self, name: bytes) -> bytes:
-        return codec.key_of(self.prefix, name) + self.suffix
+        return codec.key_of(self.prefix, name)
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
         if self.server.topology.sharded:
-            return (Channel(b"%b:%b" % (key, self.client_id), True),)
+            return (Channel(b"%b:%b" % (key, self.sender.id), True),)
         return (self._channel,)
 
     def channels_of(self, key: bytes) -> tuple[bytes, bytes]:
         """For a script that has to find any client's channel: its type, and how its name begins."""
         (own,) = self.subscriptions(key)
-        return b"s" if own.sharded else b"p", own.name.removesuffix(self.client_id)
+        return b"s" if own.sharded else b"p", own.name.removesuffix(self.sender.id)
 
-    def acquire_request(self, entry: Entry, waits: bool) -> Request:
+    def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
         key, heartbeat, takes_grant = entry.key, b"", False
         if waits:
             (channel,) = self.subscriptions(key)
@@ -94,21 +94,17 @@ class NativeStore(PrimaryStore):
             heartbeat = self._heartbeat(key, channel, entry.subscribed)
             takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
-        if adopts := entry.extras.adopts:
-            arguments = (*codec.acquire_arguments(entry, b"", False), adopts)
-            return Request(key, self.pack(self.ADOPT, (key,), arguments), always)
         arguments = codec.acquire_arguments(entry, heartbeat, takes_grant)
-        return Request(key, self.pack(self.ACQUIRE, (key,), arguments), is_grant)
+        return self.pack(self.ACQUIRE, (key,), arguments)
 
     def rejoin_request(self, entry: Entry, until: float) -> Request | None:
-        # An adoption has no queue, and a writer's own read lock would wait behind that writer.
-        if entry.extras.adopts or entry.parent != NOBODY:
+        if entry.parent != NOBODY:  # A writer's own read lock would wait behind that writer.
             return None
         (channel,) = self.subscriptions(entry.key)
         heartbeat = self._heartbeat(entry.key, channel, entry.subscribed)
         delay = b"%d" % (max(until - self.server.runtime.clock(), 0) * 1e6)
         arguments = (*codec.acquire_arguments(entry, heartbeat, False), delay)
-        return Request.reading(entry.key, self.pack(self.REJOIN, (entry.key,), arguments))
+        return Request(entry.key, self.pack(self.REJOIN, (entry.key,), arguments), policies.READ)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
         result = codec.decode_acquire(reply)
@@ -131,8 +127,8 @@ class NativeStore(PrimaryStore):
             entry.seq, entry.sent, entry.in_doubt = 1, True, True
         if any(entry.withdrawn for entry in entries):
             return [ClientClosed("the client is closed")]
-        request = Request(first.key, data, always)
-        request.deadline, request.grants = first.deadline, True
+        request = Request(first.key, data, policies.TRY)
+        request.deadline = first.deadline
         replies = await self.server.send(request)
         for entry in entries:
             entry.sent, entry.sent_at = request.sent, request.sent_at
@@ -159,12 +155,11 @@ class NativeStore(PrimaryStore):
             if self.server.is_subscribed(keys[0], channel):  # Else an acquire subscribes again.
                 heartbeat = self._heartbeat(keys[0], channel, True)
                 data = self.pack(self.HEARTBEAT, keys, (heartbeat, *ids))
-                requests[start] = Request.reading(keys[0], data)
-                requests[start].grants = self.holds  # It makes offers.
+                requests[start] = Request(keys[0], data, policies.HEARTBEAT)
         results = [ASK_NOW] * len(waiters)
         if not requests:
             return results
-        replies = await self.server.call([*requests.values()], REQUEST_TIMEOUT, background=True)
+        replies = await self.server.call([*requests.values()], REQUEST_TIMEOUT)
         for (start, request), reply in zip(requests.items(), replies, strict=True):
             if not isinstance(reply, LockError):
                 heard = ServerTime(request.sent_at, reply[1])
@@ -178,12 +173,20 @@ class NativeStore(PrimaryStore):
         if claim.entry.posted is not None:
             claim.entry.posted.wanted = False
         arguments = codec.release_arguments(claim, receipt)
-        if claim.entry.extras is not NO_EXTRAS and (keep := codec.keep_arguments(claim)):
-            return self.pack(self.KEEP, (claim.entry.key,), arguments + keep)
+        if keep := claim.entry.keep:
+            arguments += (keep.how.encode(), b"%d" % (keep.seconds * 1e6))
+            return self.pack(self.KEEP, (claim.entry.key,), arguments)
         arguments += (b"1" if self.server.traits.one_slot else b"0",)
         if successor is not None:
             arguments += codec.hand_off_arguments(claim, successor)
         return self.pack(self.RELEASE, (claim.entry.key,), arguments)
+
+    async def turn_away(self, key: bytes, id: bytes, timeout: float) -> LockError | None:
+        """Leave a tombstone for a request that is no claim's, so that a late copy does nothing."""
+        arguments = (id, b"0", b"", b"1", b"%d" % self.server.traits.one_slot)
+        request = Request(key, self.pack(self.RELEASE, (key,), arguments), policies.CLEAN_UP)
+        reply = await self.server.send(request, timeout)
+        return reply if isinstance(reply, LockError) else None
 
     def pack_renewal(self, claims: Sequence[ClaimView], words: Sequence[bytes]) -> bytes:
         return self.pack(self.RENEW, self.keys_of(claims), words)
@@ -192,7 +195,7 @@ class NativeStore(PrimaryStore):
         self, ids: Mapping[bytes, Sequence[bytes]]
     ) -> Mapping[bytes, Sequence[bytes]]:
         def request(key: bytes, cursor: bytes, strays: Sequence[bytes] = ()) -> Request:
-            return Request(key, self.STRAYS.pack((key,), (self.client_id, cursor, *strays)))
+            return Request(key, self.STRAYS.pack((key,), (self.sender.id, cursor, *strays)))
 
         requests = [
             request(key, b"", ids[key][start : start + STRAYS_PER_SCRIPT])
@@ -209,7 +212,7 @@ class NativeStore(PrimaryStore):
         return others
 
     def locked_request(self, key: bytes) -> Request:
-        return Request.reading(key, self.LOCKED.pack((key,), ()))
+        return Request(key, self.LOCKED.pack((key,), ()), policies.READ)
 
     async def inside(self, key: bytes) -> codec.Inside:
         while (reply := await self.server.request(self.locked_request(key)))[0] == AGAIN:
@@ -218,3 +221,15 @@ class NativeStore(PrimaryStore):
 
     async def locked(self, key: bytes, kind: bytes) -> bool:
         return (await self.inside(key)).holding(kind) > 0
+
+
+class VariantStore(NativeStore):
+    """Gets a hold of a name's lock with a script of its own, and never queues for it."""
+
+    def __init__(self, home: Store) -> None:
+        assert isinstance(home, NativeStore), "a quorum has only its own lock"
+        super().__init__(home.server, home.sender, home.janitor)
+        self.home = home
+
+    async def acquire(self, claim: ClaimView, policy: Policy, timeout: float) -> AcquireResult:
+        return await super().acquire(claim, policies.TRY, timeout)

@@ -8,6 +8,7 @@ from redlock_py.stores.quorum.member import Answers, Member
 from redlock_py.stores.quorum.node_set import NodeSet, valid
 from redlock_py.stores.quorum.votes import Vote
 from redlock_py.stores.results import Renewal, RenewalResult
+from redlock_py.transport.policies import UPKEEP
 from redlock_py.transport.request import Request
 
 EARLY_COUNT = 0.1  # Of a ttl.
@@ -46,9 +47,8 @@ class RenewalRound:
     def _build(self, member: Member) -> Request | None:
         if self._poll.over and member.down:
             return None
-        return member.store.renew_request(
-            [(Vote(claim.entry.votes.entries[member], claim.lease), t) for claim, t in self._holds]
-        )
+        votes = [(Vote(c.entry.votes.entries[member], c.lease), ttl) for c, ttl in self._holds]
+        return member.store.renew_request(votes, UPKEEP)
 
     def _read(self, member: Member, _: object, reply: object) -> object:
         self._take_missing_at(member, reply)  # For a node that answers after the count.

@@ -23,6 +23,7 @@ from redlock_py.stores.results import (
     ReleaseResult,
     RenewalResult,
 )
+from redlock_py.transport.policies import RELEASE, TRY, Policy
 from redlock_py.transport.request import Request, pack
 
 FLUSH_TIME = 0.25
@@ -92,17 +93,15 @@ class QuorumStore(Store):
         for store in self._stores:
             await store.close()
 
-    async def acquire(
-        self, claim: ClaimView, waits: bool, likely: bool, timeout: float
-    ) -> AcquireResult:
+    async def acquire(self, claim: ClaimView, policy: Policy, timeout: float) -> AcquireResult:
         claim.entry.sent_at = self._nodes.runtime.clock()
         try:
-            return await (self._queue(claim.entry) if waits else self._try(claim))
+            return await (self._try(claim) if policy is TRY else self._queue(claim.entry))
         except LockError as error:
             return error
 
     async def release(
-        self, claims: Sequence[ClaimView], timeout: float, background: bool, successor: Entry | None
+        self, claims: Sequence[ClaimView], policy: Policy, timeout: float, successor: Entry | None
     ) -> Sequence[ReleaseResult]:
         rounds = [claim.entry.votes.begin_release(claim.lease) for claim in claims]
         deadline = self._nodes.runtime.clock() + timeout
@@ -112,7 +111,7 @@ class QuorumStore(Store):
         ]
 
     async def renew(
-        self, holds: Sequence[tuple[ClaimView, float]], timeout: float, background: bool = False
+        self, holds: Sequence[tuple[ClaimView, float]], policy: Policy, timeout: float
     ) -> Sequence[RenewalResult]:
         results: list[RenewalResult] = []
         for start in range(0, len(holds), RENEWALS_PER_SCRIPT):
@@ -172,7 +171,7 @@ class QuorumStore(Store):
             self._nodes.check_identities()
             if votes.wins(answers):
                 return await votes.commit(answers)
-            await self.release([claim], REQUEST_TIMEOUT, False, None)
+            await self.release([claim], RELEASE, REQUEST_TIMEOUT, None)
             took = min(runtime.clock() - began, 0.05)
             refusal = self._refusal(votes, answers)
             if any(isinstance(a, Busy) and a.holder_kind == WINNER for a in answers.values()):

@@ -9,8 +9,10 @@ from redlock_py.stores.quorum.member import Answers, Member, Round
 from redlock_py.stores.quorum.node_set import NodeSet, valid
 from redlock_py.stores.results import Busy, Granted, Release, ReleaseResult
 from redlock_py.stores.scripts import script
+from redlock_py.transport.policies import UPKEEP, Policy, is_grant
 from redlock_py.transport.request import Request, Script
 
+VOTE = Policy(is_grant)  # It needs no pause after a restart, as such a node is in quarantine.
 COMMIT = script("quorum/commit")
 YIELD = script("quorum/yield")
 CANDIDATE, WINNER = b"q", FAIR  # The kind of a vote, until it is part of a win and after.
@@ -120,7 +122,7 @@ class Votes:
             entry = self.entries[member]
             entry.in_doubt |= member in self._asking
             known = self._known_to(member)
-            return member.store.release_request(Vote(entry, lease)) if known else None
+            return member.store.release_request(Vote(entry, lease), UPKEEP) if known else None
 
         def read(member: Member, request: Request | None, reply: Any) -> ReleaseResult:
             if request is None:
@@ -162,7 +164,8 @@ class Votes:
             return None
         self._asking.add(member)
         self.entries[member].ticket = ticket
-        return member.store.acquire_request(self.entries[member], waits)
+        entry = self.entries[member]
+        return Request(entry.key, member.store.pack_acquire(entry, waits), VOTE)
 
     def _read_vote(self, member: Member, request: Request | None, reply: Any) -> Any:
         if request is None:

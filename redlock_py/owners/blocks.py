@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from redlock_py.api.hold import BaseHold
-from redlock_py.core.owner import current_owner
-from redlock_py.core.state import BlockRecord, Owner
+from redlock_py.core.state import Owner
 from redlock_py.errors import NotOwner, not_owner
+from redlock_py.owners.identity import current_owner
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _RESUMABLE = _GENERATOR | inspect.CO_COROUTINE
 _ENTRIES = frozenset(("__enter__", "__aenter__", "enter_context", "enter_async_context"))
+_EXITS = frozenset(("__exit__", "__aexit__"))
 
 
 class Block:
@@ -26,9 +26,7 @@ class Block:
 
     __slots__ = ("frame", "guard", "held", "hold", "opener")
 
-    def __init__(
-        self, hold: BaseHold | None, opener: Owner, frame: FrameType | None = None
-    ) -> None:
+    def __init__(self, hold: Any, opener: Owner, frame: FrameType | None = None) -> None:
         self.hold: Any = hold
         self.held: Any = hold and hold._held
         self.opener = opener  # Who runs it, which under `as_owner` is not the hold's owner.
@@ -36,12 +34,17 @@ class Block:
         self.guard: Any = None  # For the asyncio face.
 
     def begin(self) -> None:
-        self.held.owner.blocks[id(self)] = BlockRecord(self.held, self.hold._claims, self.opener)
+        held = self.held
+        for claim in self.hold._claims:
+            claim.blocks[id(self)] = (held, self.opener)
+        if held.owner.permits and (permits := held.owner.permits.get(claim.resource)):
+            with self.hold._session.runtime.mutex:
+                permits.in_blocks[claim] = None
 
     def end(self) -> None:
         self.frame = None
-        if self.held is not None:
-            self.held.owner.blocks.pop(id(self), None)
+        for claim in self.hold._claims if self.hold else ():
+            claim.blocks.pop(id(self), None)
 
     def abandon(self) -> None:
         """End it without a release, and let its lease run out."""
@@ -49,6 +52,11 @@ class Block:
         self.hold = None  # A traceback may still refer to this block.
         if self.guard is not None:
             self.guard.disarm(None)
+
+
+def blocks_of(held: Any) -> int:
+    """How many running blocks took this claim, or this bundle of claims."""
+    return sum(each is held for each, _ in held.claims[0].blocks.copy().values())
 
 
 class Blocks:
@@ -94,19 +102,21 @@ class Blocks:
 
 def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:
     """The block that `frame` is leaving, or `None` if that cannot be told. Newest come first."""
-    leaver = current_owner(acting=False)
+    leaver, newest = current_owner(acting=False), blocks[0]
+    # Only a generator's or coroutine's `with` statement can change hands on the way: any other
+    # frame that does is a pool's worker loop, which calls every job.
+    resumable = frame is not None and frame.f_code.co_flags & _RESUMABLE
+    # An ExitStack, or a context manager that wraps the handle, enters and exits in two methods.
+    wraps = frame is not None and frame.f_code.co_name in _EXITS and newest.frame is not frame
+    if wraps and newest.opener is leaver and _entered_by_same_manager(newest, frame):
+        return newest  # So that a stack of many blocks does not look at them all for each.
     for block in blocks:
-        # A `with` statement. Only a generator's or coroutine's can change hands on the way: any
-        # other frame that does is a pool's worker loop, which calls every job.
-        resumable = frame is not None and frame.f_code.co_flags & _RESUMABLE
         if frame is not None and block.frame is frame and (resumable or block.opener is leaver):
             return block
 
-    # An ExitStack, or a context manager that wraps the handle, enters and exits in two methods.
-    manager = _self_of(frame)
+    manager, generator = _self_of(frame), _generator_around(frame)
     managed = [each for each in blocks if manager is not None and _manager(each) is manager]
     blocks = managed or blocks
-    generator = _generator_around(frame)
     inside = [each for each in blocks if generator and _generator_around(each.frame) is generator]
     blocks = inside or blocks
 
@@ -117,6 +127,12 @@ def pair(blocks: Sequence[Block], frame: FrameType | None) -> Block | None:
             return block
     nested = (managed or inside) and all(each.opener is blocks[0].opener for each in blocks)
     return blocks[0] if nested or all(each.held is blocks[0].held for each in blocks) else None
+
+
+def _entered_by_same_manager(block: Block, frame: FrameType | None) -> bool:
+    manager, generator = _self_of(frame), _generator_around(frame)
+    same_generator = generator is None or _generator_around(block.frame) is generator
+    return manager is not None and _manager(block) is manager and same_generator
 
 
 def _has_its_own_exit(block: Block, running: set[FrameType]) -> bool:

@@ -4,8 +4,10 @@ Nothing public tells one job from the next, so this reads the local variable in 
 worker loop keeps it.
 """
 
+import inspect
 import sys
 import traceback
+from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
@@ -44,6 +46,7 @@ class Jobs:
     def _find_loop(self) -> FrameType | None:
         for frame, _ in traceback.walk_stack(sys._getframe(1)):
             place = (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+            _check_worker_loop(place[0], frame.f_globals)
             if place in _JOB_VARIABLES:
                 self._loop, self._variable = frame, _JOB_VARIABLES[place]
                 return frame
@@ -58,3 +61,27 @@ class Jobs:
 def is_over(job: object) -> bool:
     # Not `Future.done()`: after a fork, its lock may be held by a thread that is gone.
     return getattr(job, "_state", None) == "FINISHED"
+
+
+def _check_worker_loop(module: str, names: dict[str, Any]) -> None:
+    """If this went unnoticed, all jobs of a thread would be one owner, and re-enter its locks."""
+    for (home, function), variable in _JOB_VARIABLES.items():
+        if module == home and variable not in _variables_of(names.get(function)):
+            raise RuntimeError(f"redlock_py cannot tell the jobs of this {module} apart")
+
+
+def _variables_of(function: Any) -> tuple[str, ...]:
+    """A tracer may have wrapped it."""
+    code = function and getattr(inspect.unwrap(function), "__code__", None)
+    return code.co_varnames if code else ()
+
+
+def _check_futures() -> None:
+    future: Future[None] = Future()
+    was_over = is_over(future)
+    future.set_result(None)
+    if was_over or not is_over(future):
+        raise ImportError("redlock_py cannot tell when a pool's job has ended on this interpreter")
+
+
+_check_futures()

@@ -4,10 +4,14 @@ That is how one job of a pool can acquire, and a later one release.
 """
 
 import weakref
+from typing import Any
 
-from redlock_py.api.hold import Held
 from redlock_py.core.losses import REMEMBERED
 from redlock_py.core.session import Session
+from redlock_py.core.state import Claim
+from redlock_py.owners.blocks import blocks_of
+
+Held = Any  # A claim, or a multi-lock's bundle of them.
 
 CONTEXT_END = 0.25  # How long a worker may take to drop a context whose result it has delivered.
 
@@ -15,11 +19,16 @@ CONTEXT_END = 0.25  # How long a worker may take to drop a context whose result 
 class Custody:
     """Only its handle refers to it strongly, so it lives exactly as long as that does."""
 
-    __slots__ = ("__weakref__", "_acquires", "_sweep_at")
+    __slots__ = ("__weakref__", "_acquires", "_kept", "_sweep_at")
 
     def __init__(self) -> None:
         self._acquires: dict[Held, int] = {}  # Oldest first.
+        self._kept: list[tuple[Claim, object]] = []
         self._sweep_at = 2
+
+    def _keep(self, claim: Claim, callbacks: object) -> None:
+        """See `core/orphans.py`. Needs the mutex."""
+        self._kept.append((claim, callbacks))
 
     def add(self, held: Held) -> None:
         """Note one acquire. Needs the mutex."""
@@ -51,7 +60,7 @@ class Custody:
                     if inherited or not _stands(held):
                         continue
                     left_behind = owner.transient and owner.finished
-                    if left_behind and held.depth > owner.blocks_of(held):
+                    if left_behind and held.depth > blocks_of(held):
                         self.remove(held)
                         return held
                     # A pool such as anyio's delivers a result, and only then drops the context.
@@ -67,10 +76,11 @@ class Custody:
         lost = [held for held in acquires if all(claim.lease.loss for claim in held.claims)]
         for held in [held for held in acquires if not _stands(held)] + lost[:-REMEMBERED]:
             self._acquires.pop(held, None)
+        self._kept = [each for each in self._kept if each[0].lease.depth]
         self._sweep_at = 2 * len(self._acquires) + 2
 
 
 def _stands(held: Held) -> bool:
     """Whether it is still its owner's: neither released, nor taken afresh after it ran out."""
-    listed = (claim in claim.owner.held(claim.resource) for claim in held.claims)
+    listed = (claim in claim.owner.claims.get(claim.resource, ()) for claim in held.claims)
     return held.depth > 0 and all(listed)

@@ -4,25 +4,35 @@ import contextlib
 import logging
 import math
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
 from redlock_py.api import arguments
 from redlock_py.api.arguments import Duration
 from redlock_py.api.client import BaseClient
 from redlock_py.api.hold import BaseHold, release_once, take
-from redlock_py.api.waits import see
+from redlock_py.core.calls import Wait
 from redlock_py.core.flag import Flag
-from redlock_py.core.owner import current_owner
-from redlock_py.core.target import Target
+from redlock_py.core.target import Nesting, Target
 from redlock_py.errors import LockError, LockLost, Unavailable
 from redlock_py.info import Leader
-from redlock_py.stores.base import FAIR, LEADER
+from redlock_py.owners.identity import current_owner
+from redlock_py.stores.base import FAIR, LEADER, NOBODY
 from redlock_py.stores.native.reports import decode_leader
-from redlock_py.stores.results import Busy, Sight
+from redlock_py.stores.native.watching import HoldBegun, HoldsEnded
+from redlock_py.stores.primary import PrimaryStore
+from redlock_py.stores.questions import Question, Sight
+from redlock_py.stores.results import Busy
 
 H = TypeVar("H", bound=BaseHold)
 
 LONGEST_VALUE = 4096
+
+
+class Candidacy(Target):
+    """A leader that campaigned again would wait for itself."""
+
+    nesting = Nesting.REFUSED
 
 
 class BaseTerm(Generic[H]):
@@ -79,10 +89,9 @@ class BaseElection:
         self.name = name
         self._client = client
         self._stop = Flag()
-        self._target = Target(
+        self._target = Candidacy(
             name, LEADER, options, value=b"\0" + encoded, stop=self._stop, patience=math.inf
         )
-        self._look = Target(name, FAIR, options, "native begun")
         self._grace = 0.0
 
     def stop(self, grace: Duration = 0) -> None:
@@ -115,11 +124,16 @@ class BaseElection:
             session.stoppable.update(claim.claims)
         return hold_class._of(session, claim)
 
-    async def _see(self, target: Target, timeout: float) -> Sight:
-        return await see(self._client._session(self.name), target, timeout)
+    async def _see(self, kind: type[Question], ticket: int, wait: Wait) -> Sight:
+        session, owner = self._client._session(self.name), current_owner()
+        as_writer = Target(self.name, FAIR, self._target.options)
+        store, key = session.resource(as_writer)
+        question = kind(cast(PrimaryStore, store), key, as_writer.terms + owner.who, ticket)
+        check = partial(session.before_waiting, as_writer, owner, NOBODY)
+        return await session.query(session.watch(question, wait, "election", check), self.name)
 
     async def _leader(self) -> Leader | None:
-        sight = await self._see(self._look, 0)
+        sight = await self._see(HoldBegun, 0, Wait(self.name, 0, 0))
         return decode_leader(sight.token, sight.terms)
 
 
@@ -129,7 +143,7 @@ class Changes:
     def __init__(self, election: BaseElection) -> None:
         self.leader: Leader | None = None
         self._see, self._stop = election._see, election._stop
-        self._target = replace(election._look, stop=self._stop, patience=math.inf)
+        self._wait = Wait(election.name, math.inf, math.inf, patience=math.inf, stop=self._stop)
         self._token = 0  # The greatest so far.
         self._held = self._begun = False
 
@@ -137,9 +151,8 @@ class Changes:
         """Wait until `leader` is another. False if the election is stopped first."""
         while not self._stop.is_set:
             # The first look waits for the holds up to token 1 to end, and so returns at once.
-            store = "native begun" if self._begun and not self._held else "native ended"
-            target = replace(self._target, store=store, ticket=self._token or 1)
-            sight = await self._see(target, math.inf)
+            kind = HoldBegun if self._begun and not self._held else HoldsEnded
+            sight = await self._see(kind, self._token or 1, self._wait)
             self._held = sight.token > self._token
             self._token = max(self._token, sight.token)
             leader = decode_leader(sight.token, sight.terms) if self._held else None

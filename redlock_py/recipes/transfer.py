@@ -5,20 +5,56 @@ import contextlib
 import re
 import zlib
 
-from redlock_py.api import reporting
+from redlock_py.api import arguments, reporting
+from redlock_py.api.hold import BaseHold
 from redlock_py.api.multi import Bundle
 from redlock_py.core.session import Session
 from redlock_py.core.state import DONE, Claim
-from redlock_py.core.target import Options, Target
+from redlock_py.core.target import Nesting, Options, Target
 from redlock_py.errors import LockError, Unavailable, not_owner
-from redlock_py.stores.base import LEADER, ONCE, PERMIT, Extras, Keep
+from redlock_py.runtime import Coro, forks
+from redlock_py.stores.base import PERMIT, ClaimView, Entry, Keep
+from redlock_py.stores.native import codec
+from redlock_py.stores.native.store import NativeStore, VariantStore
+from redlock_py.stores.scripts import script
 
 # Queues keep these across deploys, so docs/format.md describes them.
 MARK = "redlock1."
 _FIELDS = re.compile(rb"([lfwrs]) (\d+) (\d+) (\S+) (.+)", re.DOTALL)
 
 
-async def detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
+class Adoption(Target):
+    """Its `details` are the id of the detached claim that it takes over."""
+
+    nesting = Nesting.OWN_HOLD_ONLY
+
+    def stands_for(self, taken_as: Target) -> bool:
+        return bool(taken_as.details == self.details)
+
+
+class AdoptionStore(VariantStore):
+    """An adoption has no queue: the transfer is there, or it is gone."""
+
+    ACQUIRE = script("native/adopt")
+
+    def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
+        entry.seq += 1
+        arguments = (*codec.acquire_arguments(entry, b"", False), entry.details)
+        return self.pack(self.ACQUIRE, (entry.key,), arguments)
+
+    def pack_release(self, claim: ClaimView, receipt: bytes, successor: Entry | None) -> bytes:
+        if claim.lease.token:
+            return super().pack_release(claim, receipt, successor)
+        arguments = (*codec.release_arguments(claim, receipt), b"undo adopt", claim.entry.details)
+        return self.pack(self.KEEP, (claim.entry.key,), arguments)
+
+
+def detach(hold: BaseHold, ttl: object) -> Coro[str]:
+    forks.notice()
+    return _detach(hold._session, hold._held, arguments.lease(ttl, "ttl"))
+
+
+async def _detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
     name = held.target.name
     with session.runtime.mutex:
         if isinstance(held, Bundle):
@@ -51,8 +87,8 @@ def adoption(transfer: object, options: Options) -> Target:
         fields = base64.urlsafe_b64decode(text.removeprefix(MARK) + "==")[4:]
         if _encode(fields) == text and (found := _FIELDS.fullmatch(fields)):
             kind, permits, limit, claim_id, name = found.groups()
-            terms = (int(permits), int(limit), Extras(adopts=claim_id))
-            return Target(name.decode(), kind, options, "native", *terms)
+            terms = (int(permits), int(limit), claim_id)
+            return Adoption(name.decode(), kind, options, AdoptionStore, *terms)
     raise ValueError(f"transfer must be the whole string from hold.detach(), not {text[:40]!r}")
 
 
@@ -66,9 +102,9 @@ def _obstacle(session: Session, claim: Claim) -> str | None:
     target = claim.target
     if session.deployment.quorum:
         return "it is on a quorum"
-    if target.kind in (ONCE, LEADER):
+    if target.nesting is Nesting.REFUSED:
         return "it belongs to once() or an election"
-    if target.store != "native":
+    if not isinstance(claim.store, NativeStore):
         return "it is in another library's format"
     if claim.lease.depth > 1:
         return f"its owner has acquired it {claim.lease.depth} times, and outer code relies on it"

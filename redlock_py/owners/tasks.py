@@ -7,6 +7,7 @@ import asyncio
 import gc
 import inspect
 import sys
+from collections.abc import Generator
 from typing import Any
 
 # What awaits an async generator, or the `__await__` of a coroutine.
@@ -17,7 +18,7 @@ _AWAITED = ("cr_await", "ag_await", "gi_yieldfrom")
 class TaskState:
     """What a task, and all that it awaits, is doing about cancels."""
 
-    def __init__(self, task: asyncio.Task[Any]) -> None:
+    def __init__(self, task: object) -> None:
         self.pending = False  # A cancel has been asked for, and not raised yet.
         self.handling: list[asyncio.CancelledError] = []
         self.children: list[asyncio.Task[Any]] = []  # Cancelled once, and now waited for.
@@ -51,3 +52,28 @@ class TaskState:
             elif in_wait_for and issubclass(type(each), asyncio.Task):
                 self.children.append(each)
         return [getattr(item, name, None) for name in _AWAITED]
+
+
+def _check_interpreter() -> None:
+    """If this went unnoticed, a lost lease would cut a block's clean-up short, or never stop it."""
+
+    class Pause:
+        def __await__(self) -> Generator[None, None, None]:
+            yield
+
+    async def clean_up() -> None:
+        try:
+            raise asyncio.CancelledError
+        except asyncio.CancelledError:
+            await Pause()
+
+    (coroutine := clean_up()).send(None)
+    shows_cancel = TaskState(coroutine).handling
+    coroutine.close()
+    of_task = all(hasattr(asyncio.Task, name) for name in ("_must_cancel", "_fut_waiter"))
+    of_group = all(hasattr(asyncio.TaskGroup(), name) for name in ("_tasks", "_aborting"))
+    if not (shows_cancel and of_task and of_group):
+        raise ImportError("redlock_py cannot see what a task is doing on this interpreter")
+
+
+_check_interpreter()

@@ -17,16 +17,22 @@ from redlock_py.api.client import BaseClient
 from redlock_py.api.handle import timeout_error
 from redlock_py.api.hold import Held
 from redlock_py.api.naming import Name, namer
-from redlock_py.api.pairing import Block, Blocks
 from redlock_py.core import events
+from redlock_py.core.calls import Wait
 from redlock_py.core.line import HEARTBEAT_LASTS
-from redlock_py.core.owner import current_owner
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
-from redlock_py.core.target import Options, Target
+from redlock_py.core.target import Nesting, Options, Target
 from redlock_py.errors import DeadlockError
+from redlock_py.owners.blocks import Block, Blocks
+from redlock_py.owners.identity import current_owner
+from redlock_py.owners.reentry import acquire
+from redlock_py.recipes.runs import ReservationEnded, RunDetails, RunStore
+from redlock_py.recipes.watching import watch
 from redlock_py.runtime import Coro, log
-from redlock_py.stores.base import FAIR, ONCE, Extras, Keep
+from redlock_py.stores.base import FAIR, ONCE, Keep
+from redlock_py.stores.native.watching import HoldBegun, HoldsEnded
+from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Busy
 
 L = TypeVar("L")
@@ -42,6 +48,12 @@ class OnceOptions(TypedDict, total=False):
     ttl: Duration | None
     max_hold: Duration | None
     cancel_on_loss: bool
+
+
+class Run(Target):
+    """An owner that holds the name already skips the run, and does not re-enter."""
+
+    nesting = Nesting.REFUSED
 
 
 class NotBegun(Exception):
@@ -99,9 +111,8 @@ class BaseOnce(Blocks, Generic[L]):
     def _lock(self) -> L:
         arguments.text(self._name)  # Only a decorator has the arguments for a callable.
         rules, patience = self._rules, self._client._defaults.patience
-        # Until its block is entered, a claim's release takes the run back.
-        extras = Extras(keep=Keep("undo run", rules.within), retry_failed=rules.retry_failed)
-        target = Target(self.name, ONCE, rules.options, "once", extras=extras, patience=patience)
+        details = RunDetails(rules.within, rules.retry_failed)
+        target = Run(self.name, ONCE, rules.options, RunStore, details=details, patience=patience)
         return self._client._handle(self._client, target)
 
     def _for_calls_of(self, function: Callable[..., Any]) -> Callable[..., Self]:
@@ -121,7 +132,7 @@ class BaseOnce(Blocks, Generic[L]):
     async def _try_and_wait(self, session: Session, target: Target, owner: Owner) -> Held | Busy:
         clock, wait = session.runtime.clock, self._rules.wait
         deadline = clock() + (wait or 0)
-        while isinstance(found := await session.acquire(target, owner, 0), Busy):
+        while isinstance(found := await acquire(session, target, owner, 0), Busy):
             # A reservation may lapse, and then somebody has to be there to run.
             left = math.inf if found.run == "reserved" else deadline - clock()
             if found.run in ENDINGS or left <= 0:
@@ -131,7 +142,9 @@ class BaseOnce(Blocks, Generic[L]):
                 raise DeadlockError(message, name=target.name)
             await _outwait(session, target, owner, found, left)
             if found.holder_kind == ONCE:
-                target = replace(target, extras=target.extras._replace(awaited=found.holder_token))
+                target = replace(
+                    target, details=target.details._replace(awaited=found.holder_token)
+                )
         return found
 
     def _skip(self, busy: Busy, frame: FrameType | None) -> Block:
@@ -148,7 +161,7 @@ class BaseOnce(Blocks, Generic[L]):
         block.held.keep(Keep("failed", self._rules.within))
 
     def _take_back(self, block: Block) -> None:
-        block.held.keep(block.held.target.extras.keep)
+        block.held.keep(Keep("undo run", self._rules.within))
 
     def _end(self, block: Block, error: BaseException | None) -> None:
         """A failure need not reach the server, as a dead run counts just the same."""
@@ -159,14 +172,13 @@ class BaseOnce(Blocks, Generic[L]):
             block.held.keep(Keep("undo run", within, patience))
 
 
-async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, wait: float) -> None:
+async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, left: float) -> None:
     """Sleep until the reservation or hold that is in the way has ended, or the time is up."""
-    store, token = (
-        "native reserved" if found.run == "reserved" else "native ended",
-        found.holder_token,
-    )
-    if not token:  # An ordinary lock has been offered to a waiter, which has yet to take it up.
-        store, wait = "native begun", min(wait, HEARTBEAT_LASTS)
-    options = replace(run.options, ttl=run.patience)
-    watch = Target(run.name, FAIR, options, store, ticket=token, patience=run.patience)
-    await session.acquire(watch, owner, wait)
+    kind = ReservationEnded if found.run == "reserved" else HoldsEnded
+    if not found.holder_token:  # An ordinary lock has been offered, and not yet taken up.
+        kind, left = HoldBegun, min(left, HEARTBEAT_LASTS)
+    as_writer = Target(run.name, FAIR, run.options)
+    store, key = session.resource(as_writer)
+    question = kind(cast(PrimaryStore, store), key, as_writer.terms + owner.who, found.holder_token)
+    wait = Wait(run.name, session.runtime.clock() + left, run.patience, run.patience)
+    await watch(session, question, wait, "once", (as_writer, owner))

@@ -10,8 +10,9 @@ import weakref
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 
-from redlock_py.core.jobs import Jobs, is_over
-from redlock_py.runtime import running_loop
+from redlock_py.core.state import Owner
+from redlock_py.owners.jobs import Jobs, is_over
+from redlock_py.runtime import forks, running_loop
 
 
 class _Life:
@@ -30,6 +31,26 @@ _thread = _PerThread()
 _probe: ContextVar[None] = ContextVar("redlock_py.probe")
 _numbers = itertools.count(1)
 _host = socket.gethostname().replace(" ", "_") or "unknown"
+_owners: dict[tuple[int, int], Owner] = {}
+
+
+def current_owner(acting: bool = True) -> Owner:
+    """With `acting=False`, the calling code's own identity, whoever it may be acting as."""
+    forks.notice()
+    context, runner = current_context(), current_runner()
+    owner = _owners.get((id(context), id(runner))) or _new_owner(context, runner)
+    return (acting and owner.acting_as) or owner
+
+
+def _new_owner(context: object, runner: object) -> Owner:
+    key, owners = (id(context), id(runner)), _owners
+
+    def forget(_: object) -> None:
+        if (owner := owners.pop(key, None)) and owner.thread_alive:
+            owner.transient = True
+
+    owner = owners[key] = Identity(context, runner, forget)
+    return owner
 
 
 def current_context() -> object:
@@ -60,28 +81,28 @@ def current_runner() -> object:
     return (life.jobs.possible and life.jobs.current()) or life
 
 
-def forget_pool() -> None:
-    """In a forked child, whose thread may become a pool's worker."""
+def forget_all() -> None:
+    """In a forked child, everybody is somebody new, and its thread may become a pool's worker."""
+    _owners.clear()
     _thread.life.jobs = Jobs()
 
 
-class Identity:
+class Identity(Owner):
     """A runner in a context. It keeps neither alive, and calls `on_end` when either has gone."""
 
     def __init__(self, context: object, runner: object, on_end: Callable[[object], None]) -> None:
         is_task = isinstance(runner, asyncio.Task)
         name = runner.get_name() if is_task else threading.current_thread().name  # type: ignore[attr-defined]
-        self.label = f"{name}#{next(_numbers)}"
-        self.who = f"{os.getpid()} {_host} {self.label}".encode(errors="replace")
-        self.who = self.who.replace(b"\0", b"")  # That is where a leader's value begins.
-        # Whether its thread outlives it. For a bare context, that shows only when the context ends.
-        self.transient = runner is not _thread.life
+        label = f"{name}#{next(_numbers)}"
+        who = f"{os.getpid()} {_host} {label}".encode(errors="replace")
+        who = who.replace(b"\0", b"")  # That is where a leader's value begins.
+        # For a bare context, it shows only when the context ends that its thread outlives it.
+        super().__init__(label, who, transient=runner is not _thread.life)
         self._thread = weakref.ref(_thread.life)
         self._lives = [weakref.ref(each, on_end) for each in (context, runner)]
 
     @property
     def finished(self) -> bool:
-        """Whether its thread, task, job or context is over."""
         context, runner = (life() for life in self._lives)
         if context is None or runner is None:
             return True

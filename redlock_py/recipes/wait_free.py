@@ -1,0 +1,50 @@
+"""`Lock.wait_free`."""
+
+from collections.abc import Sequence
+
+from redlock_py.core.calls import Wait
+from redlock_py.core.session import Session
+from redlock_py.core.state import Owner
+from redlock_py.core.target import Target
+from redlock_py.errors import DeadlockError, LockError
+from redlock_py.recipes.watching import passes
+from redlock_py.stores.base import FAIR
+from redlock_py.stores.foreign import ForeignStore, HolderGone
+from redlock_py.stores.native.watching import HoldsEnded
+from redlock_py.stores.primary import PrimaryStore
+from redlock_py.stores.questions import Question
+
+
+async def wait_free(
+    session: Session, locks: Sequence[Target], owner: Owner, timeout: float
+) -> bool:
+    """Wait until the holds that these names have now have ended."""
+    now = session.runtime.clock()
+    questions = [(lock, _question(session, lock, owner)) for lock in locks]
+    for lock in locks:
+        if not all(map(session.losses.error, owner.held(session.resource(lock)))):
+            if not timeout:
+                return False
+            message = f"lock {lock.name!r} would wait for itself: this owner holds it"
+            raise DeadlockError(message, name=lock.name)
+
+    if len(locks) > 1:  # Look at all first, so that no later hold of a later name is waited for.
+        for lock, question in questions[:]:
+            look = session.watch(question, Wait(lock.name, now, 0), "wait_free")
+            if (await session.query(look, lock.name)).passed:
+                questions.remove((lock, question))
+    for lock, question in questions:
+        wait = Wait(lock.name, now + timeout, lock.options.ttl)
+        as_writer = Target(lock.name, FAIR, lock.options, lock.store, before_name=lock.before_name)
+        if not await passes(session, question, wait, "wait_free", (as_writer, owner)):
+            return False
+    return True
+
+
+def _question(session: Session, lock: Target, owner: Owner) -> Question:
+    store, key = session.resource(lock)
+    if not isinstance(store, PrimaryStore):
+        message = f"lock {lock.name!r} has no wait_free(), as it is on a quorum"
+        raise LockError(message, name=lock.name)
+    kind = HolderGone if isinstance(store, ForeignStore) else HoldsEnded
+    return kind(store, key, b"%b 1 1 %b" % (FAIR, owner.who))
