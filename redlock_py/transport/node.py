@@ -480,19 +480,18 @@ class Node:
         replies: list[Any],
     ) -> None:
         """Have the replicas confirm the replies that need it, and see that this is the primary."""
-        unconfirmed, patient, checking = {}, False, False
+        unconfirmed, patient = {}, False
         for index, request in answered.items():
             policy = request.policy
             if policy.confirms and policy.confirms(replies[index]):
                 unconfirmed[index] = request
             patient |= not policy.hurried
-            checking |= policy.resend is not _UNLESS_TIMED_OUT
         try:
             if epoch < self._first_epoch:
                 raise Deposed(f"{self.address} now leads to another server")
             if unconfirmed and (trip.piggyback or trip.ran_by > replicas.no_replicas_until):
                 await replicas.confirm(trip if patient else trip._replace(patient=False))
-            elif checking:
+            elif any(each.policy.resend is not _UNLESS_TIMED_OUT for each in answered.values()):
                 await replicas.check(trip)
         except LockError as error:
             if deposed := isinstance(error, Deposed):
