@@ -5,13 +5,20 @@ DURATION ?= 60
 SEED ?= 1
 SEEDS ?= 1-200
 
-.PHONY: demo shop test lint simulate torture versions bench
+# The tests start Python hundreds of times, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo shop test test-all lint simulate torture versions bench
 
 demo: .venv/.embedded
 	@$(BIN)/redlock demo $(if $(URL),--url '$(URL)')
 
+# More workers than cores, as the tests mostly wait.
 test: .venv/.dev
-	$(BIN)/pytest -n 4 --dist loadgroup -q $(ARGS)
+	$(BIN)/pytest -n 6 --dist loadgroup -q $(ARGS)
+
+test-all: .venv/.dev
+	$(BIN)/pytest -n 4 --dist loadgroup -q --all $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

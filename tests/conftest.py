@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -10,21 +11,13 @@ from tests.support.processes import Program
 from tests.support.proxy import Proxy
 from tests.support.stage import Stage
 
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--evicting",
-        action="store_true",
-        help="run all of tests/core/test_contract.py under memory pressure, and not just a slice",
-    )
+pytest_plugins = ["tests.selection"]
 
 
-def pytest_collection_modifyitems(config, items):
-    """Of the contract's cases under memory pressure, keep those that it wants by default."""
-    if not config.getoption("--evicting"):
-        spare = {item for item in items if not getattr(item.module, "in_slice", bool)(item)}
-        config.hook.pytest_deselected(items=list(spare))
-        items[:] = [item for item in items if item not in spare]
+def pytest_collection_finish():
+    """Going through pytest's own objects takes the collector 0.2 s, a third of many a lease."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -41,7 +41,8 @@ def passes(number):
     install = ["install", "-q", "--disable-pip-version-check", "-e", ROOT]
     subprocess.run([environment / "bin/pip", *install, *f"{packages} {TOOLS}".split()], check=True)
     ignored = [f"--ignore={path}" for path in LEFT_OUT]
-    command = [environment / "bin/pytest", "-q", "-n4", "--dist=loadgroup", "--tb=short", *ignored]
+    options = ["--all", "-q", "-n4", "--dist=loadgroup", "--tb=short"]
+    command = [environment / "bin/pytest", *options, *ignored]
     variables = {**os.environ, "REDIS_SERVER": str(conda(server) / server.split("=")[0])}
     if "freethreading" in python:
         variables["PYTHON_GIL"] = "0"  # Or importing fakeredis's Lua would switch the GIL back on.

@@ -42,6 +42,7 @@ def test_so_is_one_from_before_the_holder_listened(stage):
     assert hold.wait_lost(15)
 
 
+@pytest.mark.slow
 def test_a_holder_goes_on_listening(real, monkeypatch):
     monkeypatch.setattr("redlock_py.transport.subscriber.LINGER", 0.3)
     monkeypatch.setattr("redlock_py.transport.subscriber.PING_EVERY", 0.5)
@@ -115,6 +116,7 @@ def test_blocked_callbacks_hold_up_no_other_loss_and_no_log_line(server, caplog)
         hold.check()
 
 
+@pytest.mark.slow
 def test_a_blocked_log_handler_holds_up_no_renewal_and_no_waiter(real, cleanup):
     go, handler, logger = threading.Event(), logging.Handler(), logging.getLogger("redlock_py")
     handler.emit = lambda record: go.wait(20)

@@ -1,7 +1,6 @@
 """What every primitive promises, on both faces, on a real server and on fakeredis.
 
-The native kinds and the quorum also run on servers that evict under real memory pressure. By
-default only a slice of those cases runs. For all: `pytest tests/core/test_contract.py --evicting`.
+The native kinds and the quorum also run on servers that evict under real memory pressure.
 """
 
 import contextlib
@@ -28,14 +27,6 @@ NOT_REENTRANT = ("semaphore", "simple_lock")
 CASES = [(kind, backend) for kind in MUTEXES for backend in ("redis", "fakeredis")]
 CASES.remove(("quorum", "fakeredis"))  # It has no uptime, and no identity.
 CASES += [(kind, "evicting") for kind in MUTEXES if kind not in FOREIGN]
-SLICE = {("lock", "sync"), ("quorum", "asyncio")}
-
-
-def in_slice(item):
-    """Whether a test runs without `--evicting`."""
-    params = item.callspec.params if hasattr(item, "callspec") else {}
-    kind, backend = params.get("it", (None, None))
-    return backend != "evicting" or (kind, params["face"]) in SLICE
 
 
 class Subject:

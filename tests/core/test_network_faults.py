@@ -148,6 +148,7 @@ def test_loss_is_signalled_while_the_watchdog_is_stuck(real, proxy, client, monk
     assert lock.hold.lost  # The late success does not bring it back.
 
 
+@pytest.mark.slow
 def test_a_renewal_that_gets_no_answer_is_retried_within_the_lease(proxy, client):
     with client.lock("x", ttl=1.5) as hold:
         trap = proxy.trap("swallow", marker("RENEW"))
@@ -155,6 +156,7 @@ def test_a_renewal_that_gets_no_answer_is_retried_within_the_lease(proxy, client
         assert trap.sprung.is_set() and not hold.lost
 
 
+@pytest.mark.slow
 def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client):
     """A renewal that was given a quarter of the short ttl would time out, and be sent again."""
     with client.lock("long", ttl=3) as hold:

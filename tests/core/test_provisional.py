@@ -58,6 +58,7 @@ def test_the_watchdog_makes_up_for_a_lost_request_for_the_full_lease(real, proxy
     assert not stored_claims(real.redis)
 
 
+@pytest.mark.slow
 def test_a_holder_that_is_cut_off_as_it_enters_knows_before_the_next_is_in(real, proxy, server):
     lock = hand_over(real, proxy.url, server, lambda: setattr(proxy, "delay", 2 * SHORT_LEASE))
     assert real.other(real.client().lock("x")).acquire(timeout=15)

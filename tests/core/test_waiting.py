@@ -47,6 +47,7 @@ def test_an_uncontended_lock_takes_two_round_trips(real, proxy):
     assert len(proxy.requests) == 40
 
 
+@pytest.mark.slow
 def test_one_waiter_sends_the_heartbeats_for_all(real, proxy):
     client = real.client(proxy.url)
     with real.client().lock("x"):

@@ -18,6 +18,8 @@ from tests.conftest import require
 from tests.examples.test_flash_sale_processes import PRODUCT, ShopProcess
 from tests.support import eventually
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 FLAGS = [
     "--headless",
     "--disable-gpu",

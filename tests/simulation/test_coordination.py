@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.selection import sample
 from tests.simulation import coordination_mutants, mutants
 from tests.simulation.coordination import EVERY_USE
 from tests.simulation.network import Mishap
@@ -79,7 +80,7 @@ FIRST_SEEDS = {"runs that never began stay": 23, "reservations are taken for run
 
 
 @pytest.mark.parametrize("evicting", [False, True])
-@pytest.mark.parametrize("deployment", ["single", "endpoint", "sentinel"])
+@pytest.mark.parametrize("deployment", sample(["single", "endpoint", "sentinel"], "sentinel"))
 def test_the_second_workload_breaks_no_promise(deployment, evicting):
     choices = {"coordination": EVERY_USE, "callers": 1, "seconds": 12, "server_calm": 3}
     outcome = run(3 if evicting else 1, deployment=deployment, evicting=evicting, **choices)
@@ -87,6 +88,7 @@ def test_the_second_workload_breaks_no_promise(deployment, evicting):
     assert outcome.acquisitions > 20 and outcome.faults.total() > 5
 
 
+@pytest.mark.only_in_all
 def test_a_seed_gives_one_history_with_the_second_workload_too():
     digests = [run(seed, coordination=EVERY_USE, seconds=3, callers=1).digest for seed in (1, 2, 1)]
     assert digests[0] == digests[2] != digests[1]
@@ -97,6 +99,7 @@ def test_some_seeds_have_each_use_and_some_have_none():
     assert () in mixes and set(sum(mixes, ())) == set(EVERY_USE)
 
 
+@pytest.mark.only_in_all
 @pytest.mark.parametrize("mutant", coordination_mutants.MUTANTS)
 def test_the_simulation_catches_broken_coordination(mutant):
     expected, choices = mutants.MUTANTS[mutant][0], ALONE | HABITATS[mutant]

@@ -71,6 +71,7 @@ def test_waiters_that_come_at_one_instant_return_in_order_and_at_the_full_rate(w
     assert world.now < 20 * 0.3
 
 
+@pytest.mark.only_in_all
 @pytest.mark.parametrize("mutant", limiter_mutants.MUTANTS)
 def test_the_simulation_catches_a_broken_limiter(mutant):
     expected, choices = mutants.MUTANTS[mutant][0], ALONE | HABITATS.get(mutant, {})

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.selection import sample
 from tests.simulation import mutants
 from tests.simulation.coordination import EVERY_USE
 from tests.simulation.network import Mishap
@@ -94,14 +95,14 @@ def simulate(*arguments, hash_seed="0", before="pass"):
     )
 
 
-@pytest.mark.parametrize("seed", range(1, len(DEPLOYMENTS) + 1))
+@pytest.mark.parametrize("seed", sample(range(1, len(DEPLOYMENTS) + 1), 2, 5))
 def test_a_fixed_seed_breaks_no_promise(seed):
     outcome = run(seed)
     assert not outcome.violations, "\n".join(outcome.report)
     assert outcome.acquisitions > 20 and outcome.faults.total() > 5
 
 
-@pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))
+@pytest.mark.parametrize("deployment", sample(sorted(set(DEPLOYMENTS)), "single"))
 def test_eviction_breaks_no_promise(deployment):
     outcome = run(1, deployment=deployment, evicting=True, seconds=10)
     assert not outcome.violations, "\n".join(outcome.report)
@@ -116,12 +117,13 @@ def test_nor_does_a_clock_that_steps_back_or_work_that_is_left_to_the_next_scrip
     assert outcome.acquisitions > 20
 
 
-@pytest.mark.parametrize("deployment", sorted(set(DEPLOYMENTS)))
+@pytest.mark.parametrize("deployment", sample(sorted(set(DEPLOYMENTS)), "single"))
 def test_a_seed_gives_one_history_whatever_ran_before_it(deployment):
     digests = [run(seed, deployment=deployment, seconds=3, callers=1).digest for seed in (1, 2, 1)]
     assert digests[0] == digests[2] != digests[1]
 
 
+@pytest.mark.only_in_all
 def test_the_last_line_is_the_same_in_any_process():
     other = "import gc, socket; gc.set_threshold(50); socket.gethostname = lambda: 'elsewhere'"
     first, second = simulate("2,9"), simulate("2,9", "--jobs", "2", hash_seed="1", before=other)
@@ -139,6 +141,7 @@ def test_a_failing_seed_prints_the_steps_that_led_there():
     assert verdict.startswith("seed 2: dropped write: ") and " 0 violations" not in counts
 
 
+@pytest.mark.only_in_all
 @pytest.mark.parametrize("mutant", mutants.OF_LOCKS)
 def test_the_simulation_catches_a_broken_lock(mutant):
     expected = mutants.MUTANTS[mutant][0]

@@ -63,6 +63,7 @@ def test_a_tombstone_outlasts_it_too(real, server, proxy):
     assert client.inspect("x") is None
 
 
+@pytest.mark.slow
 def test_a_client_in_use_tidies_away_a_dead_holders_key(real, server, program, monkeypatch):
     monkeypatch.setattr(janitor, "PAUSE", 0.1)
     server.redis.mset({f"other:{n}": 1 for n in range(3000)})
@@ -245,6 +246,7 @@ def test_runs_transfers_spent_permits_and_latches_outlast_it_and_are_tidied_away
     eventually(tidied)
 
 
+@pytest.mark.slow
 def test_a_limiters_last_user_unpins_it_with_no_search(real, server):
     server.redis.execute_command("ACL", "SETUSER", "default", "-scan")
     client = real.client()

@@ -347,6 +347,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(("backend", "examples"), [("redis", 120), ("fakeredis", 10)])
+@pytest.mark.slow
 def test_the_lua_admits_exactly_whom_the_model_does(request, backend, examples):
     real = backend == "redis"
     server = request.getfixturevalue("server").redis if real else fakeredis.FakeRedis()

@@ -35,6 +35,7 @@ def holds(node):
     return any(each.startswith(b"h ") for each in stored_claims(node.redis))
 
 
+@pytest.mark.slow
 def test_a_silent_node_is_not_waited_for(real, proxies, connect, monkeypatch):
     client, rival = connect(), real.other(connect())
     client.start(), rival.start()
@@ -57,6 +58,7 @@ def test_a_minority_may_be_down_from_the_start(proxies, connect):
     assert not lock.locked()
 
 
+@pytest.mark.slow
 def test_without_a_majority_each_nodes_cause_is_given(nodes, proxies, connect):
     client = connect()
     client.start()
@@ -117,6 +119,7 @@ def test_a_slow_node_keeps_no_vote_of_a_finished_hold(real, nodes, proxies, conn
     assert not stored_claims(nodes[0].redis)
 
 
+@pytest.mark.slow
 def test_a_bare_majority_survives_the_restart_of_one_of_its_nodes(real, start_server, cleanup):
     servers = [start_server() for _ in range(3)]
     eventually(lambda: all(s.redis.info()["uptime_in_seconds"] >= 4 for s in servers))
@@ -196,6 +199,7 @@ def test_a_hold_gathers_the_votes_it_lacks(nodes, proxies, connect):
         assert holds(nodes[0]) and not hold.lost
 
 
+@pytest.mark.slow
 def test_a_node_that_restarted_empty_lets_no_second_holder_in(real, start_server, cleanup):
     servers = [start_server() for _ in range(3)]
     urls = [server.url for server in servers]
@@ -212,6 +216,7 @@ def test_a_node_that_restarted_empty_lets_no_second_holder_in(real, start_server
     assert second.acquire(timeout=15) and first.hold.lost
 
 
+@pytest.mark.slow
 def test_a_client_that_saw_a_majority_restart_distrusts_them_though_all_agree(real, start_server):
     servers = [start_server() for _ in range(3)]
     holder, rival = (real.client([each.url for each in servers], max_ttl=5) for _ in range(2))

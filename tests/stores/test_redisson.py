@@ -13,7 +13,8 @@ from tests.support.redisson import PATIENCE, JavaPeer
 from tests.support.servers import ClusterGroup
 from tests.support.stage import Stage, await_waiters
 
-pytestmark = pytest.mark.timeout(600)  # The first run downloads Redisson.
+# The first run downloads Redisson.
+pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("java")]
 
 LONG = 3600  # Nobody outwaits this lease, so a waiter that gets in was woken.
 SHORT = 3
@@ -197,6 +198,7 @@ HOLDERS = {
 }
 
 
+@pytest.mark.slow
 def test_java_gets_the_lock_of_a_killed_python_holder(face, java, program):
     holder = program(HOLDERS[face])
     assert holder.hear() == "held"

@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 
+from tests.selection import sample
 from tests.torture.checks import check, progress
 from tests.torture.excuses import Excuses
 from tests.torture.explain import explain
@@ -25,8 +26,8 @@ from tests.torture.mutants import MUTANTS, UNPINNED
 from tests.torture.report import judge
 from tests.torture.run import Record, run
 
-# One run at a time: each keeps two cores busy.
-pytestmark = [pytest.mark.xdist_group("torture"), pytest.mark.timeout(240)]
+pytestmark = pytest.mark.timeout(240)
+one_at_a_time = pytest.mark.xdist_group("torture")  # Each run keeps two cores busy.
 
 SHORT_RUNS = {
     "single": ["late_write", "pause", "snapshot_restart", "cut", "kill", "restart"],
@@ -51,7 +52,8 @@ def clean_report(record, folder, replay):
     return report
 
 
-@pytest.mark.parametrize("topology", SHORT_RUNS)
+@one_at_a_time
+@pytest.mark.parametrize("topology", sample(SHORT_RUNS, "single"))
 def test_a_short_fault_run_breaks_no_promise(redis_installed, tmp_path, topology):
     report = clean_report(run(topology, seed=1, faults=SHORT_RUNS[topology]), tmp_path, topology)
     assert report.contended and report.landed
@@ -59,6 +61,8 @@ def test_a_short_fault_run_breaks_no_promise(redis_installed, tmp_path, topology
     assert all(done) == (topology != "quorum")
 
 
+@one_at_a_time
+@pytest.mark.only_in_all
 def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_installed, tmp_path):
     faults = ["lose_reply", "pause", "cut", "restart"]
     record = run("single", seed=1, faults=faults, evicting=True, brief=True)
@@ -66,6 +70,8 @@ def test_a_short_fault_run_under_memory_pressure_breaks_no_promise(redis_install
     assert record.eviction.lock_keys
 
 
+@one_at_a_time
+@pytest.mark.only_in_all
 @pytest.mark.parametrize("mutant", MUTANTS)
 def test_the_checker_catches_a_broken_lock(redis_installed, mutant):
     expected = MUTANTS[mutant][0]

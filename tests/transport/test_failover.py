@@ -148,6 +148,7 @@ def test_a_subscription_follows_a_url_that_has_moved(deploy, real):
         eventually(lambda: new.redis.pubsub_channels("redlock:inbox:*"))
 
 
+@pytest.mark.slow
 def test_a_client_that_began_between_a_promotion_and_the_move_of_its_url_follows(deploy, real):
     group, _, promoted, _ = deploy("url")
     client = real.client(group.client_host().url)
@@ -176,6 +177,7 @@ def test_a_demoted_primary_of_another_shard_has_no_vote(cleanup, both, shared_se
     assert [type(call.exception(60)) for call in calls] == [Unavailable] * 2
 
 
+@pytest.mark.slow
 def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_gets_a_grace(real, cleanup):
     group = cleanup.enter_context(NetworkedEndpoint(replicas=0))
     replica = group.add()
@@ -191,8 +193,15 @@ def test_a_replica_that_came_and_was_promoted_while_the_client_was_idle_gets_a_g
     assert acquiring.result(15) and stored_claims(replica.redis)
 
 
-@pytest.mark.parametrize("topology", ["sentinel", "cluster"])
-@pytest.mark.parametrize("resets", [False, True], ids=["silence", "resets"])
+@pytest.mark.parametrize(
+    ("topology", "resets"),
+    [
+        pytest.param("sentinel", False, id="silence-sentinel"),
+        pytest.param("sentinel", True, id="resets-sentinel", marks=pytest.mark.only_in_all),
+        pytest.param("cluster", False, id="silence-cluster", marks=pytest.mark.only_in_all),
+        pytest.param("cluster", True, id="resets-cluster"),
+    ],
+)
 def test_a_primary_on_the_minority_side_grants_and_renews_nothing(deploy, both, topology, resets):
     """Neither to a client on its side, nor to one that reaches both sides."""
     group, primary, kept, _ = deploy(topology)
@@ -219,7 +228,13 @@ def test_a_primary_on_the_minority_side_grants_and_renews_nothing(deploy, both, 
 
 
 @pytest.mark.parametrize(
-    ("topology", "silent"), [("sentinel", 2), ("sentinel", 1), ("cluster", 2), ("url", 2)]
+    ("topology", "silent"),
+    [
+        ("sentinel", 2),
+        pytest.param("sentinel", 1, marks=pytest.mark.only_in_all),
+        ("cluster", 2),
+        ("url", 2),
+    ],
 )
 def test_silent_replicas_of_a_healthy_primary_cost_no_hold(deploy, both, topology, silent):
     group, primary, *replicas = deploy(topology)

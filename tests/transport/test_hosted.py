@@ -176,6 +176,7 @@ def test_an_outage_is_not_taken_for_twemproxy(real, disguise, hang_ups):
         real.client(disguise(real.server, answer).url).start()
 
 
+@pytest.mark.slow
 def test_elasticache_serverless_is_known_to_evict_only_keys_that_expire(
     real, cluster_of_one, disguise
 ):
@@ -211,6 +212,7 @@ def test_a_primary_with_no_identity_is_never_confirmed(real, start_server, disgu
         client.lock("z").acquire(blocking=False)
 
 
+@pytest.mark.slow
 def test_a_server_without_script_load(real, start_server):
     server = start_server('rename-command SCRIPT ""')
     workout(real, client := real.client(server.url))
@@ -225,6 +227,7 @@ def test_a_fake_is_known_to_evict_nothing(make):
         assert client.lock("x").locked()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_sharded_later_loses_no_lock(real, cluster_of_one, disguise):
     def answer(words, forward):
         if words[0] == b"EVALSHA" and words[3].endswith(b":probe"):
@@ -262,10 +265,12 @@ def test_a_tls_cluster_that_announces_addresses_is_checked_against_the_urls_host
             client.start()
 
 
+@pytest.mark.slow
 def test_a_cluster_whose_endpoints_are_unknown(real, cluster_of_one):
     workout(real, real.client(cluster_of_one("cluster-preferred-endpoint-type hostname").url))
 
 
+@pytest.mark.slow
 def test_sentinels_that_send_no_epoch(real, cleanup, disguise):
     group = cleanup.enter_context(SentinelGroup())
 
@@ -283,7 +288,7 @@ def test_the_scripts_run_on_lua_5_4():
         "tests/api/test_pipeline.py",
     ]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-k", "fakeredis and not asyncio", *tests],
+        [sys.executable, "-m", "pytest", "--all", "-k", "fakeredis and not asyncio", *tests],
         cwd=os.path.dirname(os.path.dirname(os.path.dirname(__file__))),
         env=os.environ | {"FAKEREDIS_LUA_VERSION": "5.4"},
         capture_output=True,

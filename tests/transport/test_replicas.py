@@ -97,6 +97,7 @@ def test_someone_elses_unconfirmed_grant_is_not_reported_as_busy(real, pair, unc
         unconfirmed.lock("x").acquire(timeout=timeout)
 
 
+@pytest.mark.slow
 def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
     proxy = cleanup.enter_context(Proxy(pair.primary.port))
     client = real.client(proxy.url, replicas=1)
@@ -107,6 +108,7 @@ def test_a_resent_grant_is_confirmed_too(real, pair, cleanup):
         client.lock("x").acquire(blocking=False)
 
 
+@pytest.mark.slow
 def test_a_renewal_that_no_replica_confirms_does_not_count(real, pair):
     with pytest.raises(LockLost, match="ran out"), real.client(pair.url).lock("x", ttl=1) as hold:
         time.sleep(1.1)
@@ -127,6 +129,7 @@ def test_a_release_tells_of_a_loss_though_nobody_confirms_it(pair, unconfirmed):
         unconfirmed.lock("held").release()
 
 
+@pytest.mark.slow
 def test_a_silent_replica_is_waited_for_once_and_again_when_it_is_back(real, pair):
     client = real.client(pair.url)
     with client.lock("long") as hold:
@@ -148,6 +151,7 @@ def test_a_silent_replica_is_waited_for_once_and_again_when_it_is_back(real, pai
         eventually(waited_for)
 
 
+@pytest.mark.slow
 def test_a_crowd_of_tries_waits_out_the_grace_together(real, pair):
     client = real.client(pair.url)
     client.start()
@@ -156,6 +160,7 @@ def test_a_crowd_of_tries_waits_out_the_grace_together(real, pair):
     assert [each.result(30) for each in tries] == [True] * 20
 
 
+@pytest.mark.slow
 def test_a_distant_replica_of_a_busy_primary_is_waited_for_even_after_a_hiccup(real, pair, cleanup):
     def keep_writing():
         while not stop.wait(0.005):
@@ -212,6 +217,7 @@ def test_a_replica_that_is_slow_for_a_moment_is_not_left_behind(real, pair):
     assert stored_claims(pair.replica.redis)
 
 
+@pytest.mark.slow
 def test_a_replica_that_is_shut_down_stops_only_those_who_insist(real, pair):
     lenient, strict = real.client(pair.url), real.client(pair.url, replicas=1)
     with lenient.lock("x") as hold, strict.lock("y"):

@@ -52,6 +52,7 @@ def met(client):
 
 
 @pytest.mark.parametrize("face", ["sync", "asyncio"])
+@pytest.mark.slow
 def test_a_holder_hears_before_any_kind_of_try_takes_its_place(real, server):
     kinds = [kind for kind in MUTEXES if kind != "quorum"]
     holder, rival = real.client(), met(real.client())

@@ -74,6 +74,7 @@ def test_a_minority_of_sentinels_cannot_confirm_a_primary_without_replicas(real,
     assert real.client(f"redis+sentinel://{alive}/locks").lock("y").acquire(False)
 
 
+@pytest.mark.slow
 def test_one_listed_sentinel_is_no_majority_of_three(real, cleanup):
     group = cleanup.enter_context(SentinelGroup(down_after_ms=30_000))
     group.servers[1].kill()
