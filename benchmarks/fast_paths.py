@@ -15,7 +15,7 @@ from redlock_py.transport.node import Node
 from redlock_py.transport.wires.loop import LoopWire
 from redlock_py.transport.wires.spin import Spin
 from redlock_py.transport.wires.thread import ThreadWire
-from tests.torture.mutants import in_lua
+from tests.support.mutation import in_lua
 
 ROUND_TIME = 0.5
 
@@ -51,11 +51,11 @@ def no_shortcut() -> None:
 SWITCHES = {
     "spin": no_spin,
     "shortcut": no_shortcut,
-    "fast_acquire": in_lua(" and fast_acquire(", " and false and fast_acquire("),
-    "fast_release": in_lua(" and fast_release(", " and false and fast_release("),
-    "barging": in_lua("hash.window = allows_barging(claim.kind)", "hash.window = false"),
-    "provisional": in_lua("and takes_grant(waiter)", "and false"),
-    "overtaking": in_lua(" or may_overtake(hash, successor, run_began)", ""),
+    "fast_acquire": in_lua(fast_acquire="and false"),
+    "fast_release": in_lua(fast_release="and false then"),
+    "barging": in_lua(barging="hash.window = false"),
+    "provisional": in_lua(provisional="if false then"),
+    "overtaking": in_lua(overtaking="and id == hash.queue.head then"),
 }
 
 

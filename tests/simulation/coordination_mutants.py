@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from redlock_py.core.target import Options
 from redlock_py.recipes.election import BaseElection, BaseTerm, Changes
-from tests.torture.mutants import in_lua, newcomers_go_first
+from tests.support.mutation import in_lua
+from tests.torture.mutants import newcomers_go_first
 
 PATCHED = (
     (Options, "patience"),
@@ -12,8 +13,9 @@ PATCHED = (
     (BaseTerm, "ended"),
     (Changes, "next"),
 )
-TAKING_OVER = "  remove(hash, detached)\n  turn_away(hash, detached.id,"
-ADOPTED = "  put(hash, hold)\nend\nreturn acquire(hash, asked)"
+RUNNING_IS_DONE = (
+    "return with_state(reply, hold and is_reservation(hold.kind) and 'reserved' or 'done', hold)"
+)
 
 
 def after_init(owner, change):
@@ -53,79 +55,87 @@ def watch_repeats_the_first_leader():
 
 
 MUTANTS = {
-    "finished runs leave no mark": ("second run", in_lua("ending == DONE and released", "false")),
+    "finished runs leave no mark": ("second run", in_lua(run_done="elseif false then")),
     "killed runs leave no mark": (
         "second run",
-        in_lua("if not retry_failed then", "if false then"),
+        in_lua(run_begun=""),
     ),
     "once is a single try": ("lost job", once_is_a_single_try),
     "reservations are taken for runs": (
         "lost job",
-        in_lua("and 'reserved' or", "and 'running' or"),
+        in_lua(run_under_way="return with_state(reply, 'running', hold)"),
     ),
-    "runs end in silence": ("asleep at a run", in_lua("hash.ended[record.id] = true", "")),
-    "runs under way are taken for done": ("wait given up", in_lua("or 'running'", "or 'done'")),
-    "runs that never began stay": ("leftover", in_lua("take_back(hash, id .. RAN)", "")),
+    "runs end in silence": ("asleep at a run", in_lua(hold_ended="")),
+    "runs under way are taken for done": ("wait given up", in_lua(run_under_way=RUNNING_IS_DONE)),
+    "runs that never began stay": ("leftover", in_lua(run_undone="")),
     "windows begin when a run ends": (
         "needless skip",
-        in_lua("RAN, hold.since + ARGV[6]", "RAN, hash.now + ARGV[6]"),
+        in_lua(window="leave_behind(hash, hold, id .. RAN, hash.now + ARGV[6], DONE)"),
     ),
     "terms outlast their lease": ("two leaders", terms_outlast_their_lease),
     "campaigns end in an outage": ("election given up", after_init(BaseElection, tire)),
     "new candidates go first": ("candidate order", newcomers_go_first("e")),
     "watch repeats the first leader": ("older term", watch_repeats_the_first_leader),
-    "values are not kept": ("false leader", in_lua("found.terms}", "found.terms .. '?'}")),
+    "values are not kept": (
+        "false leader",
+        in_lua(leader_reply="found.terms = found.terms .. '?' $"),
+    ),
     "watchers miss a new leader": (
         "stale watch",
-        in_lua("hash.state.token ~= hash.stored.token", "false"),
+        in_lua(new_holder="local news = false"),
     ),
-    "transfers outlast their adoption": ("two adopters", in_lua(TAKING_OVER, "select('#',")),
+    "transfers outlast their adoption": (
+        "two adopters",
+        in_lua(transfer_removed="", transfer_moved=""),
+    ),
     "transfers end early": (
         "gap",
-        in_lua("DETACHED, hash.now + ARGV[6]", "DETACHED, hash.now + ARGV[6] / 2"),
+        in_lua(transfer="leave_behind(hash, hold, id .. DETACHED, hash.now + ARGV[6] / 2)"),
     ),
     "adopters keep the token": (
         "adopted token",
-        in_lua(ADOPTED, f"hold.token = detached.token {ADOPTED}"),
+        in_lua(adopted="hold.token = detached.token $"),
     ),
     "adoptions are refused early": (
         "lost transfer",
-        in_lua("detached.ends > hash.now", "detached.ends > hash.now + 100000"),
+        in_lua(transfer_stands="$ and detached.ends > hash.now + 100000"),
     ),
     "failed adoptions use the transfer up": (
         "gap",
-        in_lua("how == 'undo adopt' and hold", "false"),
+        in_lua(undo_adopt="elseif false then"),
     ),
     "latches open at one": (
         "latch opened early",
-        in_lua("latch.seq >= latch.limit", "latch.seq >= latch.limit - 1"),
+        in_lua(latch_is_open="return latch.seq >= latch.limit - 1"),
     ),
     "resent count-downs count again": (
         "latch count",
-        in_lua("turn_away(hash, receipt, id .. note)  -- also", "-- also"),
+        in_lua(count_receipt=""),
     ),
     "resent count-downs forget that they opened": (
         "latch opener",
-        in_lua("noted(OPENED) and 1", "noted(OPENED) and next(hash.changed) and 1"),
+        in_lua(count_reply="return {'counted', noted(OPENED) and next(hash.changed) and 1 or 0}"),
     ),
     "latches open in silence": (
         "asleep at a latch",
-        in_lua("hash.ended[LATCH] = OPENED, 0, true", "hash.ended[LATCH] = OPENED, 0"),
+        in_lua(latch_opens="$ hash.ended[LATCH] = nil"),
     ),
     "waiters miss that a latch is gone": (
         "asleep at a latch",
-        in_lua("ticket > 0 and latch.token ~= ticket", "false"),
+        in_lua(latch_gone="if false then"),
     ),
     "count-downs are taken for a loss": (
         "latch given up",
-        in_lua("latch.seq < ARGV[6] + 0", "latch.seq ~= ARGV[6] + 0"),
+        in_lua(
+            counts_lost="if ticket > 0 and latch.token == ticket and latch.seq ~= ARGV[6] + 0 then"
+        ),
     ),
     "adoption ends a hold for its watchers": (
         "not free",
-        in_lua(ADOPTED, f"hold.terms = asked.terms {ADOPTED}"),
+        in_lua(adopted="hold.terms = asked.terms $"),
     ),
     "fast releases wake no watcher": (
         "asleep at a free lock",
-        in_lua("if watch or not (own", "if not (own"),
+        in_lua(release_is_watched="watch = false $"),
     ),
 }

@@ -4,7 +4,7 @@ from redlock_py.core.turns import Turns
 from redlock_py.recipes import spending
 from redlock_py.recipes.limiter import BaseRateLimiter
 from redlock_py.recipes.spending import Spending
-from tests.torture.mutants import in_lua
+from tests.support.mutation import in_lua
 
 PATCHED = (
     (BaseRateLimiter, "_pause_for"),
@@ -49,40 +49,43 @@ def new_spenders_go_first():
 MUTANTS = {
     "permits come back early": (
         "rate exceeded",
-        in_lua("over = name.now - window.per", "over = name.now - window.per + 20000"),
+        in_lua(window_start="$ + 20000"),
     ),
     "lone takes get a permit too many": (
         "rate exceeded",
-        in_lua("if spent > ARGV[10] + 0", "if spent > ARGV[10] + 1"),
+        in_lua(lone_take_fits="if spent > ARGV[10] + 1 then break end"),
     ),
     "limiters in use are not pinned": (
         "rate exceeded",
-        in_lua("pinned = (pins or name.pinned) and", "pinned = false and"),
+        in_lua(limiter_pins="local pinned = false"),
     ),
     "permits come back late": (
         "needless refusal",
-        in_lua("per = field + 0, limit", "per = floor(field * 1.03), limit"),
+        in_lua(window_length="$ per = floor(field * 1.03),"),
     ),
     "a limiter's clock goes back": (
         "needless refusal",
-        in_lua("max(server_now - origin, written_at)", "max(server_now - origin, 0)"),
+        in_lua(limiter_clock="local now = max(server_now - origin, 0)"),
     ),
     "pauses are ignored": (
         "granted in a pause",
-        in_lua("max(window.name.now, window.name.paused_until)", "window.name.now"),
+        in_lua(earliest_chance="$ at = window.name.now"),
     ),
     "pauses are halved": ("lost pause", pauses_are_halved),
     "late grants are not given back": ("wrong cost", late_grants_are_not_given_back),
-    "resent batches act again": ("acted twice", in_lua("if number == ARGV[2]", "if false")),
-    "late batches act": ("acted twice", in_lua("if number + 0 > ARGV[2] + 0", "if false")),
+    "resent batches act again": ("acted twice", in_lua(resent_batch="if false then")),
+    "late batches act": ("acted twice", in_lua(late_batch="")),
     "late grants are used": ("grant used late", late_grants_are_used),
     "grants ahead are used at once": ("grant used early", grants_ahead_are_used_at_once),
     "new spenders go first": ("rate order", new_spenders_go_first),
-    "places set nothing aside": ("overtaken", in_lua("return ahead.others + max(", "return max(")),
-    "refunds wake nobody": ("idle permits", in_lua("< place.told then", "< 0 then")),
+    "places set nothing aside": ("overtaken", in_lua(set_aside="ahead.others = 0 $")),
+    "refunds wake nobody": ("idle permits", in_lua(wake_sooner="")),
     "limiters outlast their use": (
         "leftover",
-        in_lua("rounded + SLACK + LATEST", "rounded + SLACK + 9 * LATEST"),
+        in_lua(limiter_expiry="rounded = rounded + 8 * LATEST $"),
     ),
-    "limiters stay pinned": ("leftover", in_lua("(name.pinned and not in_use) or", "")),
+    "limiters stay pinned": (
+        "leftover",
+        in_lua(limiter_tidied="if in_use and not name.pinned and ARGV[1] == 'pin' then"),
+    ),
 }

@@ -15,8 +15,8 @@ from redlock_py.stores.results import Release
 from redlock_py.transport.connection import Posted
 from redlock_py.transport.replicas import AllReplicas
 from tests.simulation import coordination_mutants, limiter_mutants
+from tests.support.mutation import in_lua
 from tests.torture import mutants as torture
-from tests.torture.mutants import in_lua
 
 RUN_COMMANDS = "run_commands(ARGV, 1 + holds * WORDS_PER_HOLD)"
 
@@ -108,42 +108,51 @@ MUTANTS = {
         resent_release_takes_absent_for_success,
     ),
     "restored waiters stay": ("progress", restored_waiters_stay),
-    "late pipelines act": ("late write", in_lua("then return {'void'} end", "then end")),
-    "late forced releases act": ("late force", in_lua("hold.token <= last", "true")),
+    "late pipelines act": ("late write", in_lua(late_pipeline="")),
+    "late forced releases act": (
+        "late force",
+        in_lua(force_scope="if hold and hold.status == HOLDER then"),
+    ),
     "late acquires act after a release": (
         "late acquire",
-        in_lua("if in_doubt then turn_away", "if false then turn_away"),
+        in_lua(release_tombstone=""),
     ),
     "late acquires bring back a hold": (
         "late acquire",
-        in_lua("turn_away(hash, VOID .. record.id,", "select('#',"),
+        in_lua(expiry_tombstone=""),
     ),
     "deposed primary is believed": ("exclusion", deposed_primary_is_believed),
     "full lease is taken for granted": ("exclusion", full_lease_is_taken_for_granted),
-    "tombstones do not pin": ("late acquire", in_lua("keep = is_pinned(hash)", "keep = false")),
+    "tombstones do not pin": ("late acquire", in_lua(tombstone_pins="local keep = false")),
     "nobody tidies": ("leftover", nobody_tidies),
     "heartbeats outlast a step of the clock": (
         "leftover",
-        in_lua("ends = math.min(ends, now + ALIVE)", ""),
+        in_lua(heartbeat_bound=""),
     ),
     # The rest are for the checks that no mutant above would show to work.
-    "live waiters are dropped": ("lost place", in_lua("channel)[2] ~= 0", "channel)[2] == 0")),
-    "killed waiters get offers": ("progress", in_lua("channel)[2] ~= 0", "channel)[2] ~= -1")),
+    "live waiters are dropped": (
+        "lost place",
+        in_lua(is_subscribed="or redis.pcall('PUBSUB', 'NUMSUB', channel)[2] == 0"),
+    ),
+    "killed waiters get offers": ("progress", in_lua(is_subscribed="or true")),
     "waiters that give up stay": (
         "leftover",
-        in_lua("if claim and claim.status ~= TOMBSTONE then", "if held then"),
+        in_lua(removal="if held then $ end"),
     ),
-    "leases are too long": ("leftover", in_lua("claim, now + ttl)", "claim, now + 2 * ttl)")),
-    "renewals hide a loss": ("hidden loss", in_lua("return 'lost'", "return 'renewed'")),
+    "leases are too long": ("leftover", in_lua(lease="ttl = 2 * ttl $")),
+    "renewals hide a loss": ("hidden loss", in_lua(renewal_lost="return 'renewed'")),
     "writes need no hold": (
         "unfenced write",
-        in_lua("return {'lost', n}", f"return {{'applied', {RUN_COMMANDS}}}"),
+        in_lua(write_refused=f"return {{'applied', {RUN_COMMANDS}}}"),
     ),
     "refused writes are applied": (
         "refused write",
-        in_lua("return {'lost', n}", f"{RUN_COMMANDS} return {{'lost', n}}"),
+        in_lua(write_refused=f"{RUN_COMMANDS} $"),
     ),
-    "a script fails": ("error", in_lua("return {'late'}", "error('broken')")),
+    "a script fails": (
+        "error",
+        in_lua(late_acquire="if is_late(hash, asked) then error('broken') end"),
+    ),
 }
 OF_LOCKS = tuple(MUTANTS)
 MUTANTS |= coordination_mutants.MUTANTS | limiter_mutants.MUTANTS

@@ -5,7 +5,6 @@ Each runs twice, with the fast paths and without, and both must agree.
 
 import functools
 import itertools
-import re
 from dataclasses import dataclass
 
 import fakeredis
@@ -24,20 +23,27 @@ from hypothesis.stateful import (
 from redlock_py.stores.native.admin import INSPECT
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.transport.request import Script
+from tests.support.mutation import mutated
 
 SECOND = 10**6
 ALIVE = 3 * SECOND
 picks = st.integers(0, 100)
 pauses = st.sampled_from([100, 100, 1000])  # Before a request: within a barging window, or not.
 ACQUIRE, RELEASE, HEARTBEAT = NativeStore.ACQUIRE, NativeStore.RELEASE, NativeStore.HEARTBEAT
+NO_FAST_PATHS = {
+    "fast_acquire": "and false",
+    "fast_release": "and false then",
+    "fast_heartbeat": "local delay = false",
+}
 
 
 @functools.cache
 def on_our_clock(script, fast):
     source = script.source.replace("call('TIME')", "call('HMGET', 'clock', 'seconds', 'micros')")
     if not fast and script in (ACQUIRE, RELEASE, HEARTBEAT):
-        source, count = re.subn(r"(and|=) (fast_\w+\()", r"\1 false and \2", source)
-        assert count == 1
+        general = mutated(source, **NO_FAST_PATHS)
+        assert general != source
+        source = general
     return Script(source)
 
 

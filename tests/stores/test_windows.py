@@ -10,6 +10,7 @@ import pytest
 from redlock_py import Client
 from redlock_py.stores.limiter.steps import Part, Step, Waiter, Window, decode, encode
 from redlock_py.stores.limiter.store import APPLY
+from tests.support.mutation import mutated
 
 SECOND = 10**6
 BEGINNING = 1_800_000_000 * SECOND
@@ -32,11 +33,10 @@ class Name:
 
     def __init__(self, redis):
         self.redis, self.now, self._numbers = redis, 0, itertools.count(1)
-        source = replaced(APPLY.body, b"call('TIME')", b"call('HMGET', 'clock', 's', 'us')")
-        self._shas = {
-            KEY: redis.script_load(source),
-            TWIN: redis.script_load(replaced(source, b"if ARGV[14] or", b"if true or")),
-        }
+        source = replaced(APPLY.source, "call('TIME')", "call('HMGET', 'clock', 's', 'us')")
+        general = mutated(source, fast_take="do break end")
+        assert general != source
+        self._shas = {KEY: redis.script_load(source), TWIN: redis.script_load(general)}
 
     def apply(self, *steps):
         seconds, micros = divmod(BEGINNING + self.now, SECOND)

@@ -6,26 +6,14 @@ import itertools
 import redlock_py
 from redlock_py import LockLost
 from redlock_py.core.state import Claim
-from redlock_py.stores import scripts
+from tests.support.mutation import in_lua
 
 UNPINNED = "keys in use are not pinned"  # It shows only on a server that evicts.
 
 
-def in_lua(text, replacement):
-    def apply():
-        assert any(text in script.source for script in scripts.ALL.values()), (
-            f"no script has {text!r}"
-        )
-        for script in scripts.ALL.values():
-            script.__init__(script.source.replace(text, replacement))
-
-    return apply
-
-
 def newcomers_go_first(kinds):
-    line = "  claim.status, claim.ends, claim.before ="
-    jump = f"  if match(claim.kind, '[{kinds}]') then left, right = NOBODY, queue.head end\n"
-    return in_lua(line, jump + line)
+    jump = f"if match(claim.kind, '[{kinds}]') then left, right = NOBODY, queue.head end"
+    return in_lua(queued=f"{jump} $")
 
 
 def leases_never_run_out():
@@ -60,23 +48,36 @@ def writes_are_not_sent():
 MUTANTS = {
     "writers ignore readers": (
         "exclusion",
-        in_lua("writers + readers + taken == 0", "writers == 0"),
+        in_lua(exclusive_fits="return writers == 0"),
     ),
-    "one permit too many": ("permit count", in_lua("<= limit + 0", "<= limit + 1")),
+    "one permit too many": (
+        "permit count",
+        in_lua(permits_fit="if kind == 's' then limit = limit + 1 end $"),
+    ),
     "tokens wrap around": (
         "token order",
-        in_lua("claim.token}", "claim.token % 100000 + 1}"),
+        in_lua(grant_reply="return {'granted', claim.token % 100000 + 1}"),
     ),
     "newcomers go first": ("fair order", newcomers_go_first("f")),
     "readers go first": ("read/write order", newcomers_go_first("r")),
     "new permits go first": ("permit order", newcomers_go_first("s")),
-    "keys never expire": ("leftover", in_lua("call('PEXPIRE',", "select('#',")),
-    "permits are never given": ("progress", in_lua("<= limit + 0", "< 0")),
+    "keys never expire": ("leftover", in_lua(expiry="")),
+    "permits are never given": (
+        "progress",
+        in_lua(permits_fit="if kind == 's' then return false end"),
+    ),
     "leases never run out": ("exclusion", leases_never_run_out),
     "release says nothing": ("hidden loss", release_says_nothing),
     "holds are given up": ("false loss", holds_are_given_up),
     "writes are not sent": ("dropped write", writes_are_not_sent),
-    UNPINNED: ("exclusion", in_lua("ARGV[#ARGV] == 'pin'", "false")),
+    UNPINNED: (
+        "exclusion",
+        in_lua(
+            pins="pins = false,",
+            fast_pins="local needed = now + math.max(ttl, LINGER)",
+            heartbeat_pins="local pins = false",
+        ),
+    ),
 }
 
 

@@ -39,5 +39,6 @@ end
 
 local function expire_at(key, expires, now)
   if expires == PINNED then return call('PERSIST', key) end
+  --@expiry
   call('PEXPIRE', key, format('%d', math.max(math.floor((expires - now) / 1000), 0) + 1))
 end

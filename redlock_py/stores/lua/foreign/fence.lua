@@ -12,6 +12,7 @@ if not held(key, hold.id) then
   touch(key)
   return {'lost', 1}
 end
+--@late_pipeline
 if hold.seq <= last_seq(tombstone) then return {'void'} end
 -- A full server checks only this first write, so it refuses all of the commands or none.
 supersede(tombstone, hold.floor)

@@ -9,6 +9,7 @@
 local function renew(key, tombstone, hold)
   if not held(key, hold.id) then
     touch(key)
+    --@renewal_lost
     return 'lost'
   end
   if hold.seq < last_seq(tombstone) then return 'overtaken' end

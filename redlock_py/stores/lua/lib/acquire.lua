@@ -32,6 +32,7 @@ local function may_enter(hash, claim, parent, waits)
 end
 
 local function acquire(hash, asked)
+  --@late_acquire
   if is_late(hash, asked) then return {'late'} end
   local id, waits = asked.id, asked.heartbeat ~= ''
   local claim = get(hash, id)
@@ -75,5 +76,6 @@ local function acquire(hash, asked)
     give_full_lease(hash, claim, asked.ttl)
   end
   commit(hash, id)
+  --@grant_reply
   return {'granted', claim.token}
 end

@@ -11,8 +11,11 @@ end
 
 -- The admission rule: whether a claim fits beside the writers, readers and permits that are inside.
 local function fits(kind, permits, limit, writers, readers, taken)
+  --@admission
   if kind == 'r' then return writers + taken == 0 end
+  --@permits_fit
   if kind == 's' then return writers + readers == 0 and taken + permits <= limit + 0 end
+  --@exclusive_fits
   return writers + readers + taken == 0
 end
 

@@ -7,6 +7,7 @@
 local ALL_WINDOWS = 32000   -- those of all who wait add up to no more than this
 
 local function open_window(hash, claim)
+  --@barging
   hash.window = allows_barging(claim.kind)
     and {ends = hash.now + RETURN_WITHIN, used = false, client = client_of(claim.id)}
 end

@@ -7,6 +7,7 @@ local function revoke(hash, record)
   remove(hash, record)
   if record.status == HOLDER and is_acquired(record) then
     local seq = format('%d', math.max(record.seq, last_void(hash, record.id)))
+    --@expiry_tombstone
     turn_away(hash, VOID .. record.id, seq, math.min(hash.now, record.ends) + LATEST)
   end
 end

@@ -19,6 +19,7 @@ local function fast_acquire(key, now, fields, id, terms, ttl, seq)
   elseif inside ~= '' or now <= token + 0 then
     return
   end
+  --@fast_pins
   local needed = ARGV[#ARGV] == 'pin' and PINNED - SLACK or now + math.max(ttl, LINGER)
   local expiry_moved = needed > expires + 0
   if expiry_moved then

@@ -4,6 +4,7 @@
 
 local function fast_release(key, fields, id, token, receipt, may_migrate)
   local state, queue, window, _, own, _, watch = unpack(fields)
+  --@release_is_watched
   if watch or not (own and match(own, HOLD_PATTERN)) then return false end  -- it may be a tombstone
   if queue then
     local ends, used = match(window or '', WINDOW_PATTERN)

@@ -28,5 +28,6 @@ end
 local function grant(state, claim, now, ttl)
   state.token = math.max(state.token + 1, now)
   claim.status, claim.token, claim.since = HOLDER, state.token, now
+  --@lease
   set_lease(state, claim, now + ttl)
 end

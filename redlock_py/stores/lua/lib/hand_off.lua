@@ -20,6 +20,7 @@ local function hand_off(hash, released, id, ttl, run_began)
   if successor.status == HOLDER then  -- by an earlier copy of this release, whose reply was lost
     notify(client, id)
   elseif released and successor.status == WAITER and admissible(hash.state, successor)
+      --@overtaking
       and (id == hash.queue.head or may_overtake(hash, successor, run_began)) then
     unlink(hash, successor)
     enter(hash.state, successor)

@@ -21,6 +21,7 @@ local function correct_times(hash, record)
   local now, ends, status = hash.now, record.ends, record.status
   if status == HOLDER and record.since > now then ends, record.since = ends - (record.since - now), now end
   if status == CLIENT or status == OFFER or is_provisional(record) then
+    --@heartbeat_bound
     ends = math.min(ends, now + ALIVE)
   end
   if ends ~= record.ends then
@@ -54,6 +55,7 @@ local function open(key, now, id, fields)
     next_sweep = sweep_at <= now + LINGER and sweep_at or now,  -- else the clock has gone back
     sweep_cursor = sweep_at < 0 and string.sub(next_sweep, 2),  -- while a sweep is under way
     records = {},
+    --@pins
     pins = ARGV[#ARGV] == 'pin',
     last_use = now,
     changed = {},
@@ -94,6 +96,7 @@ end
 -- A tombstone that has to outlast its claim, and so must not be evicted with an idle key.
 local function turn_away(hash, id, note, ends)
   put_tombstone(hash, id, note, ends)
+  --@tombstone_pins
   local keep = is_pinned(hash) and (get(hash, KEEP) or {ends = 0})
   if keep and keep.ends < get(hash, id).ends then put_tombstone(hash, KEEP, '', ends) end
 end
@@ -111,6 +114,7 @@ end
 -- Deletes a record. A waiter must have been taken out of the queue first.
 local function remove(hash, record)
   if record.status == HOLDER or record.status == OFFER then count(hash.state, record, -1) end
+  --@hold_ended
   if record.status == HOLDER then hash.ended[record.id] = true end
   hash.records[record.id], hash.changed[record.id], allowance = false, true, allowance - 1
 end
@@ -151,6 +155,7 @@ end
 -- One message wakes all watchers, who then ask what has changed: see lib/watchers.
 local function tell_watchers(hash, watch)
   if watch.ends <= hash.now then return remove(hash, watch) end
+  --@new_holder
   local news = hash.state.token ~= hash.stored.token and get(hash, AWAITED)
   for id in pairs(hash.ended) do news = news or get(hash, AWAITED .. id) end
   if news then

@@ -5,6 +5,7 @@ local LATCH = 'latch:0'
 local COUNTED = '#'  -- with a caller's own id: the field that says that it has counted down
 
 local function is_open(latch)
+  --@latch_is_open
   return latch.seq >= latch.limit
 end
 

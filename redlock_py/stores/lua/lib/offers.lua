@@ -28,6 +28,7 @@ local function live_client(hash, id)
   if client.alive == nil then
     local sharded, subscribed, channel = decode_heartbeat(client.note)
     client.alive = not subscribed
+      --@is_subscribed
       or redis.pcall('PUBSUB', sharded and 'SHARDNUMSUB' or 'NUMSUB', channel)[2] ~= 0
       or (sharded and is_subscribed_elsewhere(hash, client))
   end
@@ -56,6 +57,7 @@ local function make_offers(hash, caller)
     elseif admissible(state, waiter) then
       unlink(hash, waiter)
       enter(state, waiter)
+      --@provisional
       if waiter.id ~= caller and takes_grant(waiter) and may_grant_provisionally(hash) then
         notify(client, grant_provisionally(hash, waiter, client.ends))
       else

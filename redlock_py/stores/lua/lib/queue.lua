@@ -75,6 +75,7 @@ local function enqueue(hash, claim)
     left, right = find_place(hash, claim)
     for _, field in ipairs(signposts(hash, claim.ticket)) do put_tombstone(hash, field, claim.id) end
   end
+  --@queued
   claim.status, claim.ends, claim.before = WAITER, 0, NOBODY
   put(hash, claim)
   join(hash, left, claim.id)

@@ -6,8 +6,10 @@ local function end_claim(hash, id, token, receipt, in_doubt)
   local claim = get(hash, id)
   local hold = claim and claim.status == HOLDER and claim
   local released = hold and hold.token == token
+  --@removal
   if claim and claim.status ~= TOMBSTONE then remove_claim(hash, claim) end
   if get(hash, VOID .. id) then remove(hash, get(hash, VOID .. id)) end
+  --@release_tombstone
   if in_doubt then turn_away(hash, id, '') end
   if released and receipt ~= '' then put_tombstone(hash, receipt, id) end
   return hold, released

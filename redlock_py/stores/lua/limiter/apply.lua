@@ -109,7 +109,9 @@ end
 if not window_of(8) then return {'format 1', 1} end
 if last_receipt then
   local number = match(last_receipt, '^%d+')
+  --@late_batch
   if number + 0 > ARGV[2] + 0 then return {'late'} end
+  --@resent_batch
   if number == ARGV[2] then
     call('HSET', KEYS[1], receipt, last_receipt)  -- so that a WAIT covers it
     return last_receipt

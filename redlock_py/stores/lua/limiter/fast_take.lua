@@ -7,6 +7,7 @@ local receipt = '@' .. ARGV[1]
 local first_read = call('HMGET', KEYS[1], 'state', 'places', ARGV[9], receipt)
 local fast_reply
 repeat
+  --@fast_take
   if ARGV[14] or ARGV[5] ~= 'take' or ARGV[12] ~= '0' or first_read[2] then break end
   if first_read[4] and match(first_read[4], '^%d+') + 0 >= ARGV[2] + 0 then break end
   local id, origin, written_at, in_use_until, paused_until, cursor, pinned
@@ -46,6 +47,7 @@ repeat
     end
   end
   spent = spent + wanted
+  --@lone_take_fits
   if spent > ARGV[10] + 0 then break end
 
   local ends, pins = max(now + per, in_use_until), pinned == '1' or ARGV[4] == 'pin'

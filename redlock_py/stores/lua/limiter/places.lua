@@ -12,6 +12,7 @@ local PLACE = '(%d+) (%d+) ((%d+) (%d+) (%S+) (%d+) (%d+) ([^\n]*))\n'
 -- more than the limit, it counts on all of them being taken again as soon as they come back.
 local function chance(window, wanted, limit)
   local rounds = floor((wanted - 1) / limit)
+  --@earliest_chance
   local left, at = (rounds + 1) * limit - window.spent - wanted, max(window.name.now, window.name.paused_until)
   local first = 1
   while left < 0 do
@@ -66,6 +67,7 @@ local function leave_place(window, waiter, client, known)
     end
     window.all_places, work = is_last and ahead, work + #places / 2
   end
+  --@set_aside
   return ahead.others + max(ahead.own, known)
 end
 
@@ -103,6 +105,7 @@ end
 local function wake_first(window, sharded)
   for _, place in ipairs(window.name.places) do
     if place.field == window.field then
+      --@wake_sooner
       if chance(window, place.permits, place.limit) < place.told then wake(window.name, place, sharded) end
       return
     end

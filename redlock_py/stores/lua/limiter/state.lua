@@ -15,6 +15,7 @@ local function open_name(key, text)
       .. ', and this release reads only formats 1 and 2: upgrade redlock-toolkit')
   end
   written_at, in_use_until = written_at + 0, in_use_until + 0
+  --@limiter_clock
   local now = max(server_now - origin, written_at)
   return {key = key, id = id, now = now, written_at = written_at, in_use_until = in_use_until,
           was_in_use_until = in_use_until, paused_until = paused_until + 0, cursor = cursor,
@@ -30,6 +31,7 @@ end
 local function save_name(name, pins, ...)
   local now, in_use_until = name.now, max(name.in_use_until, name.now)
   local paused_until = name.paused_until > now and name.paused_until or 0
+  --@limiter_pins
   local pinned = (pins or name.pinned) and in_use_until > now
   call('HSET', name.key, 'state', format('2 %s %d %d %d %d %s %s', name.id, server_now - now, now,
        in_use_until, paused_until, name.cursor, pinned and '1' or '0'), ...)
@@ -37,6 +39,7 @@ local function save_name(name, pins, ...)
   if pinned then
     if not name.pinned then call('PERSIST', name.key) end
   elseif name.pinned or rounded > name.was_in_use_until then
+    --@limiter_expiry
     call('PEXPIRE', name.key, format('%d', floor((rounded + SLACK + LATEST - now) / 1000)))
   end
 end

@@ -12,6 +12,7 @@ local function tidy(key)
   local name = state and open_name(key, state)
   if name then
     local in_use = name.in_use_until > name.now
+    --@limiter_tidied
     if (name.pinned and not in_use) or (in_use and not name.pinned and ARGV[1] == 'pin') then
       call('HDEL', key, '-')  -- a full server checks only the first write, and allows this one
       save_name(name, in_use)

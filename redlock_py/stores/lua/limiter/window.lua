@@ -11,10 +11,12 @@ local work = 0  -- roughly, how many entries this script has read
 -- `field` is `per` as text, and `summary` is what is stored in it. Leaves out what has come back.
 local function open_window(name, field, summary)
   local log = summary and call('HGET', name.key, field .. ':log') or ''
+  --@window_length
   local window = {name = name, field = field, per = field + 0, limit = 0, spent = 0, entries = 0,
                   opened = 0, at = 0, permits = 0, log = '', stored_log = log}
   if not summary then return window end
   local spent, entries, _, opened, at, permits = match(summary, SUMMARY)
+  --@window_start
   local over = name.now - window.per
   if at + 0 <= over then return window end
 

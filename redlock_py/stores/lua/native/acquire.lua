@@ -18,6 +18,7 @@
 --#include lib/fast_acquire
 local start_time, first_read = server_time(), read_fields(KEYS[1], ARGV[1])
 local fast_token = ARGV[5] == '0'
+  --@fast_acquire
   and fast_acquire(KEYS[1], start_time, first_read, ARGV[1], ARGV[2], ARGV[3] + 0, ARGV[4])
 if fast_token then return {'granted', fast_token} end
 

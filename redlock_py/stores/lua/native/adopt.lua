@@ -12,18 +12,22 @@ if is_late(hash, asked) then return {'late'} end
 
 if not get(hash, asked.id) then
   local detached, hold = get(hash, ARGV[9] .. DETACHED), new_claim(asked.id, asked.terms)
+  --@transfer_stands
   local stands = detached and detached.status == HOLDER and detached.ends > hash.now
   if not stands or match(detached.terms, '%S+ %d+ %d+') ~= match(hold.terms, '%S+ %d+ %d+') then
     touch(hash.key)
     return {'gone'}
   end
+  --@transfer_removed
   remove(hash, detached)
+  --@transfer_moved
   turn_away(hash, detached.id, format(MOVED, detached.ends, hold.id))  -- also for 'undo adopt'
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
   -- It is the same hold, also to those who wait for it to end.
   hold.since = math.min(detached.since, detached.token)
   hold.terms = hold.terms .. '\0' .. format('%d', first_token(detached))
+  --@adopted
   put(hash, hold)
 end
 return acquire(hash, asked)

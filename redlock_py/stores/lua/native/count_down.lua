@@ -21,10 +21,12 @@ local function count_down()
   local note = repeated and repeated.note or ''
   if not is_open(latch) and not repeated then
     latch.seq = latch.seq + 1
+    --@latch_opens
     if is_open(latch) then note, latch.ends, hash.ended[LATCH] = OPENED, 0, true end
     if own_id then put(hash, {id = own_id, status = 'i', ends = 0, note = note}) end
     prolong(hash, latch, ttl)
   end
+  --@count_receipt
   turn_away(hash, receipt, id .. note)  -- also if it does not count, as a copy could meet the next latch
 end
 
@@ -43,4 +45,5 @@ local rest = noted(OPENED) and is_open(latch) and forget_ids(hash, ARGV[6], OPEN
 if rest then return again(hash, rest) end
 save(hash)
 if not next(hash.changed) then touch(hash.key) end
+--@count_reply
 return {'counted', noted(OPENED) and 1 or 0}

@@ -15,8 +15,10 @@ for n = 1, holds do
   local hash, hold = open_hold(key, now, asked.id, asked.token)
   if not hold then
     touch(key)
+    --@write_refused
     return {'lost', n}
   end
+  --@late_pipeline
   if asked.seq <= last_void(hash, asked.id) then return {'void'} end
   void_up_to(hash, asked.id, asked.floor)
   hashes[n] = hash

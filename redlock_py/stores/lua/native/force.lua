@@ -26,6 +26,7 @@ local function force(fields)
   local in_time = now <= ARGV[2] + 0 and ARGV[2] - now <= ALIVE  -- unless the clock has gone back
   local last = in_time and hash.state.token or ARGV[1] + 0
   local function end_hold(hold)
+    --@force_scope
     if hold and hold.status == HOLDER and hold.token <= last then
       revoke(hash, hold)
       tell_holder(hold.id)

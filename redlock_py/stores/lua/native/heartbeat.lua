@@ -7,6 +7,7 @@
 --#include lib/offers
 
 local now, channel, client = server_time(), ARGV[1], client_of(ARGV[2])
+--@heartbeat_pins
 local pins = ARGV[#ARGV] == 'pin'
 local record = encode_record({status = CLIENT, ends = now + ALIVE, note = channel})
 
@@ -30,6 +31,7 @@ end
 
 local function heartbeat(key, id)
   local fields = read_fields(key, id)
+  --@fast_heartbeat
   local delay = not match(channel, '^@') and fast_heartbeat(key, id, fields)
   if delay or allowance <= 0 then return delay or 0 end
   local hash = open_current(key, now, id, fields)

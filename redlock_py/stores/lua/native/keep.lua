@@ -20,11 +20,14 @@ local ending = ({done = DONE, failed = FAILED, ['undo run'] = UNDONE})[how]
 local function end_run()
   local window = get(hash, id .. RAN)
   if ending == UNDONE then
+    --@run_undone
     take_back(hash, id .. RAN)
   elseif window then  -- also if the lease has run out: the run was not dead after all
     window.seq = ending
     put(hash, window)
+  --@run_done
   elseif ending == DONE and released then
+    --@window
     leave_behind(hash, hold, id .. RAN, hold.since + ARGV[6], DONE)
   end
   local run = hold or window
@@ -34,10 +37,12 @@ end
 if ending then
   end_run()
 elseif how == 'detach' and released then
+  --@transfer
   leave_behind(hash, hold, id .. DETACHED, hash.now + ARGV[6])
   note_move(hash, hold, id .. DETACHED)
 elseif how == 'undo detach' then
   take_back(hash, id .. DETACHED)
+--@undo_adopt
 elseif how == 'undo adopt' and hold then
   local tombstone = get(hash, ARGV[6] .. DETACHED)
   if tombstone and tombstone.status == TOMBSTONE then

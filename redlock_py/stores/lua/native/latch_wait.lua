@@ -13,11 +13,13 @@ local hash = open_current(KEYS[1], server_time(), LATCH)
 local asked = new_claim(LATCH, ARGV[2])
 local latch = get(hash, LATCH) or asked
 
+--@counts_lost
 if ticket > 0 and latch.token == ticket and latch.seq < ARGV[6] + 0 then
   -- The server has gone back in time. A new token tells the other waiters too.
   grant(hash.state, latch, hash.now, ttl)
   put(hash, latch)
 end
+--@latch_gone
 if ticket > 0 and latch.token ~= ticket then
   unwatch(hash, id)
   return {'forgotten'}

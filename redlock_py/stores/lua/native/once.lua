@@ -64,6 +64,7 @@ local function reserve()
   if reply[1] ~= 'busy' then return reply end
   if window and not hold then return with_state(reply, ENDINGS[window.seq]) end
   -- An ordinary lock, held or offered, counts as a run that is under way.
+  --@run_under_way
   return with_state(reply, hold and is_reservation(hold.kind) and 'reserved' or 'running', hold)
 end
 
@@ -77,6 +78,7 @@ local function begin()
     hash.ended[hold.id] = true  -- for those who wait for the reservation to end
     take_back(hash, hold.id .. RAN)
     -- A run that is killed can tell nobody, so if it is to count, its window has to be there now.
+    --@run_begun
     if not retry_failed then leave_behind(hash, hold, hold.id .. RAN, hash.now + within, BEGUN) end
   end
   put(hash, hold)  -- even if nothing has changed, so that a WAIT covers it

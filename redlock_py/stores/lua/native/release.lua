@@ -15,6 +15,7 @@
 --#include lib/fast_release
 local first_read = read_fields(KEYS[1], ARGV[1])
 if ARGV[3] ~= '' and ARGV[4] == '0'
+    --@fast_release
     and fast_release(KEYS[1], first_read, ARGV[1], ARGV[2], ARGV[3], ARGV[5] == '1') then
   return {'released'}
 end

@@ -10,6 +10,7 @@ local function renew(key, now, asked)
   local hash, hold = open_hold(key, now, asked.id, asked.token)
   if not hold then
     touch(key)
+    --@renewal_lost
     return 'lost'
   end
   if asked.seq < hold.seq then return 'overtaken' end

@@ -42,6 +42,7 @@ if rest then
   return {'again', format('%d %s', ticket, rest)}
 elseif until_begun and found then
   unwatch(hash, id)
+  --@leader_reply
   return {'passed', 0, found.token - 1, found.token, found.terms}
 elseif until_begun then
   watch(hash, id, ARGV[2], ARGV[4], {''})
