@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from redlock_py import Client
 from tests.support import eventually, servers
 from tests.support.pressure import Pressure
 from tests.support.processes import Program
@@ -136,3 +137,16 @@ def program(server, cleanup):
         return cleanup.enter_context(contextlib.closing(Program(url, code, **keywords)))
 
     return start
+
+
+@pytest.fixture(params=["redis", "fakeredis"])
+def make(request):
+    if request.param == "fakeredis":
+        return lambda kind: kind.embedded()
+    return lambda kind: kind(request.getfixturevalue("server").url)
+
+
+@pytest.fixture
+def client(make):
+    with make(Client) as client:
+        yield client

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.api.test_election import Candidate, changes
 from tests.conftest import require
+from tests.recipes.test_election import Candidate, changes
 from tests.support import crowds, eventually
 from tests.support.clocks import SettableServer
 from tests.support.stage import Stage, await_waiters
