@@ -55,7 +55,6 @@ SWITCHES = {
     "fast_release": in_lua(fast_release="and false then"),
     "barging": in_lua(barging="hash.window = false"),
     "provisional": in_lua(provisional="if false then"),
-    "overtaking": in_lua(overtaking="and id == hash.queue.head then"),
 }
 
 

@@ -70,7 +70,6 @@ class Entry:
     withdrawn: bool = False  # No more acquires may be sent.
     subscribed: bool = False  # Its last acquire was sent with the subscription in place.
     doubt: str = ""  # What its caller has to be told if the acquire fails from now on.
-    run_began: int = 0  # The first token in the run of hand-offs that led to it.
     writing: tuple[int, ...] = ()  # The numbers of its fenced writes that are under way.
     abandoned: int = 0  # The number of the last fenced write whose outcome is unknown.
     fenced: bool = False  # It has made a fenced write.

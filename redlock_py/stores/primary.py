@@ -216,7 +216,6 @@ class PrimaryStore(Subscriptions, Store):
         if successor is not None and isinstance(result, HandOff):
             if self.server.topology.node_for(claim.entry.key).just_restarted:
                 return RELEASED  # The successor finds its hold when it may ask again.
-            successor.run_began = claim.entry.run_began or claim.lease.token
         elif isinstance(result, SlotMigrating):
             # A foreign format's receipt is a second key, which a migrating slot does not allow.
             again = self.release_request(claim, policy, receipt=False)

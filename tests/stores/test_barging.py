@@ -25,9 +25,8 @@ class Plain:
     def release(self, claim):
         assert self.run(RELEASE, claim, self.tokens[claim], "=r", 0) == [b"released"]
 
-    def hands(self, claim, successor, run_began):
-        words = (successor, 30 * SECOND, run_began)
-        reply = self.run(RELEASE, claim, self.tokens[claim], "=r", 0, 0, *words)
+    def hands(self, claim, successor):
+        reply = self.run(RELEASE, claim, self.tokens[claim], "=r", 0, 0, successor, 30 * SECOND)
         self.tokens[successor] = reply[-1]
         return reply[0] == b"handed off"
 
@@ -81,24 +80,8 @@ def test_a_try_is_not_refused_for_a_lock_that_is_only_in_a_window(plain):
     assert not plain.takes("c:1") and plain.takes("d:1", waits=False)
 
 
-@pytest.mark.parametrize(
-    ("head", "successor", "hold", "passes"),
-    [("l", "l", 1000, True), ("l", "l", 25_000, False), ("f", "l", 0, False), ("l", "f", 0, False)],
-)
-def test_a_local_waiter_passes_the_head_only_in_a_short_run_of_plain_locks(
-    plain, head, successor, hold, passes
-):
-    assert plain.takes("z:1")
-    assert not (plain.takes("a:1") or plain.takes("b:1", head) or plain.takes("a:2", successor))
-    plain.release("z:1")
+def test_a_local_waiter_is_handed_the_lock_only_at_the_head_of_the_queue(plain):
     assert plain.takes("a:1")
-    plain.now += hold
-    assert plain.hands("a:1", "a:2", run_began := plain.tokens["a:1"]) == passes
-    if passes:  # But one who came during the run does not.
-        assert not plain.takes("a:3") and not plain.hands("a:2", "a:3", run_began)
-    assert plain.takes("b:1", head)
-
-
-def test_a_token_from_the_future_starts_no_endless_run(plain):
-    assert plain.takes("a:1") and not (plain.takes("b:1") or plain.takes("a:2"))
-    assert not plain.hands("a:1", "a:2", plain.now + 60 * SECOND)
+    assert not (plain.takes("a:2") or plain.takes("b:1") or plain.takes("a:3"))
+    assert plain.hands("a:1", "a:2") and not plain.hands("a:2", "a:3")
+    assert plain.takes("b:1")

@@ -73,7 +73,6 @@ class Claim:
     provisional: bool = False  # It has one, and does not know its token yet.
     since: int = 0
     ends: int = 0
-    run_began: int = 0
 
     @property
     def client(self):
@@ -187,18 +186,15 @@ class Model:
     def release(self, claim, successor):
         """Whether it hands the lock off to the successor."""
         self.expire()
-        held, began = self.holds(claim), claim.run_began or claim.token
+        held = self.holds(claim)
         self.inside = [each for each in self.inside if each is not claim]
         self.queue = [each for each in self.queue if each is not claim]
-        handed = held and successor in self.queue and self.alive[claim.client] > self.now
+        handed = held and successor in self.queue[:1] and self.alive[claim.client] > self.now
         handed = handed and self.fits(successor) and not self.barging
-        if handed and successor is not self.queue[0]:
-            plain = successor.kind == self.queue[0].kind == "l"
-            handed = plain and successor.ticket < began and self.now < began + 25_000
         if handed:
             self.queue.remove(successor)
             self.inside.append(successor)
-            successor.ends, successor.run_began, self.window = self.now + successor.ttl, began, None
+            successor.ends, self.window = self.now + successor.ttl, None
             successor.since = self.now
         brief = held and claim.kind == "l" and self.now < claim.since + 900
         self.advance(claim, provisionally=not brief)
@@ -288,7 +284,7 @@ class Machine(RuleBasedStateMachine):
         self.claims.remove(claim)
         own = [each for each in self.claims if each.client == claim.client and not each.token]
         successor = own[0] if own and hands and claim.token else None
-        words = (successor.id, successor.ttl, claim.run_began or claim.token) if successor else ()
+        words = (successor.id, successor.ttl) if successor else ()
         held = self.model.holds(claim) and claim.ends > self.model.now + pause
         # The fast path does not read the clock, and so also releases a lease that has run out.
         same = held or not claim.token

@@ -68,9 +68,8 @@ def release_arguments(claim: ClaimView, receipt: bytes) -> tuple[bytes, ...]:
     return entry.id, b"%d" % token, receipt and b"=" + receipt, b"1" if entry.in_doubt else b"0"
 
 
-def hand_off_arguments(claim: ClaimView, successor: Entry) -> tuple[bytes, ...]:
-    run_began = claim.entry.run_began or claim.lease.token
-    return successor.id, b"%d" % (successor.ttl * 1e6), b"%d" % run_began
+def hand_off_arguments(successor: Entry) -> tuple[bytes, ...]:
+    return successor.id, b"%d" % (successor.ttl * 1e6)
 
 
 def decode_release(reply: Any) -> Release | HandOff | Busy:

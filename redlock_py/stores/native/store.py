@@ -178,7 +178,7 @@ class NativeStore(PrimaryStore):
             return self.pack(self.KEEP, (claim.entry.key,), arguments)
         arguments += (b"1" if self.server.traits.one_slot else b"0",)
         if successor is not None:
-            arguments += codec.hand_off_arguments(claim, successor)
+            arguments += codec.hand_off_arguments(successor)
         return self.pack(self.RELEASE, (claim.entry.key,), arguments)
 
     async def turn_away(self, key: bytes, id: bytes, timeout: float) -> LockError | None:

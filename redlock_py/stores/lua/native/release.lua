@@ -6,7 +6,7 @@
 --        receipt   the field that tells a later copy of this request that it is done, or ''
 --        in doubt  1 if a copy of its acquire may still arrive, else 0
 --        sharded   1 if its key may be moving to another server, else 0
---        and perhaps the id, ttl and run_began of the same client's first waiter (see lib/hand_off)
+--        and perhaps the id and ttl of the same client's first waiter (see lib/hand_off)
 -- Reply  {'released'}, by this copy or an earlier one
 --        {'handed off', the successor's token}
 --        {'absent'} from a hash that has known the token, and has not been forced since
@@ -25,7 +25,7 @@ end
 local id, token, receipt, in_doubt = ARGV[1], ARGV[2] + 0, ARGV[3], ARGV[4] == '1'
 local hash = open_current(KEYS[1], server_time(), id, first_read)
 local hold, released = end_claim(hash, id, token, receipt, in_doubt)
-local successor_token = ARGV[8] and hand_off(hash, released, ARGV[6], ARGV[7] + 0, ARGV[8] + 0)
+local successor_token = ARGV[7] and hand_off(hash, released, ARGV[6], ARGV[7] + 0)
 -- Holds this short are best served by barging, which begins with an offer that is taken back.
 if released and allows_barging(hold.kind) and hash.now < hold.since + RETURN_WITHIN then
   hash.provisional = false
