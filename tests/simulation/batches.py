@@ -34,6 +34,7 @@ class RateStep(NamedTuple):
     status: int
     wait: float
     ticket: int | None  # Its waiter's time of arrival on the server's clock, if it has a waiter.
+    is_new: bool  # It comes after all who have places, even if the clock has stepped back.
     lead: float
     lasts: float
 
@@ -60,9 +61,10 @@ def applied_steps(server, names, arguments, text, senders):
             stamp = (second, third) if verb == b"settle" else (id, clock + delay)
             asked = (names[index - 1], per / 1e6, limit, amount, second, third == 1)
             parts.append(RatePart(*asked, delay / 1e6, stamp))
-        ticket, lead, lasts = None, 0, 0
+        ticket, lead, lasts, is_new = None, 0, 0, True
         if waiter:
             ticket, lead, lasts = map(int, waiter.split()[1:4])
+            is_new = not ticket
             ticket = ticket if 0 < ticket <= new_ticket else new_ticket
-        told = (status, wait / 1e6, ticket, lead / 1e6, lasts / 1e6)
+        told = (status, wait / 1e6, ticket, is_new, lead / 1e6, lasts / 1e6)
         yield RateStep(server, sender, names[0], verb.decode(), parts, *told)

@@ -122,8 +122,8 @@ class Rates(Check):
         self.history.judge("needless refusal", step.first_name, text, excuses)
 
     def _set_aside(self, step, part, quota):
-        call = step.call
-        places = quota.set_aside(part.window, self.world.now, call, step.ticket)
+        call, ticket = step.call, None if step.is_new else step.ticket
+        places = quota.set_aside(part.window, self.world.now, call, ticket)
         own = sum(each.permits for each in places if each.call.process is call.process)
         could_sleep = any(part.window in each.costs for each in call.behind)
         return sum(each.permits for each in places) + max(part.asleep * could_sleep - own, 0)
