@@ -6,6 +6,7 @@ keep the hold for ever. So it gives the callbacks to the keepers, and lets Pytho
 """
 
 import gc
+import math
 import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -46,7 +47,7 @@ class Orphans:
     def __init__(self, runtime: Runtime, losses: Losses) -> None:
         self._runtime = runtime
         self._losses = losses
-        self._collect_at = 0.0
+        self._collected_at, self._rest_until = -math.inf, 0.0
 
     def abandoned(self, due: Iterable[Claim], everything: Collection[Claim]) -> set[Claim]:
         """Those of the claims that are `due` whose owner has ended, and that nobody keeps."""
@@ -63,14 +64,14 @@ class Orphans:
 
     def _collect(self, claims: Sequence[Claim]) -> None:
         """Python might take hours to come to an old cycle."""
-        if (began := self._runtime.clock()) < self._collect_at:
+        began, pause = self._runtime.clock(), min(claim.entry.ttl for claim in claims) / 4
+        if began < max(self._collected_at + pause, self._rest_until):
             return
         gc.collect(1)  # This is quick, and often enough.
         if any(map(_keepers, claims)):
             gc.collect()
         took = self._runtime.clock() - began
-        pause = min(claim.entry.ttl for claim in claims) / 4
-        self._collect_at = began + max(pause, took / COLLECTING_SHARE)
+        self._collected_at, self._rest_until = began, began + took / COLLECTING_SHARE
 
     def _lend_callbacks(self, claim: Claim) -> None:
         def give_back(callbacks: Iterable[Callable[[], object]]) -> None:
@@ -78,6 +79,8 @@ class Orphans:
                 self._losses.watch(claim, callback)
 
         with self._runtime.mutex:
+            for handle in () if claim.owner.thread_alive else claim.custodians:
+                handle._drop(claim)  # It is a keeper no longer.
             own = [each for each in claim.callbacks if type(each) is not _Relay]
             if own and (keepers := _keepers(claim)):
                 lent = _Lent(own, give_back)

@@ -30,6 +30,10 @@ class Custody:
         """See `core/orphans.py`. Needs the mutex."""
         self._kept.append((claim, callbacks))
 
+    def _drop(self, claim: Claim) -> None:
+        """Undo `_keep`. Needs the mutex."""
+        self._kept = [each for each in self._kept if each[0] is not claim]
+
     def add(self, held: Held) -> None:
         """Note one acquire. Needs the mutex."""
         if len(self._acquires) >= self._sweep_at:

@@ -1,6 +1,7 @@
 """Who counts as the same owner, in the sync face."""
 
 import contextvars
+import gc
 import logging
 import queue
 import threading
@@ -139,6 +140,23 @@ def test_callbacks_of_several_ended_owners_do_not_keep_each_others_holds(client)
     elsewhere(service.take, "b", 1.7)
     del service
     eventually(lambda: not client.list())
+
+
+def test_a_kept_hold_with_a_long_ttl_does_not_delay_finding_an_abandoned_one(client):
+    def take(name, ttl):
+        (lock := client.lock(name, ttl=ttl)).acquire()
+        hold = lock.hold
+        hold.on_lost(lambda _: hold)
+        return hold
+
+    kept = elsewhere(take, "kept", 3600)
+    for _ in range(3):  # As its renewals would, but sooner.
+        client._session().renewer.renew_all()
+        time.sleep(0.2)
+    abandoned = elsewhere(take, "abandoned", 0.6)
+    gc.collect()  # It is old now, so Python would not come to it soon.
+    del abandoned
+    eventually(lambda: [each.name for each in client.list()] == [kept.name])
 
 
 def test_a_callback_may_close_the_client(client):

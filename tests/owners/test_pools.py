@@ -201,6 +201,20 @@ def test_renewal_stops_with_the_handle_though_a_callback_refers_to_it(it, job):
     assert told.get(timeout=10)
 
 
+def test_a_handle_keeps_no_callback_once_the_pools_thread_has_ended(client):
+    lock, told = client.lock("x", ttl=TTL), queue.SimpleQueue()
+
+    def take():
+        lock.acquire()
+        hold = lock.hold
+        hold.on_lost(lambda _: told.put(hold.name))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(take).result()
+        assert not lock.acquire(timeout=TTL)
+    assert told.get(timeout=10) == "x"
+
+
 def test_renewal_stops_when_the_pools_thread_ends(client):
     lock = client.lock("x", ttl=TTL)
     with ThreadPoolExecutor(1) as pool:
