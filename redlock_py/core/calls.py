@@ -29,6 +29,7 @@ class Wait(NamedTuple):
     outage_limit: float  # With no deadline, it gives up when an outage has lasted this long.
     patience: float = 0.0  # It rides one out for so long even past that, and at first contact.
     stop: Flag | None = None  # Ends it, as if the time were up.
+    on_outage: Callable[[Outage, float], None] | None = None  # Is told of one, and when it began.
 
     @property
     def stopped(self) -> bool:
@@ -74,11 +75,13 @@ class Calls:
             if not isinstance(result, LockError):
                 return result
             failures, since = failures + 1, min(since, wait.outage_began(sent, clock()))
-            if not self.rides_out(result, wait, failures, since):
-                raise result
-            pause = min(backoff(failures), wait.gives_up_at(since) - clock())
-            await self._runtime.signal().wait(max(pause, 0))
-            if wait.stopped or clock() >= wait.gives_up_at(since):
+            if goes_on := self.rides_out(result, wait, failures, since):
+                pause = min(backoff(failures), wait.gives_up_at(since) - clock())
+                await self._runtime.signal().wait(max(pause, 0))
+                goes_on = not wait.stopped and clock() < wait.gives_up_at(since)
+            if wait.on_outage and isinstance(result, Outage):
+                wait.on_outage(result, since)
+            if not goes_on:
                 raise result
 
     def rides_out(self, error: LockError, wait: Wait, failures: int, since: float) -> bool:

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from redlock_py.core.calls import Wait
@@ -145,7 +146,10 @@ class Turns:
         return max(HEARTBEAT, len(self._lines) / HEARTBEATS_PER_SECOND)
 
     def new(self, wait: Wait, primitive: str) -> Turn:
-        return Turn(self._runtime, self._new_id(), wait, primitive)
+        """Its caller has to send its requests with the turn's `wait`."""
+        id = self._new_id()
+        wait = wait._replace(on_outage=partial(self._share_outage, id))
+        return Turn(self._runtime, id, wait, primitive)
 
     def weight_ahead(self, name: Hashable, turn: Turn) -> int:
         """What a line's callers need, if this one has to come after them."""
@@ -181,11 +185,6 @@ class Turns:
                     self._lie_down(turn, answer, store, asked_at)
                 await store.listen(answer.key)
                 await self._sleep(turn)
-        except Outage as error:
-            if turn.line and turn.mail is None and _gives_up_in_outage(turn):
-                # They give up together, and not each after an outage limit of its own.
-                self.deliver(turn.line.name, error, _gives_up_in_outage)
-            raise
         finally:
             self.forget(turn)
 
@@ -209,6 +208,18 @@ class Turns:
                 line.asleep = [turn for turn in line.asleep if turn.mail is None]
                 line.weight = sum(turn.weight for turn in line.asleep)
                 self._carry_on(line)
+
+    def _share_outage(self, id: bytes, error: Outage, since: float) -> None:
+        """Those who sleep behind a caller that cannot reach the server give up at their own limits.
+        One with a deadline wakes by itself."""
+
+        def gives_up(each: Turn) -> bool:
+            return each.wait.deadline == math.inf and now >= each.wait.gives_up_at(since)
+
+        with self._runtime.mutex:
+            turn, now = self.by_id.get(id), self._runtime.clock()
+            if turn and turn.line and turn is next(iter(turn.line.asking), None):
+                self.deliver(turn.line.name, error, gives_up)
 
     async def _go_on_in_order(self, turn: Turn, answer: Answer, store: Channels) -> None:
         if turn.mail or not (answer.delay or turn.line or answer.line in self._lines):
@@ -324,7 +335,3 @@ class Turns:
 
 def _order(turn: Turn) -> Order:
     return turn.order
-
-
-def _gives_up_in_outage(turn: Turn) -> bool:
-    return turn.wait.deadline == math.inf and not turn.wait.patience

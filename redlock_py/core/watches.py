@@ -45,7 +45,7 @@ class Watch:
             if isinstance(error, Outage):  # The server will not hear of a withdrawal either.
                 if turn.wait.stopped or (turn.wait.patience and self._withdrawing):
                     return self._sight
-            elif self._listed:
+            elif self._listed and question.sent:
                 once = Wait(turn.wait.name, math.inf, 0)
                 await self._calls.undo(partial(question.withdraw, turn.id), error, once)
             raise

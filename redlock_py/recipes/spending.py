@@ -66,8 +66,8 @@ class Spending:
         self._session = session
         self._store = store_of(session)
         self._needs = {need.window: need for need in needs}
-        self._wait = wait
         self._turn = session.turns.new(wait, "rate_limiter")
+        self._wait = self._turn.wait
         self._who = current_owner().who if waits else b""
         self._shortest = min(window.per for window in self._needs) / 1e6
         self._allowed_delay = max(LATE_SHARE * self._shortest, LATE_LEAST)

@@ -32,6 +32,7 @@ class Question(Subscriptions):
         self.ticket = ticket
         self.line: Hashable = (type(self), key)  # Those with the same one can share an answer.
         self.heartbeat = store.heartbeat
+        self.sent = False  # Before that, the primary may not even have been found.
         self._store = store
         self._terms = terms
         self._answered = False
@@ -51,7 +52,7 @@ class Question(Subscriptions):
             # If a failover undid what a waiter had been told, it would take that for a loss.
             policy = Policy(self._is_news, confirms_usually=not self._answered) if waits else WRITE
             request = Request(self.key, self._pack(id, waits, resume), policy)
-            request.deadline = deadline
+            request.deadline, self.sent = deadline, True
             reply = await self.server.send(request, timeout)
             if isinstance(reply, LockError):
                 return reply

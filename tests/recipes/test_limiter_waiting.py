@@ -8,6 +8,7 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import Unavailable
+from redlock_py.core.calls import Wait
 from redlock_py.recipes.spending import Spending
 from redlock_py.stores.limiter.store import APPLY, LimiterStore
 from tests.simulation import World
@@ -72,7 +73,7 @@ def test_a_crowd_needs_few_passes_of_its_event_loop(server):
 
     def behind_all(client, limiter):
         session = client._session()
-        return limiter._need(session, 1).window, session.turns.new(None, "")
+        return limiter._need(session, 1).window, session.turns.new(Wait("", 0, 0), "")
 
     assert asyncio.run(main()) > 20
 
