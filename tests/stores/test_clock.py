@@ -7,8 +7,11 @@ import time
 
 import pytest
 
+from redlock_py.stores.native.store import NativeStore
 from tests.conftest import require
 from tests.recipes.test_election import Candidate, changes
+from tests.stores.test_barging import Plain
+from tests.stores.test_model import SECOND
 from tests.support import crowds, eventually
 from tests.support.clocks import SettableServer
 from tests.support.stage import Stage, await_waiters
@@ -130,3 +133,23 @@ def test_permits_and_a_pause_end_neither_early_nor_late(stage, step_back):
     spent.spend(), paused.pause(10)
     step_back()
     assert all(5 < each.spend(timeout=0).retry_after <= 10 for each in (spent, paused))
+
+
+@pytest.mark.parametrize("step", ["before the offers", "after them"])
+def test_a_newcomer_comes_after_every_offer_though_one_has_been_back_in_the_queue(server, step):
+    lua = Plain(server.redis)
+
+    def ask(claim, script=NativeStore.ACQUIRE, *more):
+        words = ("s 1 2 1 host owner", 30 * SECOND, 1, lua.tickets.get(claim, 0), "-", "pnnobody")
+        tag, number, *_ = lua.run(script, claim, *words, *more)
+        (lua.tokens if tag == b"granted" else lua.tickets)[claim] = number
+
+    for claim in ("a:1", "a:2", "b:1", "c:1"):
+        ask(claim)
+    lua.now -= SECOND * (step == "before the offers")
+    lua.release("a:1")
+    lua.release("a:2")
+    lua.now -= SECOND * (step == "after them")
+    ask("b:1", NativeStore.REJOIN, 0, SECOND)
+    ask("d:1")
+    assert lua.tickets["d:1"] > lua.tickets["c:1"]

@@ -65,6 +65,10 @@ local function open_current(key, now, id, fields)
   local hash = open(key, now, id, fields or read_fields(key, id))
   -- Reading it shows whether the clock has gone back. And a sole holder needs no sweep to be found.
   local newest = newest_inside(hash)
+  if newest and newest.status == OFFER and newest.ticket > now then
+    -- The offer may return to the queue, and new tickets, which exceed the token, must come after it.
+    hash.state.token = math.max(hash.state.token, newest.ticket)
+  end
   if newest and newest.ends <= now then revoke(hash, newest) end
   if now >= hash.next_sweep or (now >= hash.state.due and occupancy(hash.state) > 0) then
     sweep(hash)
