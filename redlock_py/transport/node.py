@@ -38,6 +38,7 @@ from redlock_py.transport.settings import Address
 from redlock_py.transport.traits import Traits
 
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
+MOST_LOADS = 3  # For one request. The scripts may be flushed between a load and the next try.
 # Looking up an enum's member is slow.
 _NEVER, _UNLESS_TIMED_OUT = Resend.NEVER, Resend.UNLESS_TIMED_OUT
 
@@ -401,7 +402,8 @@ class Node:
         if replicas.owes_first_grace and any(map(_waits_for_replicas, requests)):
             await replicas.wait_out_first_grace(connection, timeout)
         replies = await self._round_trip(connection, requests, timeout)
-        if MissingScript in map(type, replies):
+        loads = 0
+        while MissingScript in map(type, replies) and (loads := loads + 1) <= MOST_LOADS:
             unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]
             try:
                 await self._load_scripts(

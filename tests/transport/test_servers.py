@@ -26,6 +26,7 @@ from redlock_py.transport.wires.thread import ThreadWire
 from tests.conftest import require
 from tests.support import eventually
 from tests.support.docs import acl_rule
+from tests.support.proxy import Proxy
 from tests.support.servers import HOST, free_port
 from tests.support.stage import stored_claims
 from tests.support.workout import workout
@@ -254,3 +255,17 @@ def test_an_old_server_is_refused(real, monkeypatch):
 def test_a_sentinel_given_as_the_server_is_named_as_one(real, start_server):
     with pytest.raises(UnsafeServer, match=r"redis\+sentinel://"):
         real.client(start_server(sentinel=True).url).start()
+
+
+def test_a_script_that_is_flushed_again_just_after_its_load_is_loaded_again(start_server):
+    server = start_server()
+    with Proxy(server.port) as proxy, Client(proxy.url) as client:
+        with client.lock("x") as hold, ThreadPoolExecutor(1) as pool:
+            server.redis.script_flush()
+            load = proxy.trap("hold_reply", b"LOAD")
+            extended = pool.submit(hold.extend)
+            load.wait()
+            server.redis.script_flush()
+            load.go.set()
+            extended.result()
+            assert not hold.lost
