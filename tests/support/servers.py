@@ -19,11 +19,13 @@ HOST = "127.0.0.1"
 
 
 def free_port():
-    """Below the ephemeral range, so no outgoing connection takes it while its server restarts."""
+    """Below the ephemeral range, so no outgoing connection takes it while its server restarts.
+    So is the port 10,000 above it, which a Cluster node takes for its bus."""
     while True:
-        port = random.SystemRandom().randrange(12_000, 32_000)
-        with contextlib.suppress(OSError), socket.socket() as probe:
+        port = random.SystemRandom().randrange(12_000, 22_000)
+        with contextlib.suppress(OSError), socket.socket() as probe, socket.socket() as bus:
             probe.bind((HOST, port))
+            bus.bind((HOST, port + 10_000))
             return port
 
 

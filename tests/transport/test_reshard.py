@@ -5,6 +5,7 @@ A *use* is a generator: it begins something, yields while the migration goes on,
 
 import contextlib
 import itertools
+import threading
 from functools import partial
 
 import pytest
@@ -152,8 +153,9 @@ def election(scene):
     watcher = scene.stage.actor()
     assert watcher.run(step) is None
     changed = watcher.submit(step)
-    leading = scene.stage.other(election).soon.run(lambda term: term.wait())
-    assert changed.result(15).value == "me"
+    began = threading.Event()  # A watcher may hear of the term before its leader does.
+    leading = scene.stage.other(election).soon.run(lambda term: began.set() or term.wait())
+    assert changed.result(15).value == "me" and began.wait(15)
     changed = watcher.submit(step)
     yield
     assert election.leader().value == "me" and not leading.done()
