@@ -94,7 +94,7 @@ def test_waiters_that_hold_nothing_are_counted_too(real, telemetry):
 
     with client.lock("y"):  # So that the gauge has a point from the start.
         real.other(client.lock("y")).soon.wait_free()
-        await_waiters(client, 2)
+        await_waiters(client, 3)
         eventually(lambda: waiting() == {"rate_limiter", "latch", "wait_free"})
 
 
