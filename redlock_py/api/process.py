@@ -1,7 +1,6 @@
 """What a fork and the interpreter's exit do to clients."""
 
 import atexit
-import contextlib
 import os
 import weakref
 from typing import Any
@@ -47,8 +46,7 @@ def _close_all() -> None:
     for session in all_sessions():
         if isinstance(session.runtime, ThreadRuntime):  # The others end with their loops.
             session.stop_claims(closer, quietly=True)
-            with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread by now.
-                drive(session.close(None))
+            drive(session.close(None))
 
 
 forks.in_child.append(_after_fork_in_child)

@@ -4,10 +4,10 @@ While the client has such holds it stays subscribed. A forced release sends it a
 a restart it has to subscribe again. Either makes the watchdog renew, and so find out what is lost.
 """
 
-import contextlib
 from collections.abc import Callable
 
 from redlock_py.core.state import IN_FORCE, Claim
+from redlock_py.core.timers import Timers
 from redlock_py.runtime import Runtime
 from redlock_py.stores.base import Store
 
@@ -23,17 +23,13 @@ class Alerts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._by_channel: dict[bytes, dict[Claim, None]] = {}
-        self._unasked: dict[bytes, None] = {}  # The channels that the ticker has yet to see.
-        self._keep_at = 0.0
-        self._ticker = runtime.ticker("redlock-alerts", self._keep_subscribed)
+        self._timers = Timers(runtime, runtime.chore, self._keep_subscribed, vital=False)
 
     def add(self, claim: Claim) -> None:
         """Needs the mutex. A renewal has to follow, for what has happened so far."""
         channel = self._channel(claim)
         if channel not in self._by_channel:
-            self._unasked[channel] = None
-            with contextlib.suppress(RuntimeError):  # No thread can start, and renewal goes on.
-                self._ticker.wake_by(0)
+            self._timers.add(channel, 0)
         self._by_channel.setdefault(channel, {})[claim] = None
         claim.note_alerted()
 
@@ -43,6 +39,7 @@ class Alerts:
         claims.pop(claim, None)
         if not claims:
             self._by_channel.pop(channel, None)
+            self._timers.remove(channel)
 
     def on_force(self, key: bytes) -> None:
         self._renew(self.store.channel(key), lambda claim: claim.entry.key == key)
@@ -59,13 +56,10 @@ class Alerts:
     def _channel(self, claim: Claim) -> bytes:
         return self.store.channel(self.store.key(claim.target.encoded))
 
-    async def _keep_subscribed(self) -> None:
-        with self._runtime.mutex:
-            now, channels, self._unasked = self._runtime.clock(), list(self._unasked), {}
-            if now >= self._keep_at:
-                self._keep_at, channels = now + KEEP_EVERY, list(self._by_channel)
-            if self._by_channel:
-                self._ticker.wake_by(self._keep_at)
-            claims = [next(iter(self._by_channel.get(each, ())), None) for each in channels]
-        for claim in filter(None, claims):
+    async def _keep_subscribed(self, channels: list[bytes]) -> None:
+        for channel in channels:
+            with self._runtime.mutex:
+                if (claim := next(iter(self._by_channel.get(channel, ())), None)) is None:
+                    continue
+                self._timers.add(channel, self._runtime.clock() + KEEP_EVERY)
             await self.store.listen(self.store.key(claim.target.encoded))

@@ -107,8 +107,7 @@ class Calls:
 
         async def try_now() -> None:
             if isinstance(await attempt(CLEAN_UP_TIMEOUT), Outage) and wait.outage_limit:
-                with contextlib.suppress(RuntimeError):  # No thread can start.
-                    self._runtime.spawn("redlock-request", keep_trying)
+                self._runtime.spawn("redlock-request", keep_trying)
 
         if not isinstance(cause, GeneratorExit):  # A collected coroutine cannot await.
             await self._runtime.shielded(try_now())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import inspect
 import time
 from collections import deque
@@ -40,7 +39,7 @@ class Events:
         self.runtime = runtime
         self.listener = listener
         self._queue: deque[Slot] = deque()
-        self._ticker = runtime.ticker("redlock-events", self._deliver)
+        self._ticker = runtime.ticker("redlock-callback", self._deliver)
         self._dropped = 0
 
     def reserve(self, context: Context) -> Slot:
@@ -53,8 +52,7 @@ class Events:
 
     def fill(self, slot: Slot, event: Event | None) -> None:
         slot.event, slot.ready = event, True
-        with contextlib.suppress(RuntimeError):  # No thread can start.
-            self._ticker.wake_by(0)
+        self._ticker.wake_by(0)
 
     def unavailable(self, name: str | None, seconds: float, reason: str) -> None:
         """For a call that is no acquire."""

@@ -32,7 +32,7 @@ class Heartbeats:
     def _plan(self, line: Line, last_sent: float) -> None:
         store, key = line.resource
         if (timers := self._shards.get(shard := store.shard(key))) is None:
-            timers = self._shards[shard] = Timers(self._runtime, "redlock-heartbeat", self._send)
+            timers = self._shards[shard] = Timers(self._runtime, self._runtime.chore, self._send)
         timers.add(line, last_sent + store.heartbeat)
         self._lines[line] = timers
 

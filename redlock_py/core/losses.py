@@ -25,7 +25,7 @@ class Losses:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._alarms = Timers(runtime, "redlock-alarm", self._ring, self._set_alarm)
+        self._alarms = Timers(runtime, runtime.alarm, self._ring, self._set_alarm)
 
     def error(self, claim: Claim) -> LockLost | None:
         """What to raise if the claim is lost. Once it gives an error, it always does."""

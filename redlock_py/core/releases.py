@@ -1,6 +1,5 @@
 """Tells the server that claims have ended, and keeps trying if it does not answer."""
 
-import contextlib
 from collections.abc import Sequence
 
 from redlock_py.core.renewer import by_store, unanswered
@@ -24,7 +23,7 @@ class Releases:
         self.closing = False  # `flush` will send them, so no thread needs to start.
         self._runtime = runtime
         self._wait_queue = wait_queue
-        self._timers = Timers(runtime, "redlock-release", self._retry)
+        self._timers = Timers(runtime, runtime.chore, self._retry, vital=False)
 
     async def send(
         self,
@@ -59,8 +58,7 @@ class Releases:
         if now >= self.pending.setdefault(claim, give_up_at):
             self._done(claim)
         elif not self.closing:
-            with contextlib.suppress(RuntimeError):  # That no thread can start may be the cause.
-                self._timers.add(claim, now + RETRY_PAUSE)
+            self._timers.add(claim, now + RETRY_PAUSE)
 
     async def flush(self) -> None:
         """One last try for all that are pending."""

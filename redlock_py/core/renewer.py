@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 
 from redlock_py.core.alerts import Alerts
 from redlock_py.core.losses import Losses, forgotten
@@ -143,7 +144,7 @@ class Renewer:
         if key not in self._shards:
             timers: Timers[Claim] = Timers(
                 self._runtime,
-                "redlock-watchdog",
+                partial(self._runtime.ticker, "redlock-watchdog"),
                 lambda due: self._attend(self._shards[key], due),
                 lambda claim: self._plan(claim, claim.lease.since),
             )

@@ -101,7 +101,7 @@ class Session:
         self.releases = Releases(runtime, self.wait_queue)
         self.stoppable = weakref.WeakSet[Claim]()  # Holds whose targets have a `stop`.
         self._numbers = itertools.count(1)
-        self._idle_check = runtime.ticker("redlock-disconnect", self.disconnect_if_idle)
+        self._idle_check = runtime.chore(self.disconnect_if_idle)
         self.store = alerts.store = deployment.make_store(runtime, self.wait_queue, self._id)
         self.store.on_new_policy(self.renewer.renew_all)
         self.stores = _Stores({None: self.store})
@@ -439,8 +439,7 @@ class Session:
                         self._end(claim)
                     elif claim.lease.depth:
                         claim.leave_inner()
-                        with contextlib.suppress(RuntimeError):  # No thread could start.
-                            self.renewer.record_depth(claim)
+                        self.renewer.record_depth(claim)
                         nested.append(claim)
                     else:
                         unheld.append(claim)

@@ -22,7 +22,7 @@ class Strays:
         self._live = live
         self._suspects: dict[Store, dict[bytes, list[bytes]]] = {}
         self._next_search = 0.0
-        self._ticker = runtime.ticker("redlock-strays", self._search)
+        self._ticker = runtime.chore(self._search)
 
     def suspect(self, resource: Resource) -> None:
         store, key = resource

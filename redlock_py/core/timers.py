@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Generic
 
-from redlock_py.runtime import Coro, Runtime, T
+from redlock_py.runtime import Coro, Runtime, T, Ticker
 
 BATCH = 1000  # Taken from each due bucket in turn, so that a large one holds up no other.
 
@@ -14,19 +14,23 @@ class Timers(Generic[T]):
     """Hands each item to `work` at its time, or up to a quarter of its delay sooner.
 
     Adding and removing take constant time, and wake no thread unless a new earliest bucket opens.
+    If no thread can start, adding to `vital` timers raises, so that the caller does not go on
+    without renewals, alarms or heartbeats.
     """
 
     def __init__(
         self,
         runtime: Runtime,
-        name: str,
+        make_ticker: Callable[[Callable[[], Coro[None]]], Ticker],
         work: Callable[[list[T]], Coro[None]],
         plan: Callable[[T], None] | None = None,
+        vital: bool = True,
     ) -> None:
         self._clock = runtime.clock
         self._work = work
         self._plan = plan
-        self._wake_by = runtime.ticker(name, self._tick).wake_by
+        self._ticker = make_ticker(self._tick)
+        self._vital = vital
         self._new: dict[T, None] = {}  # Dicts stand for sets, so that the order is repeatable.
         self._planning_at = math.inf
         self._mutex = runtime.mutex
@@ -65,6 +69,10 @@ class Timers(Generic[T]):
         self._new.pop(item, None)
         if item in self._places:
             self._places.pop(item).pop(item, None)
+
+    def _wake_by(self, when: float) -> None:
+        if not self._ticker.wake_by(when) and self._vital:
+            raise RuntimeError("redlock_py needs a new thread, and the process can start none")
 
     def _plan_new(self) -> None:
         if self._clock() < self._planning_at:

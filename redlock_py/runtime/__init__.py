@@ -56,8 +56,11 @@ class Signal(Protocol):
 class Ticker(Protocol):
     """Runs one piece of work in the background when asked to, never two runs at once."""
 
-    def wake_by(self, when: float) -> None:
-        """Start a run no later than `when`, a time on the runtime's clock."""
+    def wake_by(self, when: float) -> bool:
+        """Start a run no later than `when`, a time on the runtime's clock.
+
+        False if no thread can start. The run stays planned, and the next call tries again.
+        """
 
 
 class Wire(Protocol):
@@ -117,10 +120,17 @@ class Runtime(Protocol):
     async def let_others_run(self, seconds: float) -> None:
         """Give those that have just been woken a turn: threads for so long, tasks for one pass."""
 
-    def ticker(self, name: str, work: Callable[[], Coro[None]]) -> Ticker: ...
+    def ticker(self, name: str, work: Callable[[], Coro[None]]) -> Ticker:
+        """One that keeps a thread of its own for as long as it has a run planned."""
 
-    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
-        """Run `work` in the background."""
+    def alarm(self, work: Callable[[], Coro[None]]) -> Ticker:
+        """One that runs on the clock's thread, so it must not block."""
+
+    def chore(self, work: Callable[[], Coro[None]]) -> Ticker:
+        """One that gets a thread for each run, so it holds up nothing else."""
+
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> bool:
+        """Run `work` in the background. False if no thread can start."""
 
     def notify(self, callback: Callable[[], object]) -> None:
         """Run a user's callback soon, away from the caller."""

@@ -3,6 +3,8 @@
 Python delivers such an exception only between bytecodes, so no call here blocks for long.
 """
 
+from __future__ import annotations
+
 import _thread
 import contextlib
 import operator
@@ -36,12 +38,18 @@ def readable(sockets: Sequence[Any], timeout: float) -> list[int]:
     return [number for number, _ in poller.poll(timeout * 1000)]
 
 
-def start_thread(function: Callable[[], object]) -> threading.Lock:
-    """Start a bare thread. The lock comes free once the thread will never need the GIL again."""
+def start_thread(function: Callable[[], object]) -> threading.Lock | None:
+    """Start a bare thread. The lock comes free once the thread will never need the GIL again.
+
+    `None` if no thread can start: the process is at its limit, or Python 3.12 is exiting.
+    """
     ended = threading.Lock()
     ended.acquire()
-    # Both steps are called from C, so no bytecode follows the release.
-    _thread.start_new_thread(list, (map(operator.call, (function, ended.release)),))
+    try:
+        # Both steps are called from C, so no bytecode follows the release.
+        _thread.start_new_thread(list, (map(operator.call, (function, ended.release)),))
+    except RuntimeError:
+        return None
     return ended
 
 

@@ -1,24 +1,17 @@
 """Runs users' callbacks on threads, so that one which blocks holds up no other."""
 
-import contextlib
-import threading
 from collections import deque
 from collections.abc import Callable
 
-from redlock_py.runtime import Coro, log
+from redlock_py.runtime import Runtime, log
 
 
 class Callbacks:
     """While any is queued there is a thread that is in none, up to `most` threads."""
 
-    def __init__(
-        self,
-        mutex: threading.RLock,
-        spawn: Callable[[Callable[[], Coro[None]]], None],
-        most: int,
-    ) -> None:
-        self._mutex = mutex
-        self._spawn = spawn
+    def __init__(self, runtime: Runtime, most: int) -> None:
+        self._mutex = runtime.mutex
+        self._runtime = runtime
         self._most = most
         self._queue: deque[Callable[[], object]] = deque()
         self._threads = self._busy = 0
@@ -30,10 +23,7 @@ class Callbacks:
 
     def _keep_one_free(self) -> None:
         if self._queue and self._busy == self._threads < self._most:
-            # Python 3.12 starts no thread once the interpreter is exiting.
-            with contextlib.suppress(RuntimeError):
-                self._spawn(self._run)
-                self._threads += 1
+            self._threads += self._runtime.spawn("redlock-callback", self._run)
 
     async def _run(self) -> None:
         while True:

@@ -74,10 +74,11 @@ class LoopTicker:
         self._running = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def wake_by(self, when: float) -> None:
+    def wake_by(self, when: float) -> bool:
         if when < self._when:
             self._when = when
             self._runtime.at_home(self.arm)
+        return True
 
     def arm(self) -> None:
         forks.notice()  # A child may go on running its parent's loop.
@@ -140,6 +141,12 @@ class LoopRuntime:
         self._tickers.append(ticker)
         return ticker
 
+    def alarm(self, work: Callable[[], Coro[None]]) -> LoopTicker:
+        return self.ticker("redlock-clock", work)
+
+    def chore(self, work: Callable[[], Coro[None]]) -> LoopTicker:
+        return self.ticker("redlock-request", work)
+
     def start(self, name: str, job: Coro[None]) -> asyncio.Task[None]:
         # An empty context, so that the task keeps no caller's variables alive.
         task = self.loop.create_task(job, name=name, context=Context())
@@ -153,8 +160,9 @@ class LoopRuntime:
         if not task.cancelled() and task.exception():
             log.error("%s failed", task.get_name(), exc_info=task.exception())
 
-    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> bool:
         self.start(name, work())
+        return True
 
     def notify(self, callback: Callable[[], object]) -> None:
         async def call() -> None:

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Wire, drain, forks, log, system_clock
+from redlock_py.runtime import LONGEST_SLEEP, Coro, T, Ticker, Wire, drain, forks, log, system_clock
 from redlock_py.runtime.blocking import ThreadSignal, start_thread
 from redlock_py.runtime.callbacks import Callbacks
+from redlock_py.runtime.clock import Clock
 
 CALLBACK_THREADS = 10_000
 IDLE_EXIT = 2.0  # An idle ticker's thread ends, so that a client nobody closed can be collected.
@@ -54,15 +55,16 @@ class ThreadTicker:
         self._lingers = True
         self.signal = ThreadSignal()
 
-    def wake_by(self, when: float) -> None:
+    def wake_by(self, when: float) -> bool:
         with self._mutex:
             if not self._running and not self._runtime.stopped:
                 self._starts += 1
-                self._runtime.spawn(self._name, partial(self._run, self._starts))
-                self._running = self._lingers = True
+                self._running = self._runtime.spawn(self._name, partial(self._run, self._starts))
+                self._lingers = True
             if when < self._when:
                 self.signal.set()  # First, or an interrupt could leave it asleep past `when`.
                 self._when = when
+            return self._running or self._runtime.stopped
 
     def hurry(self) -> None:
         """Run now what is planned, and end the thread unless that plans more. Needs the mutex."""
@@ -111,13 +113,12 @@ class ThreadRuntime:
         self._tickers: list[ThreadTicker] = []
         self._wind_ups: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._threads: dict[threading.Thread, threading.Lock] = {}  # With its starter's end.
+        self._timers = Clock(self)
         self._reset_callbacks()
 
     def _reset_callbacks(self) -> None:
-        self._callbacks = Callbacks(
-            self.mutex, partial(self.spawn, "redlock-callback"), CALLBACK_THREADS
-        )
-        self._log_lines = Callbacks(self.mutex, partial(self.spawn, "redlock-log"), most=1)
+        self._callbacks = Callbacks(self, CALLBACK_THREADS)
+        self._log_lines = Callbacks(self, most=1)
 
     async def let_others_run(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -127,7 +128,13 @@ class ThreadRuntime:
         self._tickers.append(ticker)
         return ticker
 
-    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> None:
+    def alarm(self, work: Callable[[], Coro[None]]) -> Ticker:
+        return self._timers.timer(work, may_block=False)
+
+    def chore(self, work: Callable[[], Coro[None]]) -> Ticker:
+        return self._timers.timer(work, may_block=True)
+
+    def spawn(self, name: str, work: Callable[[], Coro[None]]) -> bool:
         def run() -> None:
             _background.active = True
             drive(work())
@@ -147,7 +154,9 @@ class ThreadRuntime:
                 self._forget_ended()
             drain.thread_started(self)
             # Thread.start waits for the new thread, which our caller must not do under the mutex.
-            self._threads[thread] = start_thread(start)
+            if ended := start_thread(start):
+                self._threads[thread] = ended
+            return ended is not None
 
     def _forget_ended(self) -> None:
         for thread, starter in list(self._threads.items()):
@@ -180,6 +189,7 @@ class ThreadRuntime:
                     drain.threaded.discard(self)
                 if not self._threads or not self.idle():
                     return
+                self._timers.hurry()
                 for ticker in list(self._tickers):
                     ticker.hurry()
                 for wind_up in filter(None, [each() for each in self._wind_ups]):

@@ -80,7 +80,8 @@ async def gather(
         done.set()
 
     for index in range(len(jobs)):
-        runtime.spawn("redlock-request", partial(run, index))
+        if not runtime.spawn("redlock-request", partial(run, index)):
+            await run(index)
     while len(results) < len(jobs) and timeout > 0 and not enough(list(results.values())):
         timeout = await wait_awake(runtime, done, timeout)
     return [results.get(index, Stalled("no reply in time")) for index in range(len(jobs))]

@@ -1,7 +1,6 @@
 """The clients."""
 
 import builtins
-import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, Unpack
@@ -46,8 +45,7 @@ def _disconnect(sessions: dict[None, Session]) -> None:
     """The client has been dropped. Only a full collection would free its sessions."""
     forks.notice()
     for session in sessions.values():
-        with contextlib.suppress(RuntimeError):  # No thread can start.
-            drive(session.disconnect_if_idle())  # Not in a thread, as a fork may follow.
+        drive(session.disconnect_if_idle())  # Not in a thread, as a fork may follow.
 
 
 class SyncClient(BaseClient[Lock]):

@@ -67,12 +67,9 @@ class SendQueue:
             for number in range(SHARED_CONNECTIONS + RESERVED_CONNECTIONS)
         ]
         self._sending = [0] * len(self._senders)  # How many calls each has.
-        self._growers = {
-            reserved: runtime.ticker("redlock-connect", partial(self._grow, reserved))
-            for reserved in (False, True)
-        }
+        self._growers = {each: runtime.chore(partial(self._grow, each)) for each in (False, True)}
         self._grow_at = self._last_answer = 0.0
-        self._timeouts = runtime.ticker("redlock-timeouts", self._time_out)
+        self._timeouts = runtime.alarm(self._time_out)
 
     async def call(
         self, requests: Sequence[Request], timeout: float, background: bool
@@ -105,19 +102,15 @@ class SendQueue:
         if self._runtime.stopped:
             self._fail_all(Outage("the client is closed"))
             return True
-        try:
-            self._timeouts.wake_by(self._runtime.clock() + TICK)
-            if pool.idle or (background and pool.idle_reserved):
-                if not all(self._sending):
-                    self._senders[self._sending.index(0)].wake_by(0)
-            elif not pool.size:
-                self._growers[False].wake_by(0)
-            else:
-                for reserved, queue in ((True, self.background_calls), (False, self.calls)):
-                    if queue and pool.has_room(reserved):
-                        self._growers[reserved].wake_by(self._grow_at)
-        except RuntimeError:  # As on Python 3.12, once the interpreter is exiting.
+        if not self._timeouts.wake_by(self._runtime.clock() + TICK):
             return False
+        if pool.idle or (background and pool.idle_reserved):
+            return all(self._sending) or self._senders[self._sending.index(0)].wake_by(0)
+        if not pool.size:
+            return self._growers[False].wake_by(0)
+        for reserved, queue in ((True, self.background_calls), (False, self.calls)):
+            if queue and pool.has_room(reserved):
+                self._growers[reserved].wake_by(self._grow_at)
         return True
 
     async def close(self) -> None:

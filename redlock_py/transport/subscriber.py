@@ -70,8 +70,8 @@ class Subscriber:
             self._wanted[channel] = self._runtime.clock()
             if not self._running and not self._closed:
                 self._starts += 1
-                self._runtime.spawn("redlock-subscriber", partial(self._run, self._starts))
-                self._running = True
+                run = partial(self._run, self._starts)
+                self._running = self._runtime.spawn("redlock-subscriber", run)
             wire = self._wire
             if wire is None or channel in self._requested:
                 return

@@ -171,6 +171,9 @@ def test_500_threads_queue_beyond_the_ttl_on_a_tiny_user_pool(server):
 
 
 def test_1000_locks_share_one_watchdog_and_a_few_commands(server, proxy):
+    def ours():
+        return sorted(t.name for t in set(threading.enumerate()) - before if t.name != "proxy")
+
     before = set(threading.enumerate())
     with Client(proxy.url, ttl=3) as client:
         locks = [client.lock(f"x{n}") for n in range(1000)]
@@ -182,10 +185,10 @@ def test_1000_locks_share_one_watchdog_and_a_few_commands(server, proxy):
         periods = time.monotonic() - began
         assert proxy.count(marker("RENEW")) <= 20 * periods
         assert all(lock.owned() for lock in locks)
-        ours = [each.name for each in set(threading.enumerate()) - before if each.name != "proxy"]
-        assert sorted(ours) == ["redlock-alerts", "redlock-subscriber", "redlock-watchdog"]
+        lasting = ["redlock-clock", "redlock-subscriber", "redlock-watchdog"]
+        eventually(lambda: ours() == lasting)
     assert not stored_claims(server.redis)
-    eventually(lambda: all(each.name == "proxy" for each in set(threading.enumerate()) - before))
+    eventually(lambda: not ours())
     eventually(lambda: not proxy.pairs)
 
 

@@ -6,7 +6,6 @@ of the whole database can find it. The same search pins the keys that are in use
 expiry, as the policy has changed since anybody wrote to them.
 """
 
-import contextlib
 import heapq
 import logging
 import math
@@ -40,7 +39,7 @@ class Janitor:
         self._search_wanted = self._warned = False
         self._ends: dict[bytes, float] = {}  # When this client's use of each limiter's key ends.
         self._to_unpin: list[tuple[float, bytes]] = []  # A heap, with one of those for each key.
-        self._ticker = server.runtime.ticker("redlock-janitor", self._run)
+        self._ticker = server.runtime.chore(self._run)
         self._stop_at = math.inf
         server.runtime.on_drain(self._wind_up)
 
@@ -64,8 +63,7 @@ class Janitor:
 
     def _wake_by(self, when: float) -> None:
         self._stop_at = math.inf
-        with contextlib.suppress(RuntimeError):  # No thread can start.
-            self._ticker.wake_by(when)
+        self._ticker.wake_by(when)
 
     def _wind_up(self) -> None:
         """A caller is waiting for this thread to end, so the rest is left to the next run."""

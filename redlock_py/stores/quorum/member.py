@@ -46,9 +46,7 @@ class Member:
             read(self, None, Outage("the client is closed"))
             return
         self._send_queue.append((build, read))
-        try:
-            self._ticker.wake_by(self._rest_until)
-        except RuntimeError:  # No thread can start, as on Python 3.12 once it is exiting.
+        if not self._ticker.wake_by(self._rest_until):
             drive(self._work())
 
     def _check_node(self) -> None:

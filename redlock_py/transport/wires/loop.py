@@ -68,7 +68,7 @@ class LoopWire:
 
     async def _connect_by_name(self) -> None:
         """asyncio would look the name up in the loop's default pool, which the user can fill."""
-        connection, pool = self._connection, ThreadPoolExecutor(1, "redlock-lookup")
+        connection, pool = self._connection, ThreadPoolExecutor(1, "redlock-request")
         lookup = pool.submit(socket.getaddrinfo, connection.host, None, type=socket.SOCK_STREAM)
         pool.shutdown(wait=False)
         found = await asyncio.wrap_future(lookup)

@@ -82,9 +82,7 @@ class ThreadWire:
                 connection.disconnect()
 
         self._connection = None  # So that `close` leaves it to that thread.
-        try:
-            ended = start_thread(connect)
-        except RuntimeError:  # No thread can start.
+        if (ended := start_thread(connect)) is None:
             self._connection = connection
             connection.connect()
             return
