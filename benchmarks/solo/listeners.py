@@ -47,7 +47,7 @@ def _looking_for_listeners(client: Client) -> float:
 
         def without_them() -> None:
             acquire(session, target, owner, 0).close()
-            session.release((claim,)).close()
+            session.releases.release((claim,)).close()
 
         times = [min(timeit.repeat(each, number=CALLS)) for each in (with_them, without_them)]
     return (times[0] - times[1]) / CALLS

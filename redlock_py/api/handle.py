@@ -97,7 +97,7 @@ class BaseLock(Blocks, Generic[H]):
         if not held.depth or block.hold._claims[0].blocks:
             left = self._left_to(session, held)
             if left is None and held.claims[0].detached:
-                return session.release(())
+                return session.releases.release(())
             return self._release_for(session, left, leaving)
         return self._release_for(session, held, leaving)
 

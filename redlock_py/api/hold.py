@@ -55,7 +55,7 @@ Take = Callable[[Session, Any, Owner, float], Coro[Held | Busy]]
 
 def release_once(session: Session, held: Held) -> Coro[None]:
     forks.notice()
-    job = held.release(session) if isinstance(held, Bundle) else session.release((held,))
+    job = held.release(session) if isinstance(held, Bundle) else session.releases.release((held,))
     return job if held.report is None else reporting.releasing(session, held, job)
 
 
@@ -170,7 +170,7 @@ class BaseHold:
         return self._session.renewer.extend(self._claims, seconds)
 
     def _keep(self, claim: Claim, callbacks: object) -> None:
-        """See `core/orphans.py`. Needs the mutex."""
+        """See `owners/orphans.py`. Needs the mutex."""
         self._kept = (*getattr(self, "_kept", ()), callbacks)
 
     @property

@@ -14,8 +14,8 @@ from redlock_py.core.state import Claim, Owner
 from redlock_py.core.target import Options, Target
 from redlock_py.errors import LockError, LockLost, Unavailable, not_owner, public
 from redlock_py.owners.reentry import acquire
-from redlock_py.stores.base import LOCK
-from redlock_py.stores.results import Busy
+from redlock_py.stores.base import LOCK, NOBODY
+from redlock_py.stores.results import Busy, Granted
 
 MOST_NAMES = 1000
 NAMES_PER_REQUEST = 200  # Keeps the server's pause to a few milliseconds.
@@ -59,11 +59,11 @@ class Multi:
             except BaseException as error:
                 # A name that was lost before the caller ever had it can be taken again.
                 slipped = any(c.lease.depth == 1 and session.losses.error(c) for c in claims)
-                await session.roll_back(claims, error)
+                await session.releases.roll_back(claims, error)
                 if not (isinstance(error, LockLost) and slipped and clock() < deadline):
                     raise
             else:
-                await session.roll_back(claims)
+                await session.releases.roll_back(claims)
                 return busy
 
     async def _take_all(
@@ -75,7 +75,7 @@ class Multi:
             stop = None
             if together and len(run := self._next_run(session, owner, len(claims))) > 1:
                 before = len(claims)
-                stop = await session.acquire_free(run, owner, max(deadline - clock(), 0), claims)
+                stop = await _take_free(session, run, owner, max(deadline - clock(), 0), claims)
                 if len(claims) == before + len(run):
                     continue
                 together = stop is not None  # Else the store cannot.
@@ -113,6 +113,41 @@ class Multi:
         return bundle
 
 
+async def _take_free(
+    session: Session, targets: Sequence[Target], owner: Owner, timeout: float, taken: list[Claim]
+) -> Busy | LockError | None:
+    """Take names in order with one request, for as long as they are free, adding to `taken`.
+
+    Says what stopped it, if that is known. The owner must hold none of them.
+    """
+    session.check_open(targets[0].name)
+    claims = [session.new_claim(each, owner, session.resource(each), NOBODY, 0) for each in targets]
+    if timeout:
+        claims[0].entry.deadline = session.runtime.clock() + timeout
+    before, stop = len(taken), None
+    try:
+        session.wait_queue.claims.update((claim.entry.id, claim) for claim in claims)
+        results = await claims[0].store.acquire_many(claims)
+        for claim, result in zip(claims, results, strict=False):
+            if not isinstance(result, Granted):
+                stop = result
+            elif session.begin(claim, result.token, claim.entry.sent_at):
+                taken.append(claim)
+                continue
+            break
+        rest = claims[len(taken) - before :]
+        if not isinstance(stop, Busy) or rest[0].entry.in_doubt:
+            await session.releases.clean_up(rest, None)
+        else:  # The server knows nothing of them.
+            for claim in rest:
+                session.releases.end(claim)
+                claim.finish()
+    except BaseException as error:
+        await session.releases.clean_up(claims[len(taken) - before :], error)
+        raise
+    return stop
+
+
 async def _extend(session: Session, claims: Sequence[Claim], deadline: float) -> None:
     """Rides out an outage, until the deadline or the end of the leases."""
     while True:
@@ -145,7 +180,7 @@ class Bundle:
             if not self.depth and self.owner.bundles.get(key) is self:
                 del self.owner.bundles[key]
         try:
-            await session.runtime.shielded(session.release(self.claims))
+            await session.runtime.shielded(session.releases.release(self.claims))
         finally:
             if not self.depth:  # What becomes of names that the owner still holds is not our loss.
                 self.watched = tuple(claim for claim in self.claims if claim.lease.loss)

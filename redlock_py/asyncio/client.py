@@ -23,11 +23,9 @@ from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
-from redlock_py.core.state import Owner
-from redlock_py.core.target import Target
 from redlock_py.info import LockInfo
-from redlock_py.owners.deadlocks import check_lent
 from redlock_py.owners.identity import current_owner
+from redlock_py.owners.session import OwnersSession
 from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
 from redlock_py.recipes.limiter import spend_several
 from redlock_py.recipes.once import OnceOptions, Rules
@@ -40,11 +38,8 @@ from redlock_py.transport.wires.loop import LoopWire
 Loop = asyncio.AbstractEventLoop
 
 
-class LoopSession(Session):
+class LoopSession(OwnersSession):
     """A session that closes when its loop ends."""
-
-    async def before_waiting(self, target: Target, owner: Owner, parent: bytes) -> None:
-        await check_lent(self, target, owner, parent)
 
     def close_with_loop(self, registry: dict[Loop, LoopSession]) -> None:
         # asyncio.run closes async generators last of all, when every task has unwound.

@@ -18,7 +18,7 @@ class Alerts:
     """Short holds never get here, so they pay nothing for it."""
 
     store: Store  # The native one. Its channels serve the other formats too.
-    renew_now: Callable[[Claim], None]
+    check_now: Callable[[Claim], None]
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -51,7 +51,7 @@ class Alerts:
         with self._runtime.mutex:
             for claim in list(self._by_channel.get(channel, ())):
                 if claim.state in IN_FORCE and concerned(claim):
-                    self.renew_now(claim)
+                    self.check_now(claim)
 
     def _channel(self, claim: Claim) -> bytes:
         return self.store.channel(self.store.key(claim.target.encoded))

@@ -1,6 +1,8 @@
 """This client's waiters for one name."""
 
+import enum
 import math
+from typing import NamedTuple
 
 from redlock_py.core.calls import Wait
 from redlock_py.core.state import WAITING, Claim, Resource, lease_end
@@ -10,21 +12,37 @@ from redlock_py.stores.results import Provisional, ServerTime
 HEARTBEAT_LASTS = 3.0  # How long the server believes one, and so the longest that an offer lasts.
 
 
+class Wake(enum.Enum):
+    """Why a waiter has woken, if it was given no hold."""
+
+    DUE = enum.auto()  # It is time to ask.
+    OFFERED = enum.auto()
+    OVER = enum.auto()  # Its time is up, or it has been called off.
+
+
+class HandedOff(NamedTuple):
+    """A holder in the same client has passed its lock on, with a request that was `sent` then."""
+
+    token: int
+    sent: float
+
+
+Mail = Wake | HandedOff | Provisional
+
+
 class Waiter:
     """A call of acquire that was not granted at once."""
 
     def __init__(self, runtime: Runtime, claim: Claim, since: float, timeout: float) -> None:
         self.claim = claim
-        self.since = since
+        self.since = self.asked_at = since
         target = claim.target
         self.wait = Wait(
             target.name, since + timeout, claim.entry.ttl, target.patience, target.stop
         )
         self.signal = runtime.signal()
         self.request_at = math.inf  # When it has a reason of its own to send a request.
-        self.offered = False
-        self.provisional: Provisional | None = None  # What came in place of an offer.
-        self.handed: tuple[int, float] | None = None  # A hand-off's token, and when it was sent.
+        self._mail: Mail = Wake.DUE
         self.failures = 0  # In a row.
         self.outage_since = math.inf
         self.line: Line | None = None  # Set once the server has queued it.
@@ -45,6 +63,16 @@ class Waiter:
             self.request_at = when
             self.signal.set()
 
+    def wake(self, mail: Mail) -> None:
+        """Later mail replaces earlier. That loses nothing, as a request finds any grant."""
+        self._mail = mail
+        self.request_by(0)
+
+    def take_mail(self) -> Mail:
+        self.request_at = math.inf
+        mail, self._mail = self._mail, Wake.DUE
+        return mail
+
     def trusts_until(self, grant: Provisional) -> float:
         """When a provisional lease ends on our clock, however long its message took to arrive."""
         # After a later request, the message may be about a hold that has ended.
@@ -56,10 +84,6 @@ class Waiter:
             return -math.inf
         heard = self.line.heard
         return lease_end(heard.sent, min((grant.ends - heard.micros) / 1e6, HEARTBEAT_LASTS))
-
-    def hand_off(self, token: int, sent: float) -> None:
-        self.handed = (token, sent)
-        self.request_by(0)
 
 
 class Line:

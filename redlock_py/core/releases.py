@@ -1,13 +1,19 @@
-"""Tells the server that claims have ended, and keeps trying if it does not answer."""
+"""Ends claims, tells the server, and keeps trying if it does not answer."""
 
+import contextlib
+import logging
 from collections.abc import Sequence
 
-from redlock_py.core.renewer import by_store, unanswered
+from redlock_py.core.calls import CLEAN_UP_TIMEOUT, LONGEST_BACKOFF
+from redlock_py.core.line import HandedOff
+from redlock_py.core.losses import Losses, forgotten
+from redlock_py.core.renewer import Renewer, by_store, unanswered
 from redlock_py.core.state import Claim
 from redlock_py.core.timers import Timers
 from redlock_py.core.wait_queue import WaitQueue
+from redlock_py.errors import LockError, not_owner
 from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
-from redlock_py.stores.results import RELEASED, HandOff, ReleaseResult
+from redlock_py.stores.results import RELEASED, HandOff, Release, ReleaseResult
 from redlock_py.transport.policies import CLEAN_UP, IN_BACKGROUND, RELEASE, Policy
 
 RETRY_PAUSE = 0.25
@@ -18,12 +24,107 @@ RELEASES_PER_TRIP = 1000
 class Releases:
     """Every release goes through `send`: of a `with` block, a timeout, a cancel or `close()`."""
 
-    def __init__(self, runtime: Runtime, wait_queue: WaitQueue) -> None:
+    def __init__(
+        self, runtime: Runtime, wait_queue: WaitQueue, renewer: Renewer, losses: Losses
+    ) -> None:
         self.pending: dict[Claim, float] = {}  # With the time at which to give up.
         self.closing = False  # `flush` will send them, so no thread needs to start.
         self._runtime = runtime
         self._wait_queue = wait_queue
+        self._renewer = renewer
+        self._losses = losses
         self._timers = Timers(runtime, runtime.chore, self._retry, vital=False)
+
+    async def release(self, claims: Sequence[Claim]) -> None:
+        """Undo one acquire of each claim. All end here before the server is told of any."""
+        ending: list[Claim] = []
+        nested, unheld = [], []
+        try:
+            with self._runtime.mutex:
+                for claim in claims:
+                    if self._runtime.clock() >= claim.lease.deadline:
+                        self._losses.declare_if_expired(claim)
+                    if claim.lease.depth == 1:
+                        ending.append(claim)
+                        self.end(claim)
+                    elif claim.lease.depth:
+                        claim.leave_inner()
+                        self._renewer.record_depth(claim)
+                        nested.append(claim)
+                    else:
+                        unheld.append(claim)
+            if ending and not self._runtime.inherited:
+                results = await self.send(ending, hand_off=len(ending) == 1)
+                for index, result in enumerate(results):
+                    if result is not RELEASED:
+                        result = await self._insist(ending[index], result)
+                    if result is not RELEASED:
+                        self._judge_release(ending[index], result)
+        except BaseException as error:
+            await self.clean_up(ending, error)
+            raise
+        for claim in ending + nested:
+            if claim.lease.loss is not None:
+                self._losses.check(claim)
+        if unheld:
+            raise not_owner(unheld[0].target.name)
+
+    async def roll_back(self, claims: Sequence[Claim], cause: BaseException | None = None) -> None:
+        """Undo one acquire of each claim, for a call that is not going to succeed."""
+
+        async def quietly() -> None:
+            with contextlib.suppress(LockError):
+                await self.release(claims)
+
+        if claims and not isinstance(cause, GeneratorExit):
+            await self._runtime.shielded(quietly())
+
+    async def _insist(self, claim: Claim, result: ReleaseResult) -> ReleaseResult:
+        """Retry a release that must not be left to the background, as the process may now exit."""
+        keep, clock = claim.entry.keep, self._runtime.clock
+        deadline = clock() + (keep.patience if keep else 0)
+        while unanswered(result) and clock() < deadline and not self.closing:
+            await self._runtime.signal().wait(LONGEST_BACKOFF)
+            (result,) = await self.send([claim])
+        if keep and keep.patience and unanswered(result):
+            message = "lock %r: the server has not heard how its run ended, so it may show as dead"
+            self._runtime.log(logging.WARNING, message, claim.target.name)
+        return result
+
+    def _judge_release(self, claim: Claim, result: ReleaseResult) -> None:
+        # The work was done in time, so it is no loss if the lease ran out under the release.
+        ran_out = result is Release.ABSENT and self._runtime.clock() >= claim.lease.deadline
+        if not (
+            (ran_out and not claim.detached) or unanswered(result) or isinstance(result, HandOff)
+        ):
+            reason = str(result) if isinstance(result, LockError) else forgotten(claim)
+            self._losses.declare(claim, reason, logging.INFO)
+
+    def end(self, claim: Claim) -> None:
+        """Forget a claim in this client. The server has yet to be told."""
+        with self._runtime.mutex:
+            claim.end()
+            self._renewer.drop(claim)
+            if claim.callbacks:
+                self._losses.forget(claim)
+            if claim.entry.id in self._wait_queue.claims:
+                self._wait_queue.remove(claim)
+
+    async def clean_up(self, claims: Sequence[Claim], cause: BaseException | None) -> None:
+        """After a failure or a cancel, end these claims, whatever the server has made of them."""
+        for claim in claims:
+            self.end(claim)
+            if claim.store.withdraw(claim.entry):
+                self.send_later(claim)  # First, in case this is interrupted too.
+            else:
+                claim.finish()
+
+        async def try_now() -> None:
+            await self.send(sent, CLEAN_UP, CLEAN_UP_TIMEOUT)
+
+        sent = [claim for claim in claims if claim.entry.sent]
+        if sent and not isinstance(cause, GeneratorExit):  # A collected coroutine cannot await.
+            await self._runtime.shielded(try_now())
 
     async def send(
         self,
@@ -38,7 +139,7 @@ class Releases:
             sent = self._runtime.clock()
             results = await store.release(claims, policy, timeout, successor.claim.entry)
             if isinstance(results[0], HandOff):
-                successor.hand_off(results[0].token, sent)
+                successor.wake(HandedOff(results[0].token, sent))
         else:
             results = await store.release(claims, policy, timeout, None)
         for index, claim in enumerate(claims):

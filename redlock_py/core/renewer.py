@@ -2,12 +2,11 @@
 
 import logging
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 
 from redlock_py.core.alerts import Alerts
 from redlock_py.core.losses import Losses, forgotten
-from redlock_py.core.orphans import Orphans
 from redlock_py.core.state import HELD, IN_FORCE, Claim
 from redlock_py.core.timers import Timers
 from redlock_py.errors import (
@@ -26,8 +25,11 @@ from redlock_py.transport.policies import IN_BACKGROUND, UPKEEP, Policy
 LONGEST_TIMEOUT = 3  # In units of the store's own.
 DEPTH_DELAY = 0.05  # Most nested blocks have ended by then, and their hold too.
 LONG_HOLD = 0.75  # By this age a hold has alerts. Timers may be a quarter early.
-SUSPECT_RETRY = 0.25  # For a hold that may be lost, if the server could not say.
+RENEWAL_RETRY, CHECK_RETRY = 1.0, 0.25  # The longest pause after one that got no answer.
 PROVISIONAL_FOR = 0.25  # If the full lease has not been given by then, it is asked for again.
+
+FindOrphans = Callable[[Iterable[Claim], Collection[Claim]], set[Claim]]
+"""Given the claims that are due, and all claims, says which of the first nobody can release."""
 
 
 def by_store(claims: Iterable[Claim]) -> Iterable[tuple[Store, list[Claim]]]:
@@ -40,6 +42,28 @@ def by_store(claims: Iterable[Claim]) -> Iterable[tuple[Store, list[Claim]]]:
 def unanswered(result: object) -> bool:
     """Whether a result says nothing about the hold, so that its lease still counts."""
     return isinstance(result, Unavailable | UnsafeServer | UnexpectedReply)
+
+
+def due_at(claim: Claim, asked_at: float) -> float:
+    """When the watchdog next has to look at a claim that it last asked about at that time."""
+    lease = claim.lease
+    if claim.state is not HELD:
+        when = lease.deadline
+    elif lease.extension is not None:
+        when = asked_at + PROVISIONAL_FOR
+    else:
+        when = max(lease.since, lease.renewed_at) + claim.entry.ttl / 3
+    return min(when, lease.check_by, math.inf if lease.alerted else lease.since + LONG_HOLD)
+
+
+def next_step(claim: Claim, now: float) -> float | None:
+    """The ttl to ask for, or `None` to send nothing. A ttl of 0 records the depth and finds any
+    loss, and makes the lease no longer."""
+    lease, ttl = claim.lease, claim.entry.ttl
+    if claim.state is HELD:
+        age = now - max(lease.since, lease.renewed_at)
+        return ttl if age > ttl / 5 or lease.extension is not None else 0
+    return 0 if claim.state in IN_FORCE and lease.check_by < math.inf else None
 
 
 class _Shard:
@@ -66,13 +90,15 @@ class _Shard:
 class Renewer:
     """Keeps the leases of one session."""
 
-    def __init__(self, runtime: Runtime, losses: Losses, alerts: Alerts) -> None:
+    def __init__(
+        self, runtime: Runtime, losses: Losses, alerts: Alerts, find_orphans: FindOrphans
+    ) -> None:
         self.claims: dict[Claim, _Shard] = {}  # Those in force. A lost one leaves when it is due.
         self._runtime = runtime
         self._losses = losses
-        self._orphans = Orphans(runtime, losses)
+        self._find_orphans = find_orphans
         self._alerts = alerts
-        alerts.renew_now = self._renew_now
+        alerts.check_now = partial(self._check_within, 0)
         self._shards: dict[Hashable, _Shard] = {}
 
     def add(self, claim: Claim) -> None:
@@ -104,9 +130,8 @@ class Renewer:
 
     def record_depth(self, claim: Claim) -> None:
         """Have its depth sent soon, with a renewal. Needs the mutex."""
-        if not claim.lease.depth_changed and (shard := self.claims.get(claim)):
-            shard.timers.plan_by(claim, self._runtime.clock() + DEPTH_DELAY)
-            claim.note_depth(changed=True)
+        if claim.lease.check_by == math.inf:
+            self._check_within(DEPTH_DELAY, claim)
 
     def renew_all(self) -> None:
         """Send a request for each hold soon. A fixed lease gets no longer by it."""
@@ -114,11 +139,11 @@ class Renewer:
             for claim in list(self.claims):
                 self.record_depth(claim)
 
-    def _renew_now(self, claim: Claim) -> None:
+    def _check_within(self, seconds: float, claim: Claim) -> None:
         """Needs the mutex."""
         if shard := self.claims.get(claim):
-            claim.note_suspect(True)
-            shard.timers.add(claim, 0)
+            claim.plan_check(min(self._runtime.clock() + seconds, claim.lease.check_by))
+            shard.timers.plan_by(claim, claim.lease.check_by)
 
     async def _renew(
         self, holds: Sequence[tuple[Claim, float]], policy: Policy, timeout: float
@@ -157,80 +182,65 @@ class Renewer:
             self.drop(claim)
             return
         shard = self.claims[claim] = self._shard_of(claim)  # Its slot may have moved.
-        lease = claim.lease
-        if lease.extension is not None and lease.extension():
+        if claim.lease.extension is not None and claim.lease.extension():
             claim.settle(extended=True)
-        when = lease.deadline
         if claim.state is HELD:
             shard.note_ttl(claim, asked_at)
-            when = max(lease.since, lease.renewed_at) + claim.entry.ttl / 3
-            if lease.extension is not None:
-                when = asked_at + PROVISIONAL_FOR
-        if lease.depth_changed:
-            when = min(when, asked_at + DEPTH_DELAY)
-        if not lease.alerted:
-            when = min(when, lease.since + LONG_HOLD)
-        shard.timers.add(claim, 0 if lease.suspect else when)
+        shard.timers.add(claim, due_at(claim, asked_at))
 
     async def _attend(self, shard: _Shard, due: list[Claim]) -> None:
+        """Renew those that are due, and plan when each is due again."""
         mutex, clock = self._runtime.mutex, self._runtime.clock
-        unrenewed, suspects = dict.fromkeys(due), {each for each in due if each.lease.suspect}
+        unplanned = {claim: claim.lease.check_by for claim in due}
         try:
-            orphans = self._orphans.abandoned(due, self.claims)
-            unrenewed = dict.fromkeys(each for each in due if self._wanted(each, each in orphans))
-            for store, claims in by_store(unrenewed):
-                holds = [(claim, self._ttl_to_ask(claim)) for claim in claims]
+            orphans, ttls = self._find_orphans(due, self.claims), {}
+            for claim in due:
+                with mutex:
+                    self._bring_up_to_date(claim, claim in orphans)
+                    if (ttl := next_step(claim, clock())) is None:
+                        self._plan(claim, clock())
+                        del unplanned[claim]
+                    else:
+                        ttls[claim], unplanned[claim] = ttl, claim.lease.check_by
+                        claim.plan_check(math.inf)
+            for store, claims in by_store(ttls):
                 timeout = shard.timeout(sent := clock(), store.timeout)
-                results = await self._renew(holds, IN_BACKGROUND, timeout)
+                results = await self._renew([(c, ttls[c]) for c in claims], IN_BACKGROUND, timeout)
                 shard.timeouts += clock() - sent >= timeout
                 for claim, result in zip(claims, results, strict=True):
                     with mutex:
                         if isinstance(result, LockError) and unanswered(result):
-                            if claim.reports and not claim.lease.failing:
-                                claim.reports[0].renewal_failed(str(result))
                             claim.renewal_failed(result)
                         else:
-                            del unrenewed[claim]
                             self._plan(claim, sent)
+                            del unplanned[claim]
         finally:  # Whatever went wrong, no lease may be left without a timer.
-            shard.timeouts = shard.timeouts if unrenewed else 0
-            for claim in unrenewed:
+            shard.timeouts = shard.timeouts if unplanned else 0
+            for claim, check_by in unplanned.items():
                 with mutex:
-                    if claim in self.claims:
-                        claim.note_suspect(claim.lease.suspect or claim in suspects)
-                        longest = SUSPECT_RETRY if claim.lease.suspect else 1.0
-                        shard.timers.add(claim, clock() + min(claim.entry.ttl / 30, longest))
+                    self._plan_retry(shard, claim, check_by)
 
-    def _ttl_to_ask(self, claim: Claim) -> float:
-        """0 if no renewal is due. The request then only records the depth, and finds any loss."""
-        lease, ttl = claim.lease, claim.entry.ttl
-        age = self._runtime.clock() - max(lease.since, lease.renewed_at)
-        return ttl if claim.state is HELD and (age > ttl / 5 or lease.extension is not None) else 0
+    def _bring_up_to_date(self, claim: Claim, orphan: bool) -> None:
+        """Apply what the time has brought: a loss, the end of its renewal, or its alerts."""
+        now, lease = self._runtime.clock(), claim.lease
+        self._losses.declare_if_expired(claim)
+        if now >= lease.renew_until:
+            max_hold = claim.target.options.max_hold
+            claim.stop_renewing(f"renewal stopped at max_hold ({max_hold:g} s)")
+        elif orphan and claim.state is HELD:
+            claim.stop_renewing("its owner ended without releasing it")
+            self._runtime.log(
+                logging.WARNING,
+                "lock %r is no longer renewed: its owner %s ended without releasing it",
+                claim.target.name,
+                claim.owner.label,
+            )
+        if claim.state in IN_FORCE and not lease.alerted and now > lease.since + LONG_HOLD / 2:
+            self._alerts.add(claim)
+            claim.plan_check(now)
 
-    def _wanted(self, claim: Claim, orphan: bool) -> bool:
-        """Whether to send a request for a claim that is due. If not, it is left to run out."""
-        with self._runtime.mutex:
-            now = self._runtime.clock()
-            self._losses.declare_if_expired(claim)
-            if now >= claim.lease.renew_until:
-                max_hold = claim.target.options.max_hold
-                claim.stop_renewing(f"renewal stopped at max_hold ({max_hold:g} s)")
-            elif orphan and claim.state is HELD:
-                claim.stop_renewing("its owner ended without releasing it")
-                self._runtime.log(
-                    logging.WARNING,
-                    "lock %r is no longer renewed: its owner %s ended without releasing it",
-                    claim.target.name,
-                    claim.owner.label,
-                )
-            lease = claim.lease
-            if claim.state in IN_FORCE and not lease.alerted and now > lease.since + LONG_HOLD / 2:
-                self._alerts.add(claim)
-                claim.note_suspect(True)
-            news = lease.depth_changed or lease.suspect
-            wanted = claim.state is HELD or (claim.state in IN_FORCE and news)
-            claim.note_depth(changed=False)
-            claim.note_suspect(False)
-            if not wanted:
-                self._plan(claim, now)
-            return wanted
+    def _plan_retry(self, shard: _Shard, claim: Claim, check_by: float) -> None:
+        if claim in self.claims:
+            claim.plan_check(min(check_by, claim.lease.check_by))
+            longest = RENEWAL_RETRY if claim.lease.check_by == math.inf else CHECK_RETRY
+            shard.timers.add(claim, self._runtime.clock() + min(claim.entry.ttl / 30, longest))

@@ -69,9 +69,8 @@ class Lease:
     renew_until: float = math.inf
     expiry_cause: str = TOO_LATE
     loss: str | None = None  # Why it ended before its release.
-    depth_changed: bool = False  # Since it was last sent to the server.
+    check_by: float = math.inf  # The server is to be asked about it by then, renewal or not.
     alerted: bool = False  # Its client listens for its loss: see `Alerts`.
-    suspect: bool = False  # It may be lost, so it is to be renewed at once.
     failing: bool = False  # Its last renewal got no answer.
     # While it is provisional: says whether the server has answered the request for the full lease.
     extension: Callable[[], bool] | None = None
@@ -166,6 +165,8 @@ class Claim:
                 lease.extension, lease.renewed_at = None, max(lease.renewed_at, sent)
 
     def renewal_failed(self, error: Exception) -> None:
+        if self.reports and not self.lease.failing:
+            self.reports[0].renewal_failed(str(error))
         self.lease.failing = True
         if self.state is HELD:
             self.lease.expiry_cause = f"renewal failed: {error}"
@@ -185,14 +186,11 @@ class Claim:
         """Say what its release is to leave behind."""
         self.entry.keep = keep
 
-    def note_depth(self, changed: bool) -> None:
-        self.lease.depth_changed = changed
+    def plan_check(self, when: float) -> None:
+        self.lease.check_by = when
 
     def note_alerted(self) -> None:
         self.lease.alerted = True
-
-    def note_suspect(self, suspect: bool) -> None:
-        self.lease.suspect = suspect
 
     def lose(self, reason: str) -> bool:
         """Record a loss, which a release may be the first to find. False if it was known."""

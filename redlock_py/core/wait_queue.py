@@ -12,7 +12,7 @@ from collections import ChainMap, OrderedDict
 
 from redlock_py.core.alerts import Alerts
 from redlock_py.core.heartbeats import Heartbeats
-from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter
+from redlock_py.core.line import HEARTBEAT_LASTS, Line, Waiter, Wake
 from redlock_py.core.state import Claim, Resource
 from redlock_py.core.strays import Strays
 from redlock_py.core.turns import Turns
@@ -126,8 +126,7 @@ class WaitQueue:
 
     def on_offer(self, claim_id: bytes, provisional: Provisional | None) -> None:
         if waiter := self._addressee(claim_id):
-            waiter.offered, waiter.provisional = True, provisional
-            waiter.request_by(0)
+            waiter.wake(provisional or Wake.OFFERED)
         else:
             self._turns.wake(claim_id)
 

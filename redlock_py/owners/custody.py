@@ -27,7 +27,7 @@ class Custody:
         self._sweep_at = 2
 
     def _keep(self, claim: Claim, callbacks: object) -> None:
-        """See `core/orphans.py`. Needs the mutex."""
+        """See `owners/orphans.py`. Needs the mutex."""
         self._kept.append((claim, callbacks))
 
     def _drop(self, claim: Claim) -> None:

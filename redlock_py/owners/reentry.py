@@ -1,6 +1,7 @@
 """An acquire, as its owner sees it: re-enter a hold that it has, or ask the server for one."""
 
-from redlock_py.core.session import Overtaken, Session
+from redlock_py.core.acquire import Overtaken, acquire_new
+from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner, Resource
 from redlock_py.core.target import Nesting, Target
 from redlock_py.errors import DeadlockError
@@ -18,7 +19,7 @@ async def acquire(session: Session, target: Target, owner: Owner, timeout: float
         if resource in owner.claims:
             result = await _nested(session, target, owner, resource, timeout)
         else:
-            result = await session.acquire(target, owner, resource, timeout)
+            result = await acquire_new(session, target, owner, resource, timeout)
         if not isinstance(result, Overtaken):
             return result
         timeout = result.time_left
@@ -36,19 +37,19 @@ async def _nested(
             raise
         return Busy(obstacle="held by this very owner")
     if outer is None:
-        return await session.acquire(target, owner, resource, timeout)
+        return await acquire_new(session, target, owner, resource, timeout)
     if target.kind == PERMIT:
         # Ask in the outer permit's place, as later arrivals may be waiting for that one.
         ticket = outer.entry.ticket or outer.lease.token
         # Try first: another holder's nested request may be ahead even so, and need our permit.
-        tried = await session.acquire(target, owner, resource, 0, ticket=ticket)
+        tried = await acquire_new(session, target, owner, resource, 0, ticket=ticket)
         if isinstance(tried, Claim) or not timeout:
             return tried
-        return await session.acquire(target, owner, resource, timeout, ticket=ticket)
+        return await acquire_new(session, target, owner, resource, timeout, ticket=ticket)
     if (outer.target.kind == READ) != (target.kind == READ):
-        return await session.acquire(target, owner, resource, timeout, parent=outer.entry.id)
+        return await acquire_new(session, target, owner, resource, timeout, parent=outer.entry.id)
     with session.runtime.mutex:  # The lease is what grants it, so re-entry needs no request.
-        session.renewer.record_depth(outer)  # First, as it may fail to start a thread.
+        session.renewer.record_depth(outer)
         return outer if outer.reenter() else Overtaken(timeout)
 
 

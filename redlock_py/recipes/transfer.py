@@ -66,7 +66,7 @@ async def _detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
             raise _refusal(name, obstacle)
         held.keep(Keep("detach", ttl))
     try:
-        await reporting.releasing(session, held, session.release((held,)))
+        await reporting.releasing(session, held, session.releases.release((held,)))
         if held.state is not DONE:
             message = f"lock {name!r} was not detached, as the server did not confirm it"
             raise Unavailable(f"{message}: it is being released", name=name)
@@ -74,7 +74,7 @@ async def _detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
         # The server may have detached it, but nobody will ever have the transfer.
         held.keep(None if held.lease.depth else Keep("undo detach", ttl))
         if not held.lease.depth:
-            await session.clean_up([held], error)
+            await session.releases.clean_up([held], error)
         raise
     return _encode(b"%b%b %b" % (held.target.terms, held.entry.id, held.target.encoded))
 

@@ -13,11 +13,9 @@ from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
 from redlock_py.api.naming import Name
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
-from redlock_py.core.state import Owner
-from redlock_py.core.target import Target
 from redlock_py.info import LockInfo
-from redlock_py.owners.deadlocks import check_lent, check_loop
 from redlock_py.owners.identity import current_owner
+from redlock_py.owners.session import OwnersSession
 from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
 from redlock_py.recipes.limiter import spend_several
 from redlock_py.recipes.once import OnceOptions, Rules
@@ -31,14 +29,6 @@ from redlock_py.sync.limiter import Grant, RateLimiter
 from redlock_py.sync.lock import Lock
 from redlock_py.sync.once import Once
 from redlock_py.transport.wires.thread import ThreadWire
-
-
-class ThreadSession(Session):
-    """A session whose waits block a thread."""
-
-    async def before_waiting(self, target: Target, owner: Owner, parent: bytes) -> None:
-        await check_lent(self, target, owner, parent)
-        await check_loop(self, target, owner, parent)
 
 
 def _disconnect(sessions: dict[None, Session]) -> None:
@@ -99,7 +89,7 @@ class SyncClient(BaseClient[Lock]):
         # Made at first use: gunicorn applies gevent's patches only after it has forked.
         if not self._made:
             runtime = ThreadRuntime(ThreadWire)
-            session = ThreadSession(runtime, self._deployment, Events(runtime, self._on_event))
+            session = OwnersSession(runtime, self._deployment, Events(runtime, self._on_event))
             runtime.idle = lambda: session.idle
             session.closed = self._closed
             self._made.setdefault(None, session)

@@ -53,8 +53,8 @@ class ObservedClient(Client):
 
     def _session(self, name=None):
         session = super()._session(name)
-        if "_new_claim" not in vars(session):
-            session._new_claim = functools.partial(self._note_owner, session._new_claim)
+        if "new_claim" not in vars(session):
+            session.new_claim = functools.partial(self._note_owner, session.new_claim)
             store = session.store_for(LimiterStore)
             store.add = functools.partial(self._note_sender, store.add)
             store._next_batch = functools.partial(self._note_batch, store, store._next_batch)
