@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from redlock_py.core import state
+from redlock_py.core.renewer import LONG_HOLD, due_at, next_step
 from redlock_py.core.state import Claim, State
 from redlock_py.core.target import Options, Target
 from redlock_py.owners.identity import current_owner
@@ -61,3 +62,23 @@ def test_the_architecture_shows_every_transition_and_no_other():
     for sources, target in re.findall(r"^\| ([A-Z, ]+) \|.*\| ([A-Z]+) \|$", text, re.MULTILINE):
         shown |= set(itertools.product(sources.lower().split(", "), [target.lower()]))
     assert shown == {(a, b) for a, targets in state.TRANSITIONS.items() for b in targets}
+
+
+def test_a_renewal_is_due_every_third_of_the_ttl_and_an_earlier_check_only_asks(claim):
+    claim.grant(7, sent=0, now=0)
+    assert due_at(claim, 0) == LONG_HOLD
+    claim.note_alerted()
+    assert due_at(claim, 0) == 10 / 3 and next_step(claim, 10 / 3) == 10
+    claim.plan_check(1)
+    assert due_at(claim, 0) == 1 and next_step(claim, 1) == 0
+
+
+def test_a_lease_that_is_no_longer_renewed_is_checked_but_never_extended(claim):
+    claim.grant(7, sent=0, now=0)
+    claim.note_alerted()
+    claim.stop_renewing("")
+    assert due_at(claim, 0) == claim.lease.deadline and next_step(claim, 9) is None
+    claim.plan_check(5)
+    assert next_step(claim, 9) == 0
+    claim.lose("")
+    assert next_step(claim, 9) is None

@@ -152,7 +152,7 @@ def test_a_wait_is_not_drawn_out_by_the_socket_timeout_in_the_url(real, proxy):
 @pytest.mark.parametrize("passes", range(12))
 def test_a_blocked_loop_is_not_the_servers_silence(server, monkeypatch, passes):
     """Whichever step of connecting or asking it strikes."""
-    for module in ("core.session", "transport.node", "transport.send_queue"):
+    for module in ("core.acquire", "transport.node", "transport.send_queue"):
         monkeypatch.setattr(f"redlock_py.{module}.REQUEST_TIMEOUT", 0.5)
 
     async def write(client):
