@@ -74,9 +74,6 @@ class Wire(Protocol):
 
     async def connect(self, timeout: float) -> None: ...
 
-    async def round_trip(self, data: bytes, timeout: float) -> Any:
-        """`exchange` for one command. An error reply is raised."""
-
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         """Send any packed commands, and read `count` replies. An error reply is a value."""
 

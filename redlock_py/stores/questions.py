@@ -50,7 +50,7 @@ class Question(Subscriptions):
             if error := await self.server.reach(timeout, deadline):
                 return error
             # If a failover undid what a waiter had been told, it would take that for a loss.
-            policy = Policy(self._is_news, confirms_usually=not self._answered) if waits else WRITE
+            policy = Policy(self._is_news, waits=not self._answered) if waits else WRITE
             request = Request(self.key, self._pack(id, waits, resume), policy)
             request.deadline, self.sent = deadline, True
             reply = await self.server.send(request, timeout)

@@ -69,6 +69,20 @@ def speak_resp2(connection: Any) -> None:
     connection.protocol = 2
 
 
+def own_parser(connection: Any) -> Any:
+    """A hiredis parser, whose `gets` gives `False` while it needs more bytes. Feeding it ourselves
+    takes a fifth of the time of `read_response`. `None` if a class has its own way to read."""
+    reads_as_usual = type(connection).read_response in (
+        redis.connection.AbstractConnection.read_response,
+        redis.asyncio.connection.AbstractConnection.read_response,
+    )
+    if not (HIREDIS_AVAILABLE and reads_as_usual):
+        return None
+    import hiredis
+
+    return hiredis.Reader(redis.InvalidResponse, connection._parser.parse_error)
+
+
 def connection_settings(pool: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:
     """The class and keywords with which a pool, or an asyncio cluster's node, connects."""
     return pool.connection_class, pool.connection_kwargs
@@ -106,6 +120,11 @@ def socket_of(connection: Any) -> Any:
 def transport_of(connection: Any) -> Any:
     """Of an asyncio connection. `None` if it is closed."""
     return getattr(connection._writer, "transport", None)
+
+
+def stream_of(connection: Any) -> Any:
+    """Of an asyncio connection."""
+    return connection._reader
 
 
 def unread_bytes(connection: Any) -> bytes:

@@ -17,6 +17,8 @@ from redlock_py.transport.request import PROVIDER_TIME, pack
 from redlock_py.transport.settings import Address
 from redlock_py.transport.wires.interrupts import interrupt_behind
 
+NO_ERRORS = frozenset((bytes, int, list, type(None)))  # The types of all other replies.
+
 _wires: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
 _inherited: list[Wire] = []  # Never collected: the child may have reused their descriptors.
 
@@ -55,10 +57,9 @@ class Connection:
         self._address = address
         self.wire: Wire | None = None
         self.epoch = -1  # Which of its node's epochs this connection was checked in.
-        self.reserved = False  # For background work.
         self.answered_at = -math.inf
         self.posted: Posted | None = None
-        self.backing_off = self.asking_provider = self.connecting = False
+        self.backing_off = self.asking_provider = False
         self._backoff = backoff_of(runtime)
         self._dialled_at = -math.inf
         _wires[id(self)] = self
@@ -98,12 +99,12 @@ class Connection:
             self.wire = self._runtime.wire(self._address.connection(timeout, name))
             self.asking_provider = True
             await self.wire.fetch_credentials(provider_time)
-            self.asking_provider, self.connecting = False, True
+            self.asking_provider = False
             await self.wire.connect(timeout)
         except BaseException as error:
-            raise await self.failed(error) from None
+            raise await self._failed(error) from None
         finally:
-            self.asking_provider = self.connecting = False
+            self.asking_provider = False
 
     def is_quiet(self) -> bool:
         """Whether it is open, no reply is due, and the server has not hung up."""
@@ -126,7 +127,7 @@ class Connection:
             posted = self.posted = Posted(wire := self._open(), success)
             await wire.exchange(data, 0, REQUEST_TIMEOUT)
         except BaseException as error:
-            raise await self.failed(error) from None
+            raise await self._failed(error) from None
         return posted
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
@@ -137,13 +138,17 @@ class Connection:
                 (posted.reply,) = await wire.exchange(data := b"", 1, timeout)
                 self.posted = posted.wire = None
             replies = await wire.exchange(data, count, timeout)
+            if not NO_ERRORS.issuperset(map(type, replies)):
+                replies = list(map(self._translate, replies))
         except BaseException as error:
-            raise await self.failed(error) from None
+            raise await self._failed(error) from None
         self.answered_at = self._runtime.clock()
-        for index, reply in enumerate(replies):
-            if isinstance(reply, Exception):
-                replies[index] = from_reply(reply, self._address)
         return replies
+
+    def _translate(self, reply: Any) -> Any:
+        if isinstance(reply, redis.ConnectionError):  # Such as LOADING.
+            raise reply
+        return from_reply(reply, self._address) if isinstance(reply, Exception) else reply
 
     async def command(self, *command: bytes, timeout: float = REQUEST_TIMEOUT) -> Any:
         """Send one command, and raise an error reply."""
@@ -167,7 +172,7 @@ class Connection:
             raise ConnectionError("the connection was closed")
         return self.wire
 
-    async def failed(self, error: BaseException) -> BaseException:
+    async def _failed(self, error: BaseException) -> BaseException:
         """Close, and return what to raise. Raises an interrupt that redis-py wrapped."""
         blocking = self.wire is not None and self.wire.blocking
         if not isinstance(error, GeneratorExit):  # A coroutine being collected cannot await.

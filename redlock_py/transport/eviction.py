@@ -55,7 +55,7 @@ class EvictionWatch:
     def _judge(self, info: ServerInfo, now: float) -> None:
         self.objection = self._objection_to(info)
         if self.objection:
-            self.due = -math.inf  # Then no request takes the shortcut past the objection.
+            self.due = -math.inf  # Every request looks whether it still stands.
         elif info.eviction and not compat.is_fake(self._address.connection_class):
             self.due = now + LOOK_EVERY
         else:

@@ -2,10 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
-
-import redis
 
 from redlock_py.errors import (
     LockError,
@@ -15,32 +14,37 @@ from redlock_py.errors import (
     UnexpectedReply,
     UnsafeServer,
 )
-from redlock_py.runtime import REQUEST_TIMEOUT, Runtime
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime
 from redlock_py.transport import eviction
 from redlock_py.transport.backoff import backoff_of
-from redlock_py.transport.connection import Connection, Posted
+from redlock_py.transport.connection import NO_ERRORS, Connection, Posted
 from redlock_py.transport.faults import (
     CrossSlot,
     Deposed,
     JustRestarted,
     MissingScript,
     TimedOut,
-    from_reply,
 )
 from redlock_py.transport.policies import READ, Resend
 from redlock_py.transport.pool import Pool
 from redlock_py.transport.preflight import Requirements, ServerInfo, preflight, refuse_if_twemproxy
 from redlock_py.transport.replicas import AllReplicas, Authority, Replicas, RoundTrip, SomeReplicas
-from redlock_py.transport.request import PROVIDER_TIME, WAIT_OVERRUN, Request, pack, provider_time
+from redlock_py.transport.request import (
+    PROVIDER_TIME,
+    WAIT_OVERRUN,
+    Request,
+    is_checked,
+    pack,
+    provider_time,
+)
 from redlock_py.transport.restarts import Restarts
-from redlock_py.transport.send_queue import SendQueue
 from redlock_py.transport.settings import Address
 from redlock_py.transport.traits import Traits
 
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
 MOST_LOADS = 3  # For one request. The scripts may be flushed between a load and the next try.
-# Looking up an enum's member is slow.
-_NEVER, _UNLESS_TIMED_OUT = Resend.NEVER, Resend.UNLESS_TIMED_OUT
+_NEVER = Resend.NEVER  # Looking up an enum's member is slow.
+_resend_of = operator.attrgetter("policy.resend")
 
 
 class Node:
@@ -68,8 +72,7 @@ class Node:
         self._traits = traits
         self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
         self._timeout = address.allowing(REQUEST_TIMEOUT)
-        self._pool = Pool(runtime, address)
-        self._queue = SendQueue(runtime, address, self._pool, self._send, self._connect)
+        self._pool = Pool(runtime, address, self._send, self._connect)
         self._eviction = eviction.EvictionWatch(address, requirements.allow_eviction)
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
@@ -79,65 +82,11 @@ class Node:
     def just_restarted(self) -> bool:
         return self._runtime.clock() < self.restarts.grants_from
 
-    async def call(self, requests: Sequence[Request], timeout: float) -> list[Any]:
+    def call(self, requests: Sequence[Request], timeout: float) -> Coro[list[Any]]:
         """Send requests in one round trip. Each gives its reply, or the error that befell it."""
-        background = requests[-1].policy.background  # The first may be an ASKING.
-        if not background and self.address.reply_timeout:
+        if self.address.reply_timeout and not requests[-1].policy.background:
             timeout = self._allowing(requests, timeout)
-        pool, queue, connection = self._pool, self._queue, None
-        try:
-            crowded = queue.crowded or queue.calls
-            if background or not crowded:
-                connection = pool.take(background)
-            if connection is not None and not background and connection.owes_a_reply():
-                pool.give(connection)  # For a sender, which no caller can cancel.
-                connection = None
-            if connection is None and not self._pool.closed and (crowded or pool.size):
-                replies = await queue.call(requests, timeout, background)
-                if replies is not None:
-                    return replies
-            connection = connection or pool.add()
-            return await self._send(connection, requests, timeout, background)
-        finally:
-            if connection is not None and self._give(connection):
-                await pool.close()
-
-    async def shortcut(self, request: Request) -> Any:
-        """`call` for the usual case: one request, an idle connection, no replica and no trouble.
-
-        Returns `None` if it is not that case after all, and the request should go to `call`.
-        """
-        now, queue = self._runtime.clock(), self._queue
-        if now > self._replicas.no_replicas_until or now > self._eviction.due:
-            return None
-        if queue.crowded or queue.calls or (connection := self._pool.take()) is None:
-            return None
-        try:
-            if connection.epoch != self._epoch or connection.wire is None or connection.posted:
-                return None
-            if now < self.restarts.grants_from:
-                return None
-            request.sent_at = now
-            request.unanswered += 1
-            timeout = self._timeout
-            if timeout > REQUEST_TIMEOUT:
-                timeout = self._allowing((request,), REQUEST_TIMEOUT)
-            reply = await connection.wire.round_trip(request.data, timeout)
-            request.unanswered -= 1
-            connection.answered_at = now
-            return reply
-        except redis.ResponseError as reply_error:
-            request.unanswered -= type(from_reply(reply_error, self.address)) is not UnexpectedReply
-            return None
-        except BaseException as failure:
-            error = await connection.failed(failure)
-            if not isinstance(error, LockError):
-                raise
-            self._retire(error)
-            return None if request.may_resend(error) else error
-        finally:
-            if self._give(connection):
-                await self._pool.close()
+        return self._pool.call(requests, timeout)
 
     async def post(self, data: bytes, success: Sequence[bytes]) -> Posted | None:
         """Write one command now, without waiting for its reply. `None` if that is not possible,
@@ -154,13 +103,11 @@ class Node:
         except Outage as error:
             self._retire(error)
         finally:
-            if self._give(connection):
-                await self._pool.close()
+            await self._pool.give(connection)
         return None
 
     async def close(self) -> None:
         """Close all connections. A request made later gets one just for itself."""
-        await self._queue.close()
         await self._pool.close()
 
     def _allowing(self, requests: Sequence[Request], timeout: float) -> float:
@@ -174,13 +121,6 @@ class Node:
         left = max(request.deadline for request in requests) - self._runtime.clock()
         return max(timeout, min(self._timeout, left))
 
-    def _give(self, connection: Connection) -> bool:
-        """Return a connection to the pool. True if the pool is to be closed."""
-        self._pool.give(connection)
-        if self._queue.calls or self._queue.background_calls:
-            self._queue.start_sender()
-        return self._pool.closed
-
     def _is_fresh(self, connection: Connection) -> bool:
         return self._runtime.clock() < connection.answered_at + FRESH_FOR and connection.is_quiet()
 
@@ -191,7 +131,7 @@ class Node:
             self._spare_epoch = self._epoch
 
     async def _send(
-        self, connection: Connection, requests: Sequence[Request], timeout: float, background: bool
+        self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
         """Send on a connection. If that fails, send again on another whatever may be resent."""
         failure: LockError | None = None
@@ -201,28 +141,33 @@ class Node:
                     return await self._exchange(connection, requests, timeout)
                 except Outage as error:
                     self._retire(failure := error.with_traceback(None))
-            again = [each for each in requests if not failure or each.may_resend(failure)]
-            replies: dict[Request, Any] = {}
-            if again:
-                await self._reconnect(connection, again, timeout, background, failure)
-                answers = await self._exchange(connection, again, timeout)
-                replies = dict(zip(again, answers, strict=True))
-            return [replies.get(request, failure) for request in requests]
+            return await self._send_anew(connection, requests, timeout, failure)
         except LockError as error:
             return [error.with_traceback(None)] * len(requests)
-        finally:
-            if self._pool.closed:
-                await connection.close()
+
+    async def _send_anew(
+        self,
+        connection: Connection,
+        requests: Sequence[Request],
+        timeout: float,
+        failure: LockError | None,
+    ) -> list[Any]:
+        replies: dict[Request, Any] = {}
+        if again := [each for each in requests if not failure or each.may_resend(failure)]:
+            await self._reconnect(connection, again, timeout, failure)
+            answers = await self._exchange(connection, again, timeout)
+            replies = dict(zip(again, answers, strict=True))
+        return [replies.get(request, failure) for request in requests]
 
     async def _reconnect(
         self,
         connection: Connection,
         requests: Sequence[Request],
         timeout: float,
-        background: bool,
         failure: LockError | None,
     ) -> None:
         """Replace a connection's socket with a new one, or failing that with one that is open."""
+        background = requests[-1].policy.background
         # A renewal must not wait for a lookup or a credential provider. But a timeout suggests
         # that the open ones are dead too, and each would take as long to find out.
         if background and not isinstance(failure, TimedOut) and await self._use_spare(connection):
@@ -231,7 +176,7 @@ class Node:
             # A fenced write is given long to run, but no longer to find the server.
             timeout = self._timeout
         for_provider = provider_time(requests, timeout, self._runtime.clock())
-        if background and self._pool.size > 1:
+        if background and len(self._pool.all()) > 1:
             for_provider = timeout
         new = connection if connection.wire is None else Connection(self._runtime, self.address)
         try:
@@ -259,7 +204,7 @@ class Node:
             if (spare := self._pool.take_any(suits)) is None:
                 return False
             await connection.take_over(spare)
-            self._pool.give(spare)
+            await self._pool.give(spare)
         connection.epoch = self._epoch
         return True
 
@@ -359,17 +304,38 @@ class Node:
                         raise reply
                 self.restarts.note_loaded(script)
 
-    async def _exchange(
+    def _exchange(
+        self, connection: Connection, requests: Sequence[Request], timeout: float
+    ) -> Coro[list[Any]]:
+        if (
+            self._eviction.objection
+            or self._replicas.owes_first_grace
+            or self._runtime.clock() < self.restarts.grants_from
+            or _NEVER in map(_resend_of, requests)
+        ):
+            return self._exchange_warily(connection, requests, timeout)
+        return self._round_trip(connection, requests, timeout)
+
+    async def _exchange_warily(
         self, connection: Connection, requests: Sequence[Request], timeout: float
     ) -> list[Any]:
-        """Send those of the requests that this server may be asked just now."""
+        """Send only those that this server may be asked just now, and only once that is safe."""
         if self._eviction.objection:  # It may have been mended.
             self._check_policy(*await connection.exchange(eviction.LOOK, 1, timeout))
-        if not (self._eviction.objection or self.just_restarted):
-            return await self._exchange_all(connection, requests, timeout)
-        refusals = [self._refusal_of(request) for request in requests]
+        refusals = list(map(self._refusal_of, requests))
         rest = [request for request, no in zip(requests, refusals, strict=True) if not no]
-        answers = iter(await self._exchange_all(connection, rest, timeout) if rest else ())
+        replicas = self._replicas
+        if _NEVER in map(_resend_of, rest) and (
+            replicas.in_doubt or not self._is_fresh(connection)
+        ):
+            # It cannot be resent, so let this find a dead connection or a deposed primary.
+            ping = Request(b"", pack(b"PING"), READ)
+            (reply,) = await self._round_trip(connection, [ping], self._timeout)
+            if isinstance(reply, LockError):
+                return [refusal or reply for refusal in refusals]
+        if replicas.owes_first_grace and any(map(_waits_for_replicas, rest)):
+            await replicas.wait_out_first_grace(connection, timeout)
+        answers = iter(await self._round_trip(connection, rest, timeout) if rest else ())
         return [refusal or next(answers) for refusal in refusals]
 
     def _refusal_of(self, request: Request) -> LockError | None:
@@ -384,72 +350,47 @@ class Node:
             return refusal
         return None
 
-    async def _exchange_all(
-        self, connection: Connection, requests: Sequence[Request], timeout: float
-    ) -> list[Any]:
-        """One round trip, and whatever more it takes to send the requests safely, or at all."""
-        replicas = self._replicas
-        for request in requests:
-            if request.policy.resend is _NEVER and (
-                replicas.in_doubt or not self._is_fresh(connection)
-            ):
-                # It cannot be resent, so let this find a dead connection or a deposed primary.
-                ping = Request(b"", pack(b"PING"), READ)
-                (reply,) = await self._round_trip(connection, [ping], self._timeout)
-                if isinstance(reply, LockError):
-                    return [reply] * len(requests)
-                break
-        if replicas.owes_first_grace and any(map(_waits_for_replicas, requests)):
-            await replicas.wait_out_first_grace(connection, timeout)
-        replies = await self._round_trip(connection, requests, timeout)
-        loads = 0
-        while MissingScript in map(type, replies) and (loads := loads + 1) <= MOST_LOADS:
-            unrun = [n for n, reply in enumerate(replies) if type(reply) is MissingScript]
-            try:
-                await self._load_scripts(
-                    connection, retries := [requests[n] for n in unrun], timeout
-                )
-                again = await self._round_trip(connection, retries, timeout)
-            except LockError as error:  # The others have been answered, and must not be resent.
-                again = [error.with_traceback(None)] * len(unrun)
-            for n, reply in zip(unrun, again, strict=True):
-                replies[n] = reply
-        return replies
-
     async def _round_trip(
-        self, connection: Connection, requests: Sequence[Request], timeout: float
+        self,
+        connection: Connection,
+        requests: Sequence[Request],
+        timeout: float,
+        loads: int = MOST_LOADS,
     ) -> list[Any]:
         """Send the requests, and turn each reply that cannot be believed into an error."""
         replicas, epoch, sent = self._replicas, connection.epoch, self._runtime.clock()
-        commands = self._commands_for(requests, sent, timeout)
-        overrun = WAIT_OVERRUN if len(commands) > len(requests) else 0
+        commands = []
+        for request in requests:
+            commands.append(request.data)
+            request.sent_at = request.sent_at or sent
+            request.unanswered += 1
+        questions = replicas.piggyback(requests, sent, timeout)
         if looks_at_eviction := sent > self._eviction.due:
             self._eviction.note_look(sent)
-            commands.append(eviction.LOOK)
-        replies = await connection.exchange(b"".join(commands), len(commands), timeout + overrun)
-        if looks_at_eviction:
-            self._check_policy(replies.pop())
-        replies, piggyback = replies[: len(requests)], replies[len(requests) :]
+            questions.append(eviction.LOOK)
+        commands += questions
+        limit = timeout + WAIT_OVERRUN if questions else timeout
+        replies = await connection.exchange(b"".join(commands), len(commands), limit)
+        piggyback = replies[len(requests) :]
+        del replies[len(requests) :]
+        for request in requests:
+            request.unanswered -= 1
+        if (
+            connection.answered_at <= replicas.steady_until
+            and piggyback == replicas.proof
+            and epoch == self._epoch
+            and NO_ERRORS.issuperset(map(type, replies))
+        ):
+            return replies
 
+        if looks_at_eviction:
+            self._check_policy(piggyback.pop())
         if answered := self._sort(requests, replies, looks_at_eviction):
             trip = RoundTrip(connection, sent, connection.answered_at, piggyback, timeout)
             await self._confirm(replicas, trip, epoch, answered, replies)
+        if loads and MissingScript in map(type, replies):
+            await self._repeat_unrun(connection, requests, timeout, loads, replies)
         return replies
-
-    def _commands_for(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
-        """The requests, which count as sent from now on, and then any questions about replicas."""
-        commands = []
-        confirming = checking = False
-        for request in requests:
-            commands.append(request.data)
-            if (policy := request.policy).confirms is not None:
-                confirming |= policy.confirms_usually
-                checking |= policy.resend is not _UNLESS_TIMED_OUT
-            request.sent_at = request.sent_at or now
-            request.unanswered += 1
-        if (confirming or checking) and now > self._replicas.no_replicas_until:
-            commands += self._replicas.piggyback(confirming, timeout)
-        return commands
 
     def _sort(
         self, requests: Sequence[Request], replies: list[Any], looked_at_eviction: bool
@@ -457,7 +398,6 @@ class Node:
         """Learn from the errors. Returns the other requests, by index, if they need checking."""
         answered = {}
         for index, request in enumerate(requests):
-            request.unanswered -= 1
             reply = replies[index]
             if isinstance(reply, LockError):
                 if isinstance(reply, Deposed):
@@ -472,6 +412,24 @@ class Node:
             elif request.policy.confirms is not None:
                 answered[index] = request
         return answered
+
+    async def _repeat_unrun(
+        self,
+        connection: Connection,
+        requests: Sequence[Request],
+        timeout: float,
+        loads: int,
+        replies: list[Any],
+    ) -> None:
+        """Load the scripts that the server lacked, and send their requests again."""
+        unrun = {n: requests[n] for n, reply in enumerate(replies) if type(reply) is MissingScript}
+        try:
+            await self._load_scripts(connection, retries := [*unrun.values()], timeout)
+            again = await self._round_trip(connection, retries, timeout, loads - 1)
+        except LockError as error:  # The others have been answered, and must not be resent.
+            again = [error.with_traceback(None)] * len(unrun)
+        for n, reply in zip(unrun, again, strict=True):
+            replies[n] = reply
 
     async def _confirm(
         self,
@@ -491,9 +449,9 @@ class Node:
         try:
             if epoch < self._first_epoch:
                 raise Deposed(f"{self.address} now leads to another server")
-            if unconfirmed and (trip.piggyback or trip.ran_by > replicas.no_replicas_until):
+            if unconfirmed:
                 await replicas.confirm(trip if patient else trip._replace(patient=False))
-            elif any(each.policy.resend is not _UNLESS_TIMED_OUT for each in answered.values()):
+            elif any(map(is_checked, answered.values())):
                 await replicas.check(trip)
         except LockError as error:
             if deposed := isinstance(error, Deposed):
@@ -510,4 +468,4 @@ class Node:
 
 def _waits_for_replicas(request: Request) -> bool:
     policy = request.policy
-    return policy.confirms is not None and policy.confirms_usually and not policy.hurried
+    return policy.waits and not policy.hurried

@@ -21,7 +21,7 @@ class Policy:
     # Tells which replies count only once the replicas have them. The others are still refused if
     # the server is known to be deposed.
     confirms: Callable[[Any], bool] | None = None
-    confirms_usually: bool = True  # So the WAIT goes with the request, and saves a round trip.
+    waits: bool = False  # That is usual, so a WAIT goes with the request, and saves a round trip.
     resend: Resend = Resend.ALWAYS
     grants: bool = False  # It may let a holder in, so it is not sent just after a restart.
     upkeep: bool = False  # It renews or ends a claim, so it is sent even to an unsafe server.
@@ -34,12 +34,12 @@ def is_grant(reply: Any) -> bool:
 
 
 PLAIN = Policy()
-READ = Policy(lambda _: False, confirms_usually=False)
-WRITE = Policy(lambda _: True)
+READ = Policy(lambda _: False)
+WRITE = Policy(lambda _: True, waits=True)
 SOLE_WRITE = replace(WRITE, resend=Resend.NEVER)
 
-ACQUIRE = Policy(is_grant, grants=True)  # It joins the queue if it is refused.
-ASK_AGAIN = replace(ACQUIRE, confirms_usually=False)  # The same, with no offer to take up.
+ACQUIRE = Policy(is_grant, waits=True, grants=True)  # It joins the queue if it is refused.
+ASK_AGAIN = replace(ACQUIRE, waits=False)  # The same, with no offer to take up.
 TRY = replace(WRITE, grants=True)  # "Busy" too: the holder may be a grant that will be undone.
 HEARTBEAT = replace(READ, grants=True, background=True)  # It makes offers.
 
@@ -48,6 +48,4 @@ IN_BACKGROUND = replace(UPKEEP, background=True)  # A renewal, or a release that
 RELEASE = replace(UPKEEP, resend=Resend.UNLESS_TIMED_OUT)
 CLEAN_UP = replace(RELEASE, hurried=True)  # A release after a failure, a cancel or a close.
 # A renewal that only records depths, which need no replica. The news of a loss does.
-DEPTHS = replace(
-    RELEASE, confirms=lambda replies: b"lost" in replies, confirms_usually=False, background=True
-)
+DEPTHS = replace(RELEASE, confirms=lambda replies: b"lost" in replies, waits=False, background=True)

@@ -1,47 +1,103 @@
-"""The private connections to one primary."""
+"""Shares a few private connections to one primary among any number of callers.
 
-import gc
+A caller that finds an idle one sends its own requests. The others wait, and a sender takes them
+together on the next that comes free. That is a thread or task of the library: if a caller did it,
+its cancel would close the connection under the requests of all the others.
+"""
+
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-from redlock_py.runtime import Runtime, forks
+from redlock_py.errors import LockError, Outage
+from redlock_py.runtime import REQUEST_TIMEOUT, Coro, Runtime, Signal
 from redlock_py.transport.connection import Connection
+from redlock_py.transport.faults import TimedOut
+from redlock_py.transport.request import Request, provider_time
 from redlock_py.transport.settings import Address
 
-SHARED_CONNECTIONS = 7
-RESERVED_CONNECTIONS = 2  # For background work, so that no crowd of callers can hold up a renewal.
-RECLAIM_EVERY = 10.0
+FOR_CALLERS = 7  # A caller gets no connection while so many are in use.
+FOR_BACKGROUND = 9  # Background work still does, so that no crowd can hold up a renewal.
+BATCH_BYTES = 100_000  # About 400 acquires, which the server runs in some milliseconds.
+SMALL_BATCH = 8  # So many calls are never split.
+TICK = 0.025  # How often the waiting calls are looked at.
+GROWTH_PAUSE = 0.25  # After a failure to open one more connection.
+CLOSE_TIME = 0.25
+
+Send = Callable[[Connection, Sequence[Request], float], Coro[list[Any]]]
+Connect = Callable[[Connection, float], Coro[None]]
+
+
+class _Call:
+    """The requests of one caller that waits. Only calls with the same timeout travel together."""
+
+    outcome: list[Any] | Exception | None = None  # A reply for each request, or what to raise.
+    silence = 0.0  # For how long it has waited with no reply to anybody.
+    patient_until = 0.0  # With a credential provider.
+
+    def __init__(self, requests: Sequence[Request], timeout: float, signal: Signal) -> None:
+        self.requests = requests
+        self.timeout = math.ceil(timeout) if timeout > REQUEST_TIMEOUT else timeout
+        self.signal = signal
+
+    def fail(self, error: Exception) -> None:
+        self.outcome = [error] * len(self.requests) if isinstance(error, LockError) else error
+        self.signal.set()
 
 
 class Pool:
-    """Keeps the books. Whoever takes a connection opens it, uses it alone, and gives it back."""
+    """`send` has the use of a connection until it returns, and opens it if it is closed."""
 
-    def __init__(self, runtime: Runtime, address: Address) -> None:
-        self.idle: list[Connection] = []  # All open, and the latest to be used last.
-        self.idle_reserved: list[Connection] = []
-        self.closed = False  # From then on, whoever gives one back calls `close` again.
+    def __init__(self, runtime: Runtime, address: Address, send: Send, connect: Connect) -> None:
+        self.closed = False  # From then on, a call gets a connection just for itself.
         self._runtime = runtime
         self._address = address
-        # Weak, so that a connection dropped by an interrupt at the wrong moment frees its place.
-        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._reclaimed_at = -math.inf
+        self._send = send
+        self._connect = connect
+        self._idle: list[Connection] = []  # All open, and the latest to be used last.
+        # Weak, so that one which an interrupt has made its taker drop frees its place.
+        self._all: set[weakref.ref[Connection]] = set()
+        self._calls: dict[_Call, None] = {}  # In order of arrival.
+        self._background_calls: dict[_Call, None] = {}  # These go first.
+        self._senders = [
+            runtime.ticker("redlock-sender", partial(self._serve, number))
+            for number in range(FOR_BACKGROUND)
+        ]
+        self._sending: dict[int, int] = {}  # How many calls each sender that is at work has.
+        self._crowded = False  # A call that took a connection for itself would waste it.
+        self._grow_at = 0.0
+        self._looked_at = 0.0
+        self._timeouts = runtime.alarm(self._time_out)
 
-    @property
-    def size(self) -> int:
-        """How many are open, or being opened."""
-        return len(self._all)
-
-    def all(self) -> list[Connection]:
-        with self._runtime.mutex:
-            return list(self._all)
+    async def call(self, requests: Sequence[Request], timeout: float) -> list[Any]:
+        """Each request's reply, or the error that befell it."""
+        background = requests[-1].policy.background  # The first may be an ASKING.
+        connection = None if self._crowded and not background else self.take(background)
+        if connection is None or (connection.posted and self._put_back_if_owing(connection)):
+            if self._all and not self.closed:
+                if (replies := await self._wait(requests, timeout, background)) is not None:
+                    return replies
+            connection = self._add()
+        try:
+            return await self._send(connection, requests, timeout)
+        finally:
+            if connection.wire is None:
+                self._all.discard(weakref.ref(connection))
+            else:
+                self._idle.append(connection)  # Not by `give`, as a call can be interrupted.
+            if self._calls or self._background_calls or self.closed:
+                await self._carry_on()
 
     def take(self, background: bool = False) -> Connection | None:
-        forks.notice()
-        try:
-            return ((background and self.idle_reserved) or self.idle).pop()
-        except IndexError:
-            return None
+        """An idle connection, which its taker uses alone and then gives back."""
+        if background or len(self._all) - len(self._idle) < FOR_CALLERS:
+            try:
+                return self._idle.pop()
+            except IndexError:
+                pass
+        return None
 
     def take_any(self, suits: Callable[[Connection], bool]) -> Connection | None:
         """An idle connection that suits. Those that turn out not to are put back."""
@@ -51,48 +107,204 @@ class Pool:
                 passed.append(connection)
             return connection
         finally:
-            for each in reversed(passed):
-                self.give(each)
+            self._idle += reversed(passed)
 
-    def has_room(self, reserved: bool) -> bool:
-        limit = RESERVED_CONNECTIONS if reserved else SHARED_CONNECTIONS
-        return sum(each.reserved == reserved for each in self.all()) < limit
-
-    def add(self, reserved: bool = False) -> Connection:
-        """A new connection, which is not open yet."""
-        connection = Connection(self._runtime, self._address)
-        connection.reserved = reserved
-        with self._runtime.mutex:
-            self._all.add(connection)
-        return connection
-
-    def give(self, connection: Connection) -> None:
+    async def give(self, connection: Connection) -> None:
         if connection.wire is None:
-            with self._runtime.mutex:
-                self._all.discard(connection)
+            self._all.discard(weakref.ref(connection))
         else:
-            (self.idle_reserved if connection.reserved else self.idle).append(connection)
+            self._idle.append(connection)
+        await self._carry_on()
 
-    def share_reserved(self) -> None:
-        """If callers have no connection, give them an idle one of those for background work."""
-        shared = any(each.wire and not each.reserved for each in self.all())
-        if not shared and (connection := self.take(background=True)):
-            connection.reserved = False
-            self.give(connection)
-
-    def reclaim(self) -> bool:
-        """Free the places of dropped connections that a traceback keeps. Says if there were any."""
-        if self.has_room(False) or self._runtime.clock() < self._reclaimed_at + RECLAIM_EVERY:
-            return False
-        self._reclaimed_at = self._runtime.clock()
-        gc.collect()
-        return self.has_room(False)
+    def all(self) -> list[Connection]:
+        """Those that are open, or being opened."""
+        return [connection for each in self._all.copy() if (connection := each())]
 
     async def close(self) -> None:
-        """Close the idle connections."""
+        """Give the calls a moment to be sent, fail those that are left, and disconnect."""
+        deadline = self._runtime.clock() + CLOSE_TIME
+        while (self._calls or any(self._sending.copy().values())) and (
+            self._runtime.clock() < deadline
+        ):
+            await self._runtime.signal().wait(0.005)
         self.closed = True
-        while connection := self.take(background=True):
-            try:
-                await connection.close()
-            finally:
-                self.give(connection)
+        self._fail(Outage("the client is closed"))
+        await self._carry_on()
+
+    def _add(self) -> Connection:
+        connection = Connection(self._runtime, self._address)
+        self._all.add(weakref.ref(connection, self._all.discard))
+        return connection
+
+    def _put_back_if_owing(self, connection: Connection) -> bool:
+        """Leave it to a sender if a cancel would lose a reply that another caller needs."""
+        if owes := connection.owes_a_reply():
+            self._idle.append(connection)
+        return owes
+
+    async def _carry_on(self) -> None:
+        """After a connection has been given back."""
+        self._wake_sender()
+        while self.closed and (connection := self.take(background=True)):
+            self._all.discard(weakref.ref(connection))
+            await connection.close()
+
+    # The calls that wait, and their senders.
+
+    async def _wait(
+        self, requests: Sequence[Request], timeout: float, background: bool
+    ) -> list[Any] | None:
+        """`None` if nothing was sent, as no thread can start."""
+        call = _Call(requests, timeout, self._runtime.signal())
+        queue = self._background_calls if background else self._calls
+        try:
+            with self._runtime.mutex:
+                queue[call] = None
+                if len(queue) == 1 and not self._wake_sender():
+                    del queue[call]
+                    return None
+            while call.outcome is None:
+                await call.signal.wait(math.inf)
+        except BaseException:
+            with self._runtime.mutex:
+                queue.pop(call, None)
+            self._wake_sender()  # In case it was this call's turn to do that.
+            raise
+        if type(call.outcome) is list:
+            return call.outcome
+        raise call.outcome  # type: ignore[misc]
+
+    def _wake_sender(self) -> bool:
+        """If calls wait, and a connection is to be had for them. False if no thread can start."""
+        if not (self._calls or self._background_calls):
+            return True
+        if self._runtime.stopped:
+            self._fail(Outage("the client is closed"))
+            return True
+        if not self._timeouts.wake_by(self._runtime.clock() + TICK):
+            return False
+        if self._has_room() and (self._idle or self._may_grow()):
+            for number, sender in enumerate(self._senders):
+                if number not in self._sending:
+                    return sender.wake_by(0)
+        return True
+
+    def _has_room(self) -> bool:
+        limit = FOR_BACKGROUND if self._background_calls else FOR_CALLERS
+        return len(self._all) - len(self._idle) < limit
+
+    def _may_grow(self) -> bool:
+        return not self._all or self._runtime.clock() >= self._grow_at
+
+    async def _serve(self, number: int) -> None:
+        """Send batches on one connection until no call waits."""
+        with self._runtime.mutex:
+            first = next(iter(self._background_calls or self._calls), None)
+            if first is None or not self._has_room():
+                return
+            if (connection := self.take(background=True)) is None:
+                if not self._may_grow():
+                    return
+                connection, self._grow_at = self._add(), math.inf  # One is opened at a time.
+            self._sending[number] = 0
+        try:
+            if connection.wire is None:
+                await self._open(connection, first.timeout)
+            while connection.wire is not None and (batch := self._next_batch(number)):
+                await self._send_batch(connection, batch)
+        finally:
+            with self._runtime.mutex:
+                del self._sending[number]
+                self._crowded = self._crowded and bool(self._sending)
+            await self.give(connection)
+
+    async def _open(self, connection: Connection, timeout: float) -> None:
+        """The calls stay in their queue meanwhile, as another connection may come free first."""
+        pause = 0.0
+        try:
+            await self._connect(connection, timeout)
+        except Exception as error:
+            pause = GROWTH_PAUSE
+            if not any(each.wire for each in self.all()):  # Else one of those will serve them.
+                self._fail(error)
+        finally:
+            self._grow_at = self._runtime.clock() + pause
+
+    def _next_batch(self, number: int) -> list[_Call]:
+        """The first call, and as many like it as are this connection's share.
+
+        With one large batch, the client, the network and the server would take turns to work.
+        """
+        with self._runtime.mutex:
+            self._sending[number] = 0
+            queue = self._background_calls
+            if not queue and len(self._all) - len(self._idle) <= FOR_CALLERS:
+                queue = self._calls
+            batch: list[_Call] = []
+            share = (len(queue) + sum(self._sending.values())) / max(len(self._all) - 1, 1)
+            size, most = 0, max(share, SMALL_BATCH)
+            for call in queue:
+                if not batch or call.timeout == batch[0].timeout:
+                    for request in call.requests:
+                        size += len(request.data)
+                    if batch and (size > BATCH_BYTES or len(batch) >= most):
+                        break
+                    batch.append(call)
+            for call in batch:
+                del queue[call]
+            self._sending[number] = len(batch)
+            self._crowded = max(self._sending.values()) > 1
+            return batch
+
+    async def _send_batch(self, connection: Connection, batch: list[_Call]) -> None:
+        requests = [request for call in batch for request in call.requests]
+        began = self._runtime.clock()
+        try:
+            self._wake_sender()  # For those that are left.
+            replies = await self._send(connection, requests, batch[0].timeout)
+        except BaseException as error:  # Not the network's: a credential provider's, or a cancel.
+            for request in requests:  # Whatever replies they had are lost.
+                request.unanswered += request.sent
+            for call in batch:
+                call.fail(error if isinstance(error, Exception) else Outage("it was interrupted"))
+            if not isinstance(error, Exception):
+                raise
+            return
+        start = 0
+        for call in batch:
+            call.outcome = replies[start : (start := start + len(call.requests))]
+            call.signal.set()
+        # These callers often have another request at once. Those who miss this connection would
+        # wait for another, for up to a round trip.
+        waiting, pause = -1, min((self._runtime.clock() - began) / 50, 0.001)
+        while len(batch) > 1 and waiting < len(self._calls) < len(batch):
+            waiting = len(self._calls)
+            await self._runtime.let_others_run(pause)
+
+    async def _time_out(self) -> None:
+        """Calls wait as long as the server keeps answering others: a long queue is no outage."""
+        now, connections = self._runtime.clock(), self.all()
+        answered = any(each.answered_at >= self._looked_at for each in connections)
+        asking_provider = any(each.asking_provider for each in connections)
+        backing_off = any(each.backing_off for each in connections)  # That is not its silence.
+        # A loop that was blocked has read no replies, so a late look counts for little.
+        silence, self._looked_at = min(now - self._looked_at, 2 * TICK), now
+        with self._runtime.mutex:
+            for call in (*self._background_calls, *self._calls):
+                if is_new := not call.patient_until:
+                    call.patient_until = now + provider_time(call.requests, 0, now)
+                if answered or is_new or (asking_provider and now < call.patient_until):
+                    call.silence = 0.0
+                elif not backing_off:
+                    call.silence += silence
+        error = TimedOut(f"{self._address} did not answer in time")
+        self._fail(error, lambda call: call.silence >= call.timeout)
+        self._wake_sender()
+
+    def _fail(self, error: Exception, which: Callable[[_Call], bool] = bool) -> None:
+        """Those that no sender has taken."""
+        with self._runtime.mutex:
+            for queue in (self._background_calls, self._calls):
+                for call in list(filter(which, queue)):
+                    del queue[call]
+                    call.fail(error)

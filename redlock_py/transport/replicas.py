@@ -9,6 +9,7 @@ show when a replica left, so clients note in a key when they first saw that, and
 
 import functools
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -21,7 +22,7 @@ from redlock_py.transport.faults import Deposed
 from redlock_py.transport.preflight import ServerInfo
 from redlock_py.transport.replica_report import count_backups, read_report
 from redlock_py.transport.replica_set import ReplicaSet, Sighting
-from redlock_py.transport.request import WAIT_OVERRUN, pack
+from redlock_py.transport.request import WAIT_OVERRUN, Request, is_checked, pack
 from redlock_py.transport.settings import Address
 
 REPORT_LASTS = 0.1  # A new replica takes longer than this to matter.
@@ -30,6 +31,8 @@ LONGEST_USUAL_TRIP = 0.35
 CONFIRMATION_LASTS = 0.5
 WAIT_SLICE = 0.25  # The longest WAIT between two looks at why it takes so long.
 RETRY_WAIT = 0.15  # Dragonfly looks for acknowledgements only ten times a second.
+
+_waits = operator.attrgetter("policy.waits")
 
 
 class Authority(Protocol):
@@ -79,7 +82,10 @@ def _packed_wait(count: int, seconds: float) -> bytes:
 class Replicas(ABC):
     """The replicas of one server process."""
 
-    no_replicas_until = 0.0  # Until then, there is nothing to confirm.
+    # Until then, a reply can be believed if what went along with its request is answered with
+    # `proof`: the count of one WAIT, or nothing at all if there is no replica.
+    steady_until = 0.0
+    proof: list[int]
     owes_first_grace = False  # A replica had left before the first contact.
     _address: Address
 
@@ -91,14 +97,14 @@ class Replicas(ABC):
     @property
     def none_needed(self) -> bool:
         """Whether, at the last look, a reply could be believed with no confirmation at all."""
-        return self.no_replicas_until == math.inf
+        return not self.proof
 
     async def wait_out_first_grace(self, connection: Connection, timeout: float) -> None:
         """Before a request is sent, so that the grace does not use up the lease that it gets."""
         self.owes_first_grace = False
 
     @abstractmethod
-    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
+    def piggyback(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
         """Commands to go in the same write as the requests, which saves round trips."""
 
     @abstractmethod
@@ -126,15 +132,16 @@ class SomeReplicas(Replicas):
     def __init__(self, address: Address, wanted: int) -> None:
         self._address = address
         self._wanted = wanted
-        self.no_replicas_until = 0.0 if wanted else math.inf
+        self.steady_until, self.proof = math.inf, [wanted] if wanted else []
 
-    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
-        return [_packed_wait(self._wanted, timeout / 2)] if confirming else []
+    def piggyback(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
+        waits = self._wanted and any(map(_waits, requests))
+        return [_packed_wait(self._wanted, timeout / 2)] if waits else []
 
     async def confirm(self, trip: RoundTrip) -> None:
         count, wanted = trip.piggyback[0] if trip.piggyback else None, self._wanted
         if not isinstance(count, int):
-            count = await self._count(trip, wanted, trip.timeout / 2)
+            count = wanted and await self._count(trip, wanted, trip.timeout / 2)
         if count < wanted:
             raise Outage(f"{count} of the {wanted} required replicas of {self._address} confirmed")
 
@@ -161,6 +168,7 @@ class AllReplicas(Replicas):
         self.owes_first_grace = bool(known.silences) and not known.without_offset
         self._confirmation = SingleFlight(runtime, self._ask_authority)
         self._confirmed_at = -math.inf
+        self.proof = []
 
     async def wait_out_first_grace(self, connection: Connection, timeout: float) -> None:
         now = self._runtime.clock()
@@ -168,20 +176,20 @@ class AllReplicas(Replicas):
         await self._wait_for_late(trip, len(self._known.report.online))
         self.owes_first_grace = False
 
-    def piggyback(self, confirming: bool, timeout: float) -> list[bytes]:
-        known, commands = self._known, []
-        if self._probe_due(self._runtime.clock()) and (
-            confirming or known.in_step or self.in_doubt
+    def piggyback(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
+        known, waits, commands = self._known, any(map(_waits, requests)), []
+        if now > known.probed_at + REPORT_LASTS and (
+            waits or (any(map(is_checked, requests)) and (known.in_step or self.in_doubt))
         ):
             commands += PROBE
-        if confirming and (wanted := known.wanted):
-            commands.append(_packed_wait(wanted, min(WAIT_SLICE, timeout / 2)))
+        if waits and known.wanted:
+            commands.append(_packed_wait(known.wanted, min(WAIT_SLICE, timeout / 2)))
         return commands
 
     async def confirm(self, trip: RoundTrip) -> None:
         known, piggyback = self._known, trip.piggyback
         probed = self._record(trip.sent, piggyback)
-        if not probed and (probed := self._probe_due(trip.ran_by)):
+        if not probed and (probed := trip.ran_by > known.probed_at + REPORT_LASTS):
             await self._probe(trip)
         count = piggyback[-1] if piggyback and isinstance(piggyback[-1], int) else 0
         if count < known.wanted and trip.answered < trip.sent + WAIT_SLICE:  # It was for too few.
@@ -191,13 +199,9 @@ class AllReplicas(Replicas):
         if probed and trip.patient:
             await self._retry_dropped(trip)
             await self._share_sighting(trip)
-
-        no_replicas_until = known.probed_at + REPORT_LASTS
         if self._needs_authority:
             await self._be_confirmed()
-            no_replicas_until = min(no_replicas_until, self._confirmed_at + CONFIRMATION_LASTS)
-        if not (known.in_step or known.silences or known.report.listed - {*known.report.online}):
-            self.no_replicas_until = no_replicas_until
+        self._note_if_steady()
 
     async def check(self, trip: RoundTrip) -> None:
         self._record(trip.sent, trip.piggyback)
@@ -222,8 +226,17 @@ class AllReplicas(Replicas):
         listed = self._authority.replicas_listed(self._address)
         return self._known.missing or listed > len(self._known.in_step)
 
-    def _probe_due(self, now: float) -> bool:
-        return now > self._known.probed_at + REPORT_LASTS
+    def _note_if_steady(self) -> None:
+        """It is if one WAIT covers every replica that matters, until either look is due again."""
+        with self._runtime.mutex:
+            known = self._known
+            arriving = known.report.listed - known.report.online.keys()
+            if not (known.silences or arriving or known.wanted < len(known.in_step)):
+                until = known.probed_at + REPORT_LASTS
+                if self._needs_authority:
+                    until = min(until, self._confirmed_at + CONFIRMATION_LASTS)
+                self.proof = [known.wanted] if known.wanted else []
+                self.steady_until = until
 
     async def _probe(self, trip: RoundTrip) -> int:
         """Returns the primary's offset, which includes every write of the round trip."""
@@ -242,6 +255,7 @@ class AllReplicas(Replicas):
         if not report.is_primary:
             raise Deposed(f"{self._address} is now a read-only replica")
         with self._runtime.mutex:
+            self.steady_until = 0.0
             self._known.record(report, asked_at)
         return True
 
@@ -258,6 +272,7 @@ class AllReplicas(Replicas):
         # If this process was held up, the replicas may have answered until long after the trip.
         since = max(trip.sent, runtime.clock() - 3 * WAIT_SLICE)
         with runtime.mutex:
+            self.steady_until = 0.0
             lacking = known.lacking(written, count)
             known.note_acknowledgements(lacking, since)
         await self._share_sighting(trip)
@@ -321,6 +336,7 @@ class AllReplicas(Replicas):
         if due:
             count = await self._count(trip, len(known.report.online), RETRY_WAIT)
             with self._runtime.mutex:
+                self.steady_until = 0.0
                 known.end_retry(count)
 
     async def _be_confirmed(self, since: float = -math.inf) -> None:

@@ -86,6 +86,12 @@ class Request:
         return self.policy.resend is Resend.ALWAYS or not isinstance(error, TimedOut)
 
 
+def is_checked(request: Request) -> bool:
+    """Whether a reply that needs no replica must still not come from a deposed primary."""
+    policy = request.policy
+    return policy.confirms is not None and policy.resend is not Resend.UNLESS_TIMED_OUT
+
+
 def provider_time(requests: Sequence[Request], timeout: float, now: float) -> float:
     """How long these requests can wait for a credential provider."""
     deadline = max(

@@ -76,10 +76,8 @@ class Server:
         return await self._call(topology.node_for(requests[0].key), requests, timeout)
 
     async def send(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
-        """`call` for one request that may be sent twice, and whose reply is never null."""
+        """`call` for one request."""
         node = self.topology.node_for(request.key)
-        if timeout == REQUEST_TIMEOUT and (reply := await node.shortcut(request)) is not None:
-            return reply
         replies = await node.call((request,), timeout)
         if isinstance(replies[0], Outage):
             replies = await self._follow(node, (request,), replies, timeout)
@@ -89,8 +87,7 @@ class Server:
         """One request's reply. Raises its error."""
         if not self.started:
             await self.start()
-        (reply,) = await self.call((request,), timeout)
-        if isinstance(reply, LockError):
+        if isinstance(reply := await self.send(request, timeout), LockError):
             raise reply
         return reply
 

@@ -171,7 +171,7 @@ class Saboteur:
     def __init__(self, monkeypatch):
         self.task = None
         for kind, names in [
-            (LoopWire, ("connect", "round_trip", "exchange")),
+            (LoopWire, ("connect", "exchange")),
             (LoopSignal, ("wait",)),
         ]:
             for name in names:

@@ -106,12 +106,6 @@ class SimulatedWire:
         self._connection = Connection(self._process, self._host, self._on_replies, self._on_reset)
         await self._read(1, timeout)
 
-    async def round_trip(self, data, timeout):
-        (reply,) = await self.exchange(data, 1, timeout)
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
     async def exchange(self, data, count, timeout):
         if data:
             self._check()

@@ -14,7 +14,9 @@ from redlock_py.transport.request import Request
 from redlock_py.transport.subscriber import Channel
 
 UNWATCH = script("native/unwatch")
-UNWATCH_POLICY = replace(CLEAN_UP, confirms=None)  # What it removes would soon lapse in any case.
+UNWATCH_POLICY = replace(
+    CLEAN_UP, confirms=None, waits=False
+)  # What it removes would soon lapse in any case.
 
 
 class HoldsEnded(Question):

@@ -9,13 +9,11 @@ from typing import Any
 import redis
 
 from redlock_py.errors import Stalled
-from redlock_py.runtime import system_clock
 from redlock_py.runtime.blocking import readable
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.awake_timer import AwakeTimer
-from redlock_py.transport.wires.spin import Spin
 
 CLOSE_TIME = 0.25
 
@@ -33,7 +31,7 @@ class LoopWire:
         self._socket: Any = None  # A fake has none.
         self._transport: Any = None
         self._descriptor: Descriptor | None = None
-        self._spin = Spin()
+        self._parser: Any = None
         self._timer = AwakeTimer()
 
     async def fetch_credentials(self, timeout: float) -> None:
@@ -65,6 +63,7 @@ class LoopWire:
         if sock := transport and transport.get_extra_info("socket"):
             self._socket, self._descriptor = sock, Descriptor(sock.fileno())
             self.can_peek = transport.get_extra_info("ssl_object") is None
+            self._stream, self._parser = compat.stream_of(connection), compat.own_parser(connection)
 
     async def _connect_by_name(self) -> None:
         """asyncio would look the name up in the loop's default pool, which the user can fill."""
@@ -82,40 +81,11 @@ class LoopWire:
             else:
                 return
 
-    async def round_trip(self, data: bytes, timeout: float) -> Any:
-        if self._socket is None:
-            await self._let_others_run()
-        timer = self._timer
-        timer.start(timeout, self.abort)
-        try:
-            await self._connection.send_packed_command((data,), False)
-            if until := self._spin.begin():
-                self._keep_loop_awake(timer.started_at, until)
-            return await self._connection.read_response()
-        except redis.ConnectionError:
-            if timer.expired:
-                raise TimeoutError from None
-            raise
-        finally:
-            timer.stop()
-
-    async def _let_others_run(self) -> None:
-        """fakeredis answers at once, so a task that locks in a loop would never be suspended."""
-        await asyncio.sleep(0)
-
-    def _keep_loop_awake(self, request: float, until: float) -> None:
-        """Blocks nothing: with a callback ready, the loop polls its sockets without sleeping."""
-        answered = self._timer.started_at != request
-        if answered or system_clock() > until:
-            self._spin.end(answered)
-        else:
-            asyncio.get_running_loop().call_soon(self._keep_loop_awake, request, until)
-
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
-        if self._socket is None:
-            await self._let_others_run()
-        connection, timer = self._connection, self._timer
-        replies = []
+        if self._socket is None:  # A task that locks in a loop on fakeredis would never suspend.
+            await asyncio.sleep(0)
+        connection, timer, parser = self._connection, self._timer, self._parser
+        replies: list[Any] = []
         timer.start(timeout, self.abort)
         try:
             if data:
@@ -123,18 +93,26 @@ class LoopWire:
             # uvloop can hold a write back until the end of the loop's pass.
             while not count and self._socket and self._transport.get_write_buffer_size():
                 await asyncio.sleep(0)
-            for _ in range(count):
-                try:
-                    replies.append(await connection.read_response())
-                except redis.ResponseError as error:
-                    replies.append(error.with_traceback(None))
-        except redis.ConnectionError:
+            while len(replies) < count:
+                if parser is None:
+                    replies.append(await self._read_response())
+                elif (reply := parser.gets()) is False:
+                    parser.feed(await self._stream.read(sockets.READ_BYTES) or sockets.hung_up())
+                else:
+                    replies.append(reply)
+        except (redis.ConnectionError, OSError):
             if timer.expired:
                 raise TimeoutError from None
             raise
         finally:
             timer.stop()
         return replies
+
+    async def _read_response(self) -> Any:
+        try:
+            return await self._connection.read_response()
+        except redis.ResponseError as error:
+            return error.with_traceback(None)
 
     def is_quiet(self) -> bool:
         is_open = bool(self._socket) and not self._transport.is_closing()

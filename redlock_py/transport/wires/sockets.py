@@ -3,8 +3,9 @@
 import contextlib
 import ipaddress
 import socket
+from typing import NoReturn
 
-PEEK_BYTES = 256
+PEEK_BYTES, READ_BYTES = 256, 1 << 16
 
 
 def is_ip_address(host: str) -> bool:
@@ -13,6 +14,10 @@ def is_ip_address(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def hung_up() -> NoReturn:
+    raise ConnectionError("Connection closed by server.")
 
 
 def peek(descriptor: int) -> bytes:

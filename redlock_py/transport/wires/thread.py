@@ -7,18 +7,20 @@ import socket
 import ssl
 import sys
 from collections import deque
+from functools import partial
 from types import BuiltinFunctionType
 from typing import Any
 
 import redis
 
-from redlock_py.runtime import REQUEST_TIMEOUT, system_clock
-from redlock_py.runtime.blocking import Doorbell, in_slices, readable, start_thread
+from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.runtime.blocking import SLICE, Doorbell, in_slices, readable, start_thread
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.spin import Spin
 
+SLICE_MS = SLICE * 1000
 ABORT_CHECK = 0.02  # How often a reader that has no doorbell looks for an `abort`.
 
 
@@ -30,9 +32,8 @@ class ThreadWire:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._timeout = connection.socket_timeout
+        self._parser: Any = None
         self._spin = Spin()
-        self._poller: select.poll | None = None
         self._socket: Any = None  # Set if `readable` can wait for it, so not for a fake.
         self._descriptor: Descriptor | None = None
         self._doorbell: Doorbell | None = None
@@ -57,8 +58,8 @@ class ThreadWire:
                 self._socket = sock
                 self.can_peek = not isinstance(sock, ssl.SSLSocket)
         if isinstance(sock, socket.SocketType) and hasattr(select, "poll"):
-            self._poller = select.poll()
-            self._poller.register(sock, select.POLLIN)
+            (poller := select.poll()).register(sock, select.POLLIN)
+            self._poll, self._parser = poller.poll, compat.own_parser(self._connection)
 
     def _connect_hides_interrupts(self, timeout: float) -> bool:
         """Nothing interrupts a DNS lookup, and redis-py takes any `OSError` as the cue to try the
@@ -90,29 +91,22 @@ class ThreadWire:
         if failures:
             raise failures.pop()
 
-    async def round_trip(self, data: bytes, timeout: float) -> Any:
-        connection = self._connection
-        connection.send_packed_command((data,), False)
-        if self._poller is not None and (until := self._spin.begin()):
-            while not (answered := self._poller.poll(0)) and system_clock() < until:
-                pass
-            self._spin.end(bool(answered))
-        if timeout != self._timeout or timeout > REQUEST_TIMEOUT:
-            self._await_reply(timeout, first=True)
-        return connection.read_response()
-
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
-        connection = self._connection
         if data:
-            connection.send_packed_command((data,), False)
+            self._connection.send_packed_command((data,), False)
+        if (parser := self._parser) is None:
+            return [self._read_response(timeout) for _ in range(count)]
         replies: list[Any] = []
-        for _ in range(count):
-            if timeout != self._timeout or timeout > REQUEST_TIMEOUT:
-                self._await_reply(timeout, first=bool(data) and not replies)
-            try:
-                replies.append(connection.read_response())
-            except redis.ResponseError as error:
-                replies.append(error.with_traceback(None))
+        ready = count and data and self._spin.until_ready(self._poll)
+        while len(replies) < count:
+            if (reply := parser.gets()) is not False:
+                replies.append(reply)
+                continue
+            # Not by the socket's timeout, which looks just like a signal handler's TimeoutError.
+            if not (ready or (timeout >= SLICE and self._poll(SLICE_MS))):
+                self._await_bytes(timeout - SLICE if timeout >= SLICE else timeout)
+            ready = False
+            parser.feed(self._socket.recv(sockets.READ_BYTES) or sockets.hung_up())
         return replies
 
     def is_quiet(self) -> bool:
@@ -121,14 +115,18 @@ class ThreadWire:
     def peek(self) -> bytes:
         return sockets.peek(self._socket.fileno())
 
-    def _await_reply(self, timeout: float, first: bool) -> None:
+    def _read_response(self, timeout: float) -> Any:
+        if not self._connection.can_read(0):
+            self._await_bytes(timeout)
+        try:
+            return self._connection.read_response()
+        except redis.ResponseError as error:
+            return error.with_traceback(None)
+
+    def _await_bytes(self, timeout: float) -> None:
         # Not in can_read, which takes a signal handler's TimeoutError for its own and drops it.
-        if self._socket is None:
-            ready = in_slices(self._connection.can_read, timeout)
-        else:
-            buffered = not first and self._connection.can_read(0)
-            ready = buffered or in_slices(lambda wait: readable([self._socket], wait), timeout)
-        if not ready:
+        wait = partial(readable, [self._socket]) if self._socket else self._connection.can_read
+        if not in_slices(wait, timeout):
             raise TimeoutError
 
     async def send(self, data: bytes) -> None:
