@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
-import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
 
 import redlock_py
 import redlock_py.asyncio
+from benchmarks import bare
 
-OURS, REDISSON, LIMIT, NO_LOCK = "ours", "redisson", "bare-socket", "no-lock"
+OURS, REDISSON, LIMIT, NO_LOCK = "ours", "redisson", "bare", "no-lock"
 PYTHON_PEERS = ("redis-py", "redis-py-1ms", "python-redis-lock", "python-redis-lock-renewing")
 PEERS = (*PYTHON_PEERS, REDISSON)
 SLOW_PEERS = (
@@ -32,7 +31,7 @@ LABELS = {
     "pottery": "pottery",
     "portalocker": "portalocker",
     REDISSON: "Redisson (Java)",
-    LIMIT: "bare socket (the limit)",
+    LIMIT: "bare client (the limit)",
 }
 TTL = 30  # Our default, and Redisson's.
 POOL_SIZE = 1000  # Beyond its default of 100, redis-py's pool raises an error.
@@ -52,8 +51,7 @@ def handles_for(
     if subject == OURS:
         return _ours(primitive, url)
     if subject == LIMIT:
-        bare = BareSocket(url)
-        return lambda name, writing: bare
+        return _bare(primitive, url, runner)
     if subject == NO_LOCK:
         return lambda name, writing: contextlib.nullcontext()
     if primitive == "asyncio":
@@ -89,6 +87,13 @@ def _ours(primitive: str, url: str) -> Handles:
     return lambda name, writing: client.lock(name)
 
 
+def _bare(primitive: str, url: str, runner: asyncio.Runner) -> Handles:
+    client = bare.Tasks(url) if primitive == "asyncio" else bare.Threads(url)
+    if isinstance(client, bare.Tasks):
+        runner.run(client.connect())
+    return lambda name, writing: client.lock(name)
+
+
 def _peer(subject: str, connection: redis.Redis) -> Handles:
     """Peers are imported on demand, so that a run needs only those that it measures."""
     match subject:
@@ -118,22 +123,3 @@ def _peer(subject: str, connection: redis.Redis) -> Handles:
 
             return lambda name, writing: Portalock(name, connection=connection)
     raise ValueError(f"unknown subject {subject!r}")
-
-
-class BareSocket:
-    """No lock, only the two round trips that any lock needs, each to a script that does nothing."""
-
-    def __init__(self, url: str) -> None:
-        with redis.Redis.from_url(url) as loader:
-            sha = loader.script_load("return 1").encode()
-        self._request = b"*3\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n$1\r\n0\r\n" % sha
-        address = urlsplit(url)
-        self._socket = socket.create_connection((address.hostname, address.port))
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def _round_trip(self, *exc_info: object) -> None:
-        self._socket.sendall(self._request)
-        if (reply := self._socket.recv(256)) != b":1\r\n":
-            raise ConnectionError(f"unexpected reply {reply!r}")
-
-    __enter__ = __exit__ = _round_trip

@@ -46,12 +46,12 @@ def _away(name: str, work: Work, ms: int, replica: bool = False) -> dict[str, Wo
     return {name: replace(work, title=title, distance=ms * MS, replica=replica)}
 
 
-_PAIR = (OURS, "redis-py")
-_TIGHT = _tight(Work("8 processes"))
-_PACED = _paced(Work("8 processes", (OURS, *ALL_PEERS)))
+_OWN_NAME = (OURS, "redis-py", LIMIT)
+_TIGHT = _tight(Work("8 processes", (OURS, *PEERS, LIMIT)))
+_PACED = _paced(Work("8 processes", (OURS, *ALL_PEERS, LIMIT)))
 _THREADS = Work("4 processes of 16 threads, 1 ms hold", processes=4, threads=16, hold=MS)
-_ALONE = Work("Uncontended", _PAIR, processes=1)
-_ASYNCIO = Work("Uncontended, asyncio", _PAIR, "asyncio", processes=1)
+_ALONE = Work("Uncontended", _OWN_NAME, processes=1)
+_ASYNCIO = Work("Uncontended, asyncio", _OWN_NAME, "asyncio", processes=1)
 _256_TASKS = replace(_ASYNCIO, title="256 tasks, each on its own name", threads=256, names=256)
 _64_THREADS = replace(_ALONE, title="64 threads, each on its own name", threads=64, names=64)
 
@@ -63,7 +63,7 @@ NETWORK = {
     **_away("256-tasks", _256_TASKS, 20, replica=True),
     **_away("64-threads", _64_THREADS, 20, replica=True),
     **_away("paced", _PACED, 1),
-    **_away("paced", replace(_PACED, subjects=(OURS, "redis-py-1ms", REDISSON)), 1, replica=True),
+    **_away("paced", replace(_PACED, subjects=(OURS, *PEERS, LIMIT)), 1, replica=True),
     **_away("tight", replace(_TIGHT, brief=True), 1),
     **_away("threads", replace(_THREADS, brief=True), 1),
 }

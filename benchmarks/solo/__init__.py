@@ -13,6 +13,7 @@ from benchmarks.solo import (
     lingering,
     listeners,
     losses,
+    newcomer,
     pauses,
     queues,
     quorum,
@@ -35,6 +36,7 @@ class Solo(NamedTuple):
 SOLOS = {
     "round-trips": Solo("Round trips that the caller sits through", round_trips.count),
     "bytecodes": Solo("Bytecodes of one uncontended with", bytecodes.count),
+    "newcomer": Solo("A new process that locks every 30 ms, 1 ms away", newcomer.now_and_then),
     "waited": Solo("One asyncio client waiting on many names, 1 ms away", waited.many_names),
     "crowd": Solo("Tasks on their own names, 20 ms away, 50 ms hold, ttl of 5 s", crowd.own_names),
     "lingering": Solo("Released names", lingering.released_names),

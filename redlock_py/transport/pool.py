@@ -74,21 +74,27 @@ class Pool:
     async def call(self, requests: Sequence[Request], timeout: float) -> list[Any]:
         """Each request's reply, or the error that befell it."""
         background = requests[-1].policy.background  # The first may be an ASKING.
-        connection = None if self._crowded and not background else self.take(background)
-        if connection is None or (connection.posted and self._put_back_if_owing(connection)):
-            if self._all and not self.closed:
-                if (replies := await self._wait(requests, timeout, background)) is not None:
-                    return replies
-            connection = self._add()
+        connection = None
         try:
+            if background or not self._crowded:
+                connection = self.take(background)
+            if connection and connection.posted and not background and connection.owes_a_reply():
+                for_a_sender, connection = connection, None  # No caller can cancel that.
+                self._idle.append(for_a_sender)
+            if connection is None:
+                may_wait = self._all and not self.closed
+                if may_wait and (replies := await self._wait(requests, timeout, background)):
+                    return replies
+                self._count(connection := Connection(self._runtime, self._address))
             return await self._send(connection, requests, timeout)
-        finally:
-            if connection.wire is None:
-                self._all.discard(weakref.ref(connection))
-            else:
-                self._idle.append(connection)  # Not by `give`, as a call can be interrupted.
-            if self._calls or self._background_calls or self.closed:
-                await self._carry_on()
+        finally:  # As `give`, but with no call before the first step, where an interrupt can land.
+            if connection is not None:
+                if connection.wire is None:
+                    self._all.discard(weakref.ref(connection))
+                else:
+                    self._idle.append(connection)
+                if self._calls or self._background_calls or self.closed:
+                    await self._carry_on()
 
     def take(self, background: bool = False) -> Connection | None:
         """An idle connection, which its taker uses alone and then gives back."""
@@ -131,16 +137,8 @@ class Pool:
         self._fail(Outage("the client is closed"))
         await self._carry_on()
 
-    def _add(self) -> Connection:
-        connection = Connection(self._runtime, self._address)
+    def _count(self, connection: Connection) -> None:
         self._all.add(weakref.ref(connection, self._all.discard))
-        return connection
-
-    def _put_back_if_owing(self, connection: Connection) -> bool:
-        """Leave it to a sender if a cancel would lose a reply that another caller needs."""
-        if owes := connection.owes_a_reply():
-            self._idle.append(connection)
-        return owes
 
     async def _carry_on(self) -> None:
         """After a connection has been given back."""
@@ -205,7 +203,8 @@ class Pool:
             if (connection := self.take(background=True)) is None:
                 if not self._may_grow():
                     return
-                connection, self._grow_at = self._add(), math.inf  # One is opened at a time.
+                self._count(connection := Connection(self._runtime, self._address))
+                self._grow_at = math.inf  # One is opened at a time.
             self._sending[number] = 0
         try:
             if connection.wire is None:

@@ -3,7 +3,6 @@
 import asyncio
 import ctypes
 import errno
-import gc
 import signal
 import socket
 import threading
@@ -18,7 +17,7 @@ from redlock_py import Client, Redlock, Unavailable
 from redlock_py.runtime.loop import LoopSignal
 from redlock_py.runtime.threads import ThreadRuntime, drive
 from redlock_py.transport.connection import Connection
-from redlock_py.transport.pool import SHARED_CONNECTIONS
+from redlock_py.transport.pool import FOR_CALLERS
 from redlock_py.transport.settings import settings_for
 from redlock_py.transport.subscriber import Channel, Subscriber
 from redlock_py.transport.wires.thread import ThreadWire
@@ -202,15 +201,28 @@ def test_an_interrupt_just_after_a_thread_started_does_not_lead_to_a_second(serv
     drive(runtime.stop())
 
 
-def test_connections_that_interrupts_left_in_tracebacks_are_replaced(server, cleanup):
-    cleanup.callback(gc.enable)
-    gc.disable()
+def test_a_storm_of_interrupts_costs_the_pool_no_connection(server, cleanup, no_alerts):
+    """Their tracebacks are kept, and with them whatever a frame had taken from the pool."""
+    armed, caught = [], []
+
+    def handler(number, frame):
+        if armed:
+            raise armed.pop()
+
+    cleanup.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, handler))
+    cleanup.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
     with Client(server.url) as client:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+        while len(caught) < 40 * FOR_CALLERS:
+            try:
+                armed.append(KeyboardInterrupt())
+                client.lock("x").locked()
+                armed.clear()
+            except KeyboardInterrupt as error:
+                caught.append(error)
         pool = client._session().store.server.topology.node_for(b"")._pool
-        cycle = [pool.take(), *(pool.add() for _ in range(SHARED_CONNECTIONS - 1))]
-        cycle.append(cycle)
-        del cycle
-        assert client.lock("x").acquire(blocking=False)
+        assert not client.lock("x").locked()
+        assert len(pool.all()) == len(list(iter(pool.take, None))) == 1
 
 
 def test_a_gevent_timeout_of_any_class_ends_a_request_or_a_wait(server, proxy, program):

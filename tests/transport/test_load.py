@@ -94,7 +94,7 @@ def test_of_a_batch_that_is_cut_off_the_writes_are_not_sent_again(server, proxy)
 
 
 def test_a_lease_counts_from_when_its_request_left_the_queue(proxy, monkeypatch):
-    monkeypatch.setattr("redlock_py.transport.pool.SHARED_CONNECTIONS", 1)
+    monkeypatch.setattr("redlock_py.transport.pool.FOR_CALLERS", 1)
     trap = proxy.trap("hold_reply", b"{slow}")
 
     async def scenario(client):

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redlock_py import LockLost, Unavailable, UnsafeServer
-from redlock_py.transport.pool import Pool
 from redlock_py.transport.topology import Standalone
 from tests.simulation import World
 from tests.support import eventually
@@ -286,7 +285,7 @@ def test_a_pause_of_the_client_does_not_use_up_the_grace():
 
 
 def test_a_release_tells_of_a_loss_though_its_client_is_closed_during_the_grace(monkeypatch):
-    monkeypatch.setattr(Pool, "has_room", lambda pool, reserved: not (reserved or pool.size))
+    monkeypatch.setattr("redlock_py.transport.pool.FOR_CALLERS", 1)
     with World(replicas=1) as world:
         client = world.client()
 

@@ -11,14 +11,14 @@ import redis.asyncio
 
 import redlock_py.asyncio
 from redlock_py import Unavailable
-from redlock_py.runtime.threads import drive
+from redlock_py.transport.pool import FOR_CALLERS
 from tests.cli.test_command_line import redlock
 from tests.simulation import World
 from tests.simulation.runtime import Client
 from tests.support import eventually, servers
 from tests.support.proxy import Proxy, shut
 from tests.support.servers import HOST
-from tests.support.stage import await_queue, marker, session_of
+from tests.support.stage import await_queue, marker
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_a_wait_is_not_drawn_out_by_the_socket_timeout_in_the_url(real, proxy):
 @pytest.mark.parametrize("passes", range(12))
 def test_a_blocked_loop_is_not_the_servers_silence(server, monkeypatch, passes):
     """Whichever step of connecting or asking it strikes."""
-    for module in ("core.acquire", "transport.node", "transport.send_queue"):
+    for module in ("core.acquire", "transport.node", "transport.pool"):
         monkeypatch.setattr(f"redlock_py.{module}.REQUEST_TIMEOUT", 0.5)
 
     async def write(client):
@@ -211,27 +211,42 @@ def test_a_write_finds_out_first_that_its_connection_was_closed(real, proxy):
         assert hold.pipeline().incr("n").execute() == [1]
 
 
+def test_no_crowd_of_callers_holds_up_a_renewal(real, proxy):
+    client = real.client(f"{proxy.url}?socket_timeout=30")
+    with client.lock("x", ttl=1.5):
+        traps, calls = [], []
+        for number in range(FOR_CALLERS + 2):
+            traps.append(proxy.trap("hold_reply", b"{slow%d}" % number))
+            calls.append(real.other(client.lock(f"slow{number}")).soon.locked())
+            if number < FOR_CALLERS:
+                traps[-1].wait()
+        time.sleep(1.7)
+        assert not traps[-1].sprung.is_set()
+        proxy.disarm()
+        assert not any(call.result(15) for call in calls)
+
+
 @pytest.mark.parametrize("then", ["goes away", "admits no new connection"])
-def test_callers_are_not_left_waiting_if_only_the_watchdog_has_a_connection(
+def test_callers_are_not_left_waiting_if_only_the_watchdog_has_opened_a_connection(
     real, proxy, no_alerts, then
 ):
-    """A freeze leaves it so: the callers' connections time out, and the watchdog opens its own."""
-    client = real.client(proxy.url)
+    client = real.client(f"{proxy.url}?socket_timeout=30")
     (lock := client.lock("x", ttl=600)).acquire()
-    pool = session_of(client).store.server.topology.node_for(b"")._pool
-    stuck = pool.take()
+    (first,) = proxy.pairs
+    trap = proxy.trap("hold_reply", b"{slow}")
+    slow = real.other(client.lock("slow")).soon.locked()
+    trap.wait()
     lock.acquire()  # The watchdog sends the new depth.
-    eventually(lambda: pool.idle_reserved and not any(each.connecting for each in pool.all()))
-    for connection in (stuck, *iter(pool.take, None)):
-        real.me(connection).close() if real.face == "asyncio" else drive(connection.close())
-        pool.give(connection)
+    eventually(lambda: proxy.count(marker("RENEW")))
     if then == "goes away":
         proxy.close()
         with pytest.raises(Unavailable, match="cannot reach"):
             lock.locked()
     else:
         proxy.refusing = True
+        shut(*first)
         assert lock.locked()
+    slow.exception(15)
 
 
 @pytest.mark.parametrize(
