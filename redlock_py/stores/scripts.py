@@ -1,10 +1,12 @@
 """Reads the Lua files. Every script made here is registered when a client starts."""
 
+import functools
 import re
 from importlib.resources import files
 
 from redlock_py.transport.request import Script
 
+LUA = files(__package__) / "lua"
 ALL: dict[str, Script] = {}
 
 
@@ -19,8 +21,14 @@ def script(name: str, format: str = "") -> Script:
         if path in included:
             return ""
         included.add(path)
-        text = files(__package__).joinpath(f"lua/{path}.lua").read_text(encoding="utf-8")
-        text = text.replace("#include $FORMAT", f"#include lib/{format}_format")
-        return re.sub(r"^--#include (\S+)$", lambda line: read(line[1]), text, flags=re.MULTILINE)
+        parts = _parts_of(f"lib/{format}_format" if path == "$FORMAT" else path)
+        return "".join(read(part) if index % 2 else part for index, part in enumerate(parts))
 
     return ALL.setdefault(f"{name} {format}".strip(), Script(read(name)))
+
+
+@functools.cache
+def _parts_of(path: str) -> list[str]:
+    """A file's text, split at its includes. Every second part is the path that one names."""
+    text = LUA.joinpath(f"{path}.lua").read_text(encoding="utf-8")
+    return re.split(r"--#include (\S+)(?=\n)", text)

@@ -26,15 +26,34 @@ def pack(*words: bytes) -> bytes:
     return (_template if len(words) < 16 else _template.__wrapped__)(*map(len, words)) % words
 
 
+def _sha(text: bytes) -> bytes:
+    return hashlib.sha1(text, usedforsecurity=False).hexdigest().encode()
+
+
 class Script:
-    """A Lua script, and the commands that load it and call it."""
+    """A Lua script, and the commands that load it and call it. Most processes call only a few, so
+    what is made from the source waits for its first use."""
 
     def __init__(self, source: str) -> None:
         self.source = source
-        # Comments are a third of it.
-        body = self.body = re.sub(r"(?m)^ *(--.*\n)?", "", source).encode()
-        self.loads = [pack(b"SCRIPT", b"LOAD", body)]  # What to send if the server lacks it.
-        self.sha = hashlib.sha1(body, usedforsecurity=False).hexdigest().encode()
+
+    @functools.cached_property
+    def body(self) -> bytes:
+        """Without the comments, which are a third of it."""
+        return re.sub(r"(?m)^ *(--.*\n)?", "", self.source).encode()
+
+    @functools.cached_property
+    def sha(self) -> bytes:
+        return _sha(self.body)
+
+    @functools.cached_property
+    def source_sha(self) -> bytes:
+        return _sha(self.source.encode())
+
+    @property
+    def loads(self) -> list[bytes]:
+        """What to send if the server lacks it."""
+        return [pack(b"SCRIPT", b"LOAD", self.body)]
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
         return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments)
@@ -47,15 +66,20 @@ class Script:
         return call.replace(pack(b"EVALSHA", self.sha)[4:], pack(b"EVAL", self.body)[4:], 1)
 
 
-def seal_of(scripts: Sequence[Script]) -> Script:
+class Seal(Script):
     """A script that is only ever loaded after all of these, so a server that has it has them.
 
     Calling it needs no permission but EVALSHA, unlike SCRIPT EXISTS.
     """
-    digest = hashlib.sha1(b"".join(each.sha for each in scripts), usedforsecurity=False)
-    seal = Script(f"return {{'sealed', '{digest.hexdigest()}'}}")
-    seal.loads[:0] = (load for each in scripts for load in each.loads)
-    return seal
+
+    def __init__(self, scripts: Sequence[Script]) -> None:
+        digest = _sha(b"".join(each.source_sha for each in scripts))
+        super().__init__(f"return {{'sealed', '{digest.decode()}'}}")
+        self._scripts = scripts
+
+    @property
+    def loads(self) -> list[bytes]:
+        return [*(load for each in self._scripts for load in each.loads), *super().loads]
 
 
 class Request:

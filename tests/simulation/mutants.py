@@ -15,7 +15,7 @@ from redlock_py.stores.results import Release
 from redlock_py.transport.connection import Posted
 from redlock_py.transport.replicas import AllReplicas
 from tests.simulation import coordination_mutants, limiter_mutants
-from tests.support.mutation import in_lua
+from tests.support.mutation import in_lua, rewrite
 from tests.torture import mutants as torture
 
 RUN_COMMANDS = "run_commands(ARGV, 1 + holds * WORDS_PER_HOLD)"
@@ -164,6 +164,6 @@ def applied(name):
         for owner, attribute in PATCHED:
             stack.enter_context(mock.patch.object(owner, attribute, getattr(owner, attribute)))
         for script in scripts.ALL.values():
-            stack.callback(script.__init__, script.source)
+            stack.callback(rewrite, script, script.source)
         MUTANTS[name][1]()
         yield

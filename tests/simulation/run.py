@@ -25,6 +25,7 @@ from tests.simulation.server_faults import ServerFaults
 from tests.simulation.truth import Truth
 from tests.simulation.workload import NAMES, Workload
 from tests.simulation.world import World
+from tests.support.mutation import rewrite
 
 QUORUM_SKEW = 0.05
 DRAIN_TIME = 120.0  # For the last calls to be served.
@@ -146,10 +147,9 @@ def _small_scripts(wanted):
     """The sizes at which scripts divide their work are far above those of a run."""
     with contextlib.ExitStack() as stack:
         for script in scripts.ALL.values() if wanted else ():
-            stack.callback(script.__init__, script.source)
-            script.__init__(
-                re.sub(SIZES, lambda size: f"{size[1]} = {SMALL[size[1]]}", script.source)
-            )
+            stack.callback(rewrite, script, script.source)
+            smaller = re.sub(SIZES, lambda size: f"{size[1]} = {SMALL[size[1]]}", script.source)
+            rewrite(script, smaller)
         yield
 
 

@@ -16,6 +16,10 @@ def mutated(source, **lines):
     return source
 
 
+def rewrite(script, source):
+    script.__dict__ = {"source": source}
+
+
 def in_lua(**lines):
     """A function that makes those changes in every script."""
 
@@ -23,6 +27,6 @@ def in_lua(**lines):
         for name in lines:
             assert any(f"--@{name}\n" in each.source for each in scripts.ALL.values()), name
         for script in scripts.ALL.values():
-            script.__init__(mutated(script.source, **lines))
+            rewrite(script, mutated(script.source, **lines))
 
     return apply
