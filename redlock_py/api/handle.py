@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from redlock_py.api.hold import BaseHold, Held, release_once
+from redlock_py.api.hold import BaseHold, release_once
 from redlock_py.api.multi import Multi
+from redlock_py.api.reporting import Held
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target

@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 
 from redlock_py.api import arguments, reporting
 from redlock_py.api.multi import Bundle, Multi
-from redlock_py.core import events
+from redlock_py.api.reporting import Held
 from redlock_py.core.flag import Flag
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim, Owner
@@ -21,9 +21,6 @@ from redlock_py.owners.identity import current_owner
 from redlock_py.owners.reentry import acquire
 from redlock_py.runtime import LONGEST_SLEEP, Coro, forks
 from redlock_py.stores.results import Busy
-
-Held = Claim | Bundle
-"""What one acquire gives."""
 
 innermost: ContextVar[Any] = ContextVar("redlock_py.current_hold", default=None)
 
@@ -45,8 +42,7 @@ def take(
         job = target.acquire(session, owner, timeout)
     else:
         job = acquire(session, target, owner, timeout)
-    heard = session.events.listener or events.everywhere
-    return reporting.acquiring(session, target, job) if heard else job
+    return reporting.acquiring(session, target, job) if session.events.heard else job
 
 
 Take = Callable[[Session, Any, Owner, float], Coro[Held | Busy]]

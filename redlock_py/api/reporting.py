@@ -1,13 +1,16 @@
-"""Makes events of acquires and releases. It is called only if somebody listens."""
+"""Makes events of acquires and releases."""
 
 from redlock_py.api.multi import Bundle, Multi
-from redlock_py.core.events import Report
+from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.core.target import Target
-from redlock_py.runtime import Coro, T
+from redlock_py.runtime import Coro
 from redlock_py.stores.native.reports import KINDS
 from redlock_py.stores.results import Busy
+
+Held = Claim | Bundle
+"""What one acquire gives."""
 
 
 def primitive_of(target: Target | Multi) -> str:
@@ -16,27 +19,25 @@ def primitive_of(target: Target | Multi) -> str:
     return getattr(target.store, "primitive", "") or KINDS[target.kind][0]
 
 
-async def acquiring(session: Session, target: Target | Multi, acquire: Coro[T]) -> T:
-    report = Report(session.events, target.name, primitive_of(target))
-    try:
-        outcome = await acquire
-    except BaseException as error:
-        report.failed(error)
-        raise
-    if isinstance(outcome, Busy):
-        report.waited("busy", outcome.obstacle)
-    elif isinstance(outcome, Claim | Bundle) and outcome.depth == 1:
-        with session.runtime.mutex:
-            report.waited("acquired")
-            outcome.report = report
-            for claim in outcome.claims:
-                claim.reports += (report,)
-                if claim.lease.loss is not None:
-                    report.lost(claim.lease.loss)
-    return outcome
+def acquiring(
+    session: Session, target: Target | Multi, job: Coro[Held | Busy]
+) -> Coro[Held | Busy]:
+    def tell(report: Report, outcome: Held | Busy) -> None:
+        if isinstance(outcome, Busy):
+            report.waited(outcome.obstacle)
+        elif outcome.depth == 1:
+            with session.runtime.mutex:
+                report.waited()
+                outcome.report = report
+                for claim in outcome.claims:
+                    claim.reports += (report,)
+                    if claim.lease.loss is not None:
+                        report.lost(claim.lease.loss)
+
+    return reported(session.events, target.name, primitive_of(target), job, tell)
 
 
-async def releasing(session: Session, held: Claim | Bundle, release: Coro[None]) -> None:
+async def releasing(session: Session, held: Held, release: Coro[None]) -> None:
     report, mutex = held.report, session.runtime.mutex
     if report is None or held.depth != 1:
         return await release

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from redlock_py.errors import LockError, Unavailable
 from redlock_py.info import Event, EventKind
-from redlock_py.runtime import Runtime, log, running_loop
+from redlock_py.runtime import Coro, Runtime, T, log, running_loop
 
 Listener = Callable[[Event], object]
 
@@ -20,7 +20,7 @@ MOST_QUEUED = 100_000
 FLUSH_TIME = 1.0
 
 everywhere: list[Listener] = []
-"""Those that hear every client of the process."""
+"""Those that hear every client of the process. It is only ever changed in place."""
 
 
 @dataclass(slots=True)
@@ -38,6 +38,7 @@ class Events:
     def __init__(self, runtime: Runtime, listener: Listener | None) -> None:
         self.runtime = runtime
         self.listener = listener
+        self.heard = listener or everywhere  # True while anybody listens. Every acquire tests it.
         self._queue: deque[Slot] = deque()
         self._ticker = runtime.ticker("redlock-callback", self._deliver)
         self._dropped = 0
@@ -56,7 +57,7 @@ class Events:
 
     def unavailable(self, name: str | None, seconds: float, reason: str) -> None:
         """For a call that is no acquire."""
-        if self.listener or everywhere:
+        if self.heard:
             event = Event("unavailable", name, None, seconds, reason, time.time())
             self.fill(self.reserve(copy_context()), event)
 
@@ -104,17 +105,17 @@ class Report:
         self._ended = False
         self._release: Slot | None = None
 
-    def waited(self, kind: EventKind, reason: str | None = None) -> None:
-        """The wait is over, and any hold begins."""
-        self._emit(kind, reason)
+    def waited(self, obstacle: str | None = None) -> None:
+        """The wait is over. Unless something was in the way, any hold begins."""
+        self._emit("acquired" if obstacle is None else "busy", obstacle)
         self._since = self._events.runtime.clock()
 
     def failed(self, error: BaseException) -> None:
         """The wait has ended with an error."""
         if isinstance(error, Unavailable):
-            self.waited("unavailable", str(error))
+            self._emit("unavailable", str(error))
         elif not isinstance(error, LockError | GeneratorExit):
-            self.waited("busy", f"the wait was ended by {type(error).__name__}")
+            self.waited(f"the wait was ended by {type(error).__name__}")
 
     def renewal_failed(self, reason: str) -> None:
         if not self._ended:
@@ -148,3 +149,19 @@ class Report:
     def _event(self, kind: EventKind, reason: str | None) -> Event:
         seconds = self._events.runtime.clock() - self._since
         return Event(kind, self._name, self._primitive, seconds, reason, time.time())
+
+
+async def reported(
+    events: Events, name: str, primitive: str, wait: Coro[T], tell: Callable[[Report, T], None]
+) -> T:
+    """Run a wait. If anybody listens, its error is reported, or `tell` reports its outcome."""
+    if not events.heard:
+        return await wait
+    report = Report(events, name, primitive)
+    try:
+        outcome = await wait
+    except BaseException as error:
+        report.failed(error)
+        raise
+    tell(report, outcome)
+    return outcome

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 from redlock_py.api import arguments
 from redlock_py.api.arguments import Default
 from redlock_py.api.handle import Sessions
-from redlock_py.core import events
 from redlock_py.core.calls import Wait
+from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options
 from redlock_py.errors import LockError, LockTimeout, NotOwner, public
@@ -178,19 +178,18 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
     wait = Wait(name, session.runtime.clock() + timeout, first._defaults.ttl)
     spending = Spending(session, needs, wait, waits=timeout > 0)
-    heard = session.events.listener or events.everywhere
-    report = events.Report(session.events, name, "rate_limiter") if heard else None
+
+    async def spend() -> G:
+        return kind(costs, timeout, await spending.run(), spending)
+
     try:
-        grant = kind(costs, timeout, await spending.run(), spending)
-    except BaseException as error:
-        if report:
-            report.failed(error)
-        if isinstance(error, LockError):
-            raise public(error, name, NOUN) from None
-        raise
-    if report:
-        report.waited("acquired" if grant else "busy", None if grant else _obstacle(grant))
-    return grant
+        return await reported(session.events, name, "rate_limiter", spend(), _tell)
+    except LockError as error:
+        raise public(error, name, NOUN) from None
+
+
+def _tell(report: Report, grant: BaseGrant) -> None:
+    report.waited(None if grant else _obstacle(grant))
 
 
 async def _apply_all(session: Session, name: str, steps: list[Step], seconds: float) -> None:

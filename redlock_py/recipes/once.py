@@ -15,9 +15,8 @@ from redlock_py.api import arguments, reporting
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient
 from redlock_py.api.handle import timeout_error
-from redlock_py.api.hold import Held
 from redlock_py.api.naming import Name, namer
-from redlock_py.core import events
+from redlock_py.api.reporting import Held
 from redlock_py.core.calls import Wait
 from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.session import Session
@@ -125,9 +124,7 @@ class BaseOnce(Blocks, Generic[L]):
         )
 
     def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:
-        job = self._try_and_wait(session, target, owner)
-        heard = session.events.listener or events.everywhere
-        return reporting.acquiring(session, target, job) if heard else job
+        return reporting.acquiring(session, target, self._try_and_wait(session, target, owner))
 
     async def _try_and_wait(self, session: Session, target: Target, owner: Owner) -> Held | Busy:
         clock, wait = session.runtime.clock, self._rules.wait

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from redlock_py.core import events
 from redlock_py.core.calls import Wait
+from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
@@ -35,14 +35,9 @@ async def passes(
     waiter: tuple[Target, Owner] | None = None,
 ) -> bool:
     """`watch`, for a call that users see as a wait."""
-    heard = session.events.listener or events.everywhere
-    report = events.Report(session.events, wait.name, primitive) if heard else None
-    try:
-        passed = (await watch(session, question, wait, primitive, waiter)).passed
-    except BaseException as error:
-        if report:
-            report.failed(error)
-        raise
-    if report:
-        report.waited("acquired" if passed else "busy", None if passed else "held by others")
-    return passed
+    job = watch(session, question, wait, primitive, waiter)
+    return (await reported(session.events, wait.name, primitive, job, _tell)).passed
+
+
+def _tell(report: Report, sight: Sight) -> None:
+    report.waited(None if sight.passed else "held by others")
