@@ -4,8 +4,7 @@ import contextlib
 import logging
 import math
 from dataclasses import replace
-from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from redlock_py.api import arguments
 from redlock_py.api.arguments import Duration
@@ -17,10 +16,10 @@ from redlock_py.core.target import Nesting, Target
 from redlock_py.errors import LockError, LockLost, Unavailable
 from redlock_py.info import Leader
 from redlock_py.owners.identity import current_owner
-from redlock_py.stores.base import FAIR, LEADER, NOBODY
+from redlock_py.recipes.watching import about, look, watch
+from redlock_py.stores.base import LEADER
 from redlock_py.stores.native.reports import decode_leader
 from redlock_py.stores.native.watching import HoldBegun, HoldsEnded
-from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.questions import Question, Sight
 from redlock_py.stores.results import Busy
 
@@ -126,14 +125,13 @@ class BaseElection:
 
     async def _see(self, kind: type[Question], ticket: int, wait: Wait) -> Sight:
         session, owner = self._client._session(self.name), current_owner()
-        as_writer = Target(self.name, FAIR, self._target.options)
-        store, key = session.resource(as_writer)
-        question = kind(cast(PrimaryStore, store), key, as_writer.terms + owner.who, ticket)
-        check = partial(session.before_waiting, as_writer, owner, NOBODY)
-        return await session.query(session.watch(question, wait, "election", check), self.name)
+        question = about(session, self._target, owner, kind, ticket)
+        return await watch(session, question, wait, "election", (self._target, owner))
 
     async def _leader(self) -> Leader | None:
-        sight = await self._see(HoldBegun, 0, Wait(self.name, 0, 0))
+        session = self._client._session(self.name)
+        question = about(session, self._target, current_owner(), HoldBegun)
+        sight = await look(session, question, self.name, "election")
         return decode_leader(sight.token, sight.terms)
 
 

@@ -12,7 +12,7 @@ from redlock_py.core.session import Session
 from redlock_py.core.target import Options
 from redlock_py.errors import CountDiffers, LockError, LockLost
 from redlock_py.owners.identity import current_owner
-from redlock_py.recipes.watching import passes
+from redlock_py.recipes.watching import look, passes
 from redlock_py.stores.base import LATCH
 from redlock_py.stores.native.codec import LATCH_KEY
 from redlock_py.stores.native.store import NativeStore
@@ -72,8 +72,7 @@ class BaseLatch:
     async def _count(self) -> int:
         session = self._client._session(self.name)
         question = LatchOpen(*self._on(session), self._ttl)
-        look = session.watch(question, Wait(self.name, 0, 0), "latch")
-        is_open = (await session.query(look, self.name)).passed
+        is_open = (await look(session, question, self.name, "latch")).passed
         return 0 if is_open else self._total - question.counted
 
     def _on(self, session: Session) -> tuple[NativeStore, bytes, bytes]:

@@ -27,11 +27,10 @@ from redlock_py.owners.blocks import Block, Blocks
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.reentry import acquire
 from redlock_py.recipes.runs import ReservationEnded, RunDetails, RunStore
-from redlock_py.recipes.watching import watch
+from redlock_py.recipes.watching import about, watch
 from redlock_py.runtime import Coro, log
-from redlock_py.stores.base import FAIR, ONCE, Keep
+from redlock_py.stores.base import ONCE, Keep
 from redlock_py.stores.native.watching import HoldBegun, HoldsEnded
-from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Busy
 
 L = TypeVar("L")
@@ -174,8 +173,6 @@ async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, lef
     kind = ReservationEnded if found.run == "reserved" else HoldsEnded
     if not found.holder_token:  # An ordinary lock has been offered, and not yet taken up.
         kind, left = HoldBegun, min(left, HEARTBEAT_LASTS)
-    as_writer = Target(run.name, FAIR, run.options)
-    store, key = session.resource(as_writer)
-    question = kind(cast(PrimaryStore, store), key, as_writer.terms + owner.who, found.holder_token)
+    question = about(session, run, owner, kind, found.holder_token)
     wait = Wait(run.name, session.runtime.clock() + left, run.patience, run.patience)
-    await watch(session, question, wait, "once", (as_writer, owner))
+    await watch(session, question, wait, "once", (run, owner))

@@ -7,8 +7,7 @@ from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
 from redlock_py.errors import DeadlockError, LockError
-from redlock_py.recipes.watching import passes
-from redlock_py.stores.base import FAIR
+from redlock_py.recipes.watching import about, look, passes
 from redlock_py.stores.foreign import ForeignStore, HolderGone
 from redlock_py.stores.native.watching import HoldsEnded
 from redlock_py.stores.primary import PrimaryStore
@@ -30,21 +29,20 @@ async def wait_free(
 
     if len(locks) > 1:  # Look at all first, so that no later hold of a later name is waited for.
         for lock, question in questions[:]:
-            look = session.watch(question, Wait(lock.name, now, 0), "wait_free")
-            if (await session.query(look, lock.name)).passed:
+            if (await look(session, question, lock.name, "wait_free")).passed:
                 questions.remove((lock, question))
     for lock, question in questions:
         wait = Wait(lock.name, now + timeout, lock.options.ttl)
-        as_writer = Target(lock.name, FAIR, lock.options, lock.store, before_name=lock.before_name)
-        if not await passes(session, question, wait, "wait_free", (as_writer, owner)):
+        if not await passes(session, question, wait, "wait_free", (lock, owner)):
             return False
     return True
 
 
 def _question(session: Session, lock: Target, owner: Owner) -> Question:
-    store, key = session.resource(lock)
+    store, _ = session.resource(lock)
     if not isinstance(store, PrimaryStore):
         message = f"lock {lock.name!r} has no wait_free(), as it is on a quorum"
         raise LockError(message, name=lock.name)
-    kind = HolderGone if isinstance(store, ForeignStore) else HoldsEnded
-    return kind(store, key, b"%b 1 1 %b" % (FAIR, owner.who))
+    return about(
+        session, lock, owner, HolderGone if isinstance(store, ForeignStore) else HoldsEnded
+    )
