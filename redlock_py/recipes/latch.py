@@ -17,11 +17,9 @@ from redlock_py.stores.base import LATCH
 from redlock_py.stores.native.codec import LATCH_KEY
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.native.watching import HoldsEnded
-from redlock_py.stores.primary import AGAIN
-from redlock_py.stores.questions import Sight
+from redlock_py.stores.questions import ScriptCall, Sight
 from redlock_py.stores.scripts import script
 from redlock_py.transport.policies import WRITE
-from redlock_py.transport.request import Request
 
 LARGEST_COUNT = 20_000  # Each id is a field, which every sweep of the latch has to read.
 DEFAULT_LATCH_TTL = 7 * 86_400  # The counts must last until the slowest worker has come.
@@ -100,7 +98,7 @@ class LatchOpen(HoldsEnded):
         return _count_differs(reply[1]) if reply[0] == b"differs" else super()._read(reply)
 
 
-class CountDown:
+class CountDown(ScriptCall):
     """One count-down. It leaves a receipt, so it may be sent any number of times."""
 
     SCRIPT = script("native/count_down")
@@ -108,31 +106,24 @@ class CountDown:
     def __init__(
         self, store: NativeStore, key: bytes, terms: bytes, id: bytes, ttl: bytes, counts_as: bytes
     ) -> None:
-        self.in_doubt = False  # A copy may still be on its way.
+        super().__init__(store, key)
         self.withdraw = partial(store.turn_away, key, id)
         self._store = store
-        self._key = key
         self._receipt = store.sender.take_receipt()
         receipt = b"=%b.%d" % (store.sender.id, self._receipt)
         self._arguments = (id, terms, ttl, counts_as, receipt)
 
     async def send(self, timeout: float) -> bool | LockError:
         """Says whether it opened the latch."""
-        store, reply = self._store, [AGAIN, b""]
-        if error := await store.server.reach(timeout):
-            return error
-        while reply[0] == AGAIN:
-            data = store.pack(self.SCRIPT, (self._key,), (*self._arguments, reply[1]))
-            request = Request(self._key, data, WRITE)
-            was_in_doubt, self.in_doubt = self.in_doubt, True
-            answer = await store.server.send(request, timeout)
-            self.in_doubt = was_in_doubt or request.unanswered > 0
-            if isinstance(answer, LockError):
-                return answer
-            reply = answer
+        reply = await self.run(self._pack, WRITE, timeout)
+        if isinstance(reply, LockError):
+            return reply
         if not self.in_doubt:  # Else a late copy still needs its receipt.
-            store.sender.free_receipt(self._receipt)
+            self._store.sender.free_receipt(self._receipt)
         return _count_differs(reply[1]) if reply[0] == b"differs" else bool(reply[1])
+
+    def _pack(self, resume: bytes) -> bytes:
+        return self._store.pack(self.SCRIPT, (self.key,), (*self._arguments, resume))
 
 
 def _count_differs(count: object) -> LockError:
