@@ -87,13 +87,19 @@ class LatchOpen(HoldsEnded):
 
     def __init__(self, store: NativeStore, key: bytes, terms: bytes, ttl: bytes) -> None:
         super().__init__(store, key, terms)
+        self.counted = 0  # How many it has seen count down.
         self._ttl = ttl
 
     def _condition(self) -> tuple[bytes, bytes]:
         return self._ttl, b"%d" % self.counted
 
+    def _is_news(self, reply: Any) -> bool:
+        return super()._is_news(reply) or reply[4] != self.counted
+
     def _read(self, reply: Any) -> Sight | LockError:
-        if reply[0] == b"forgotten":
+        if reply[0] == b"watching":
+            self.counted = reply[4]
+        elif reply[0] == b"forgotten":
             return LockLost(FORGOTTEN, reason=FORGOTTEN)
         return _count_differs(reply[1]) if reply[0] == b"differs" else super()._read(reply)
 

@@ -21,7 +21,6 @@ class HoldsEnded(Question):
     """Have the holds ended that began by the ticket?"""
 
     SCRIPT = script("native/watch")
-    counted = 0  # How many it has seen count down, if it is a latch's.
     _awaited = NOBODY  # The id of a hold that has yet to end.
 
     def subscriptions(self, key: bytes) -> Sequence[Channel]:
@@ -42,13 +41,13 @@ class HoldsEnded(Question):
         return cast(NativeStore, self._store).pack(self.SCRIPT, (self.key,), arguments)
 
     def _is_news(self, reply: Any) -> bool:
-        return bool(reply[0] != b"watching" or (reply[1], reply[3]) != (self.ticket, self.counted))
+        return bool(reply[0] != b"watching" or reply[1] != self.ticket)
 
     def _read(self, reply: Any) -> Sight | LockError:
         if reply[0] == b"passed":
             _, first, last, token, terms = reply
             return Sight(True, range(first, last + 1), token=token, terms=terms)
-        _, self.ticket, delay, self.counted, self._awaited = reply
+        _, self.ticket, delay, self._awaited, *_ = reply
         return Sight(False, retry_in=delay / 1e6)
 
 

@@ -6,8 +6,7 @@
 --        ticket     what it waits for, as an earlier reply gave it, or 0
 --        channel    's' or 'p' for a sharded or plain one, or '' for a single try
 -- Reply  {'passed', ...}, with the first and last ticket whose wait is over too
---        {'watching', ticket, time to the next chance, how many have counted down,
---         the id of the hold that it waits for}
+--        {'watching', ticket, time to the next chance, the id of the hold that it waits for}
 --        {'again', what to resume with} if there was too much to do before the answer was known
 --#include lib/offers
 

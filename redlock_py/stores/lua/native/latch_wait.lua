@@ -3,7 +3,7 @@
 -- KEYS   the latch's hash
 -- ARGV   as in lib/watchers, where the ticket is the latch's token; then the latch's ttl, how many
 --        the waiter has seen count down, and what the last reply said to resume with, or ''
--- Reply  as in lib/watchers.
+-- Reply  as in lib/watchers. 'watching' ends with how many have counted down.
 --        {'differs', the count that the latch has}
 --        {'forgotten'} if it has gone since the waiter's first request, or has lost count-downs
 --#include lib/latch
@@ -35,4 +35,4 @@ if channel ~= '' then
   prolong(hash, latch, ttl)
 end
 watch(hash, id, ARGV[2], channel, {LATCH, ''})
-return {'watching', latch.token, ALIVE, latch.seq, LATCH}
+return {'watching', latch.token, ALIVE, LATCH, latch.seq}

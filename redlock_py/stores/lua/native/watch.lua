@@ -46,10 +46,10 @@ elseif until_begun and found then
   return {'passed', 0, found.token - 1, found.token, found.terms}
 elseif until_begun then
   watch(hash, id, ARGV[2], ARGV[4], {''})
-  return {'watching', ticket, ALIVE, 0, NOBODY}
+  return {'watching', ticket, ALIVE, NOBODY}
 elseif found then
   watch(hash, id, ARGV[2], ARGV[4], {found.id})
-  return {'watching', ticket, found.ends - hash.now, 0, found.id}
+  return {'watching', ticket, found.ends - hash.now, found.id}
 end
 unwatch(hash, id)
 -- A search that was resumed has not seen them all, and so speaks only for this ticket.
