@@ -24,17 +24,17 @@ class Once(BaseOnce[Lock]):
         frame, lock = sys._getframe().f_back, self._lock
         block = await lock._open(0, self._take)
         if isinstance(block, Busy):
-            self._blocks.append(self._skip(block, frame))
+            lock._blocks.append(self._skip(block, frame))
             return None
         block.frame = frame
         lock._guard(block)
-        self._blocks.append(block)
+        lock._blocks.append(block)
         self._begin(block)
         hold: Hold = block.hold
         return hold
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        block = self._take_block(sys._getframe().f_back)
+        block = self._lock._take_block(sys._getframe().f_back)
         if block.hold is not None:
             if not (block.guard and block.guard.fired):  # Else it may have swallowed the cancel.
                 self._end(block, error)

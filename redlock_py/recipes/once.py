@@ -3,7 +3,6 @@
 A run is a try for a lock, whose release leaves a window behind: see `lua/native/once.lua`.
 """
 
-import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Nesting, Options, Target
 from redlock_py.errors import DeadlockError
-from redlock_py.owners.blocks import Block, Blocks
+from redlock_py.owners.blocks import Block
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.reentry import acquire
 from redlock_py.recipes.runs import ReservationEnded, RunDetails, RunStore
@@ -89,8 +88,8 @@ class Rules:
         )
 
 
-class BaseOnce(Blocks, Generic[L]):
-    """A handle. `L` is the `Lock` through which its face enters and leaves a block."""
+class BaseOnce(Generic[L]):
+    """A handle. `L` is the `Lock` through which its face enters, pairs and leaves blocks."""
 
     def __init__(self, client: BaseClient[L], name: Name, rules: Rules) -> None:
         if not callable(name):
@@ -98,20 +97,13 @@ class BaseOnce(Blocks, Generic[L]):
         self._client = client
         self._name = name
         self._rules = rules
-        self._blocks = []
-        self._unpaired_exits = 0
+        details, patience = RunDetails(rules.within, rules.retry_failed), client._defaults.patience
+        target = Run(self.name, ONCE, rules.options, RunStore, details=details, patience=patience)
+        self._lock = client._handle(client, target)
 
     @property
     def name(self) -> str:
         return str(self._name)
-
-    @functools.cached_property
-    def _lock(self) -> L:
-        arguments.text(self._name)  # Only a decorator has the arguments for a callable.
-        rules, patience = self._rules, self._client._defaults.patience
-        details = RunDetails(rules.within, rules.retry_failed)
-        target = Run(self.name, ONCE, rules.options, RunStore, details=details, patience=patience)
-        return self._client._handle(self._client, target)
 
     def _for_calls_of(self, function: Callable[..., Any]) -> Callable[..., Self]:
         """Returns what takes the function's arguments, and gives the handle for that call."""
@@ -123,6 +115,7 @@ class BaseOnce(Blocks, Generic[L]):
         )
 
     def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:
+        arguments.text(self._name)  # Only a decorator has the arguments for a callable.
         return reporting.acquiring(session, target, self._try_and_wait(session, target, owner))
 
     async def _try_and_wait(self, session: Session, target: Target, owner: Owner) -> Held | Busy:

@@ -30,20 +30,20 @@ class Once(BaseOnce[Lock]):
                 opened.append(block := self._skip(block, frame))
             else:
                 self._begin(block)
-            self._blocks.append(block)
+            self._lock._blocks.append(block)
             hold: Hold | None = block.hold
             return hold
         except BaseException as interrupt:  # From a signal handler: the exit will not be run.
             for block in opened:
                 with contextlib.suppress(ValueError):
-                    self._blocks.remove(block)
+                    self._lock._blocks.remove(block)
                 if block.hold is not None:
                     self._take_back(block)
                     drive(self._lock._leave(block, interrupt))
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        block = self._take_block(sys._getframe().f_back)
+        block = self._lock._take_block(sys._getframe().f_back)
         if block.hold is not None:
             try:
                 self._end(block, error)
