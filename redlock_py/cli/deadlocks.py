@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from redlock_py import HolderInfo, LockInfo, WaiterInfo
+from redlock_py.stores.base import OWN_HASH
 
 Claim = HolderInfo | WaiterInfo
 
@@ -35,7 +36,7 @@ def endless_waits(locks: Sequence[LockInfo]) -> list[Wait]:
 
     A cycle alone proves nothing, as a holder outside it may yet free a semaphore's permit.
     """
-    locks = [lock for lock in locks if lock.kind not in ("rate_limiter", "latch")]
+    locks = [lock for lock in locks if lock.kind not in OWN_HASH]
     stuck = {_owner(waiter) for lock in locks for waiter in _queue(lock)}
     while True:
         waits = [wait for lock in locks for wait in _blocked(lock, stuck)]

@@ -13,11 +13,11 @@ from redlock_py.cli.deadlocks import Wait, cycles, endless_waits
 from redlock_py.cli.options import make_client
 from redlock_py.cli.output import duration, say, table, who
 from redlock_py.cli.status import OK
+from redlock_py.stores.base import OWN_HASH
 
 REFRESH = 1.0
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 HEADINGS = ("NAME", "KIND", "STATE", "HOST", "PID", "OWNER", "FOR", "LEASE", "TOKEN")
-UNOWNED = {"rate_limiter": "spent", "latch": "awaits"}
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,10 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
 
     for holder in lock.holders:
         times = map(duration, (holder.held_for, holder.lease_left))
-        verb = "holds" if holder.depth else UNOWNED.get(lock.kind, "detached")
-        if lock.kind == "once":
+        verb = "holds" if holder.depth else "detached"
+        if lock.kind in OWN_HASH:
+            verb = OWN_HASH[lock.kind].verb
+        elif lock.kind == "once":
             verb = holder.state or "reserved"
         yield row(verb, holder, *times, str(holder.token))
     for waiter in lock.waiters:

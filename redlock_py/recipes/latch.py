@@ -13,8 +13,7 @@ from redlock_py.core.target import Options
 from redlock_py.errors import CountDiffers, LockError, LockLost
 from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.watching import look, passes
-from redlock_py.stores.base import LATCH
-from redlock_py.stores.native.codec import LATCH_KEY
+from redlock_py.stores.base import KINDS, LATCH
 from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.native.watching import HoldsEnded
 from redlock_py.stores.questions import ScriptCall, Sight
@@ -77,7 +76,7 @@ class BaseLatch:
         """Its store, its key, and the caller's terms."""
         store = cast(NativeStore, session.store)
         terms = b"%b 1 %d %b" % (LATCH, self._total, current_owner().who)
-        return store, store.key(self._encoded) + LATCH_KEY, terms
+        return store, store.key(self._encoded) + KINDS[LATCH].suffix, terms
 
 
 class LatchOpen(HoldsEnded):

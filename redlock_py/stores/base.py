@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from redlock_py.info import Kind, Mode
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.results import (
     ASK_NOW,
@@ -29,8 +30,33 @@ ONCE, LEADER = b"o", b"e"
 RESERVED = b"c"
 """What a claim of `once` is on the server until its run begins."""
 
-LATCH = b"d"
-"""It has a key of its own, beside that of the name's locks."""
+RATE, LATCH = b"t", b"d"
+"""These are no locks, and each has a hash of its own."""
+
+
+class KindOf(NamedTuple):
+    """What a letter stands for. All but the first two are for a kind with a hash of its own."""
+
+    name: Kind
+    mode: Mode = "exclusive"
+    suffix: bytes = b""  # What its key has after that of the name's locks.
+    verb: str = ""  # What `redlock ls` says of its holder's record, which no owner holds.
+    counts_down: bool = False  # That record shows its limit less its `seq` as its permits.
+
+
+KINDS = {
+    LOCK: KindOf("lock"),
+    FAIR: KindOf("fair_lock"),
+    WRITE: KindOf("rw_lock"),
+    READ: KindOf("rw_lock", "read"),
+    PERMIT: KindOf("semaphore", "permit"),
+    ONCE: KindOf("once"),
+    RESERVED: KindOf("once"),
+    LEADER: KindOf("election"),
+    RATE: KindOf("rate_limiter", "permit", b":rate", "spent"),
+    LATCH: KindOf("latch", "permit", b":latch", "awaits", counts_down=True),
+}
+OWN_HASH = {kind.name: kind for kind in KINDS.values() if kind.suffix}
 
 NOBODY = b"-"
 

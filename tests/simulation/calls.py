@@ -4,14 +4,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from redlock_py.stores.native.codec import LATCH_KEY, RATE_KEY, key_of
+from redlock_py.stores.base import OWN_HASH
+from redlock_py.stores.native.codec import RATE_KEY, key_of
 
 FOREIGN = ("simple", "redisson")
 SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
 ONCE, RETRIED, LEADER, LATCH = "once", "retried", "leader", "latch"  # Names.
 SHARED, TENANT = RATES = ("shared", "tenant")  # Those of rate limiters.
 RAN, DETACHED = b".ran", b".detached"  # After a claim's id: the lease that its release has left.
-_SUFFIXES = {SHARED: RATE_KEY, TENANT: RATE_KEY, LATCH: LATCH_KEY}
+_SUFFIXES = {SHARED: RATE_KEY, TENANT: RATE_KEY, LATCH: OWN_HASH["latch"].suffix}
 
 
 def key_for(name):

@@ -1,4 +1,4 @@
-"""Looks at names, and forces them free. A name has up to three keys: see `codec.SUFFIXES`."""
+"""Looks at names, and forces them free. A name may have several keys: see `codec.SUFFIXES`."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -83,10 +83,11 @@ async def _in_use(store: NativeStore, keys: Sequence[bytes]) -> list[bytes]:
 
 
 async def force_release(store: NativeStore, name: str) -> bool:
-    """For its locks and its latch."""
+    """For all of its keys but the rate limiter's, which has a format of its own."""
     await store.server.start()
-    of_locks, ended = store.key(name.encode()), False
-    for key in (of_locks, *await _in_use(store, [of_locks + codec.LATCH_KEY])):
+    of_locks, *others = (key for key in keys_of(store, name) if not key.endswith(codec.RATE_KEY))
+    ended = False
+    for key in (of_locks, *await _in_use(store, others)):
         try:
             ended |= await _force(store, key)
         except Deposed:  # It found nothing, or its effect is about to be thrown away.

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from redlock_py.errors import LockLost, Outage, UnexpectedReply
-from redlock_py.stores.base import READ, WRITE, ClaimView, Entry, Listener
+from redlock_py.stores.base import KINDS, OWN_HASH, RATE, READ, WRITE, ClaimView, Entry, Listener
 from redlock_py.stores.native.reports import decode_terms
 from redlock_py.stores.results import AcquireResult, Busy, Granted, HandOff, Provisional, Release
 from redlock_py.transport.subscriber import Channel
 
-RATE_KEY, LATCH_KEY = b":rate", b":latch"  # After the key of the name's locks.
-SUFFIXES = (b"", RATE_KEY, LATCH_KEY)
+RATE_KEY = KINDS[RATE].suffix
+SUFFIXES = (b"", *(kind.suffix for kind in OWN_HASH.values()))
 
 _RELEASES = {each.value.encode(): each for each in Release}
 

@@ -5,30 +5,8 @@ from typing import Any, NamedTuple
 
 from redlock_py.errors import UnexpectedReply
 from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, RunState, WaiterInfo
-from redlock_py.stores.base import (
-    FAIR,
-    LATCH,
-    LEADER,
-    LOCK,
-    ONCE,
-    PERMIT,
-    READ,
-    RESERVED,
-    WRITE,
-)
+from redlock_py.stores.base import KINDS, LEADER, LOCK, ONCE, OWN_HASH
 
-KINDS: dict[bytes, tuple[Kind, Mode]] = {
-    LOCK: ("lock", "exclusive"),
-    FAIR: ("fair_lock", "exclusive"),
-    WRITE: ("rw_lock", "exclusive"),
-    READ: ("rw_lock", "read"),
-    PERMIT: ("semaphore", "permit"),
-    ONCE: ("once", "exclusive"),
-    RESERVED: ("once", "exclusive"),
-    LEADER: ("election", "exclusive"),
-    b"t": ("rate_limiter", "permit"),
-    LATCH: ("latch", "permit"),
-}
 _ENDINGS: dict[int, RunState] = {0: "done", 1: "dead", 2: "failed"}  # See `left_behind.lua`.
 _TERMS = re.compile(rb"(.) (\d+) (\d+) (\d+) (\S+) ([^\0]*)\0?(.*)", re.DOTALL)
 
@@ -47,7 +25,7 @@ def decode_terms(terms: bytes) -> Terms:
         raise UnexpectedReply("its key is damaged: force_release mends it")
     letter, permits, limit, pid = found.groups()[:4]
     host, owner, value = (each.decode(errors="replace") for each in found.groups()[4:])
-    kind, mode = KINDS.get(letter, KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
+    kind, mode, *_ = KINDS.get(letter, KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
     party = (host, int(pid), owner, mode, int(permits))
     return Terms(
         kind, int(limit) if mode == "permit" else None, party, value if letter == LEADER else None
@@ -80,10 +58,8 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
         state: RunState | None = None
         if text[:1] == ONCE:
             state = "running" if depth else _ENDINGS.get(seq)
-        if terms.kind == "latch":
-            permits = (terms.limit or 0) - seq
-        if terms.kind in ("latch", "rate_limiter"):
-            depth = 0
+        if own := OWN_HASH.get(terms.kind):
+            depth, permits = 0, (terms.limit or 0) - seq if own.counts_down else permits
         times = (max(held, 0) / 1e6, left / 1e6)
         holders.append(
             HolderInfo(host, pid, owner, mode, permits, depth, order, *times, terms.value, state)
