@@ -34,7 +34,7 @@ class Watch:
         self._before_sleep = before_sleep
         self._sight = Sight(passed=False)
         self._listed = False  # The server may show it as a watcher.
-        self._withdrawing = False
+        self._leaving = False
 
     async def run(self) -> Sight:
         """The last that it saw."""
@@ -43,7 +43,7 @@ class Watch:
             await self._turns.queue(turn, question, self._ask)
         except BaseException as error:
             if isinstance(error, Outage):  # The server will not hear of a withdrawal either.
-                if turn.wait.stopped or (turn.wait.patience and self._withdrawing):
+                if turn.wait.stopped or (turn.wait.patience and self._leaving):
                     return self._sight
             elif self._listed and question.sent:
                 once = Wait(turn.wait.name, math.inf, 0)
@@ -57,20 +57,27 @@ class Watch:
         if isinstance(turn.mail, Sight):
             self._sight = turn.mail
         elif time_is_up and self._listed:
-            self._listed, self._withdrawing = False, True
-            await self._calls.call(partial(question.withdraw, turn.id), wait._replace(patience=0))
+            await self._leave(wait._replace(patience=0))
         elif not wait.stopped:
-            await self._look(waits=not time_is_up)
+            await self._look(wait, waits=not time_is_up)
         sight = self._sight
         delay = 0 if sight.passed else min(sight.retry_in, question.heartbeat)
         return Answer(sight.passed, delay, question.key, question.line)
 
-    async def _look(self, waits: bool) -> None:
+    async def _leave(self, wait: Wait) -> None:
+        self._leaving = True
+        if not wait.stopped:  # It may have missed the news, as when its event loop was blocked.
+            await self._look(wait, waits=False)
+        if self._listed:
+            self._listed = False
+            await self._calls.call(partial(self._question.withdraw, self._turn.id), wait)
+
+    async def _look(self, wait: Wait, waits: bool) -> None:
         turn, question = self._turn, self._question
-        self._listed = waits
-        deadline = turn.wait.deadline if waits else math.inf
+        self._listed |= waits
+        deadline = wait.deadline if waits else math.inf
         ask = partial(question.ask, turn.id, waits, deadline)
-        sight = self._sight = await self._calls.call(ask, turn.wait)
+        sight = self._sight = await self._calls.call(ask, wait)
         if sight.passed:
             self._listed = False
             self._turns.deliver(question.line, sight, lambda each: each.ticket in sight.covers)

@@ -163,7 +163,7 @@ class HolderGone(Question):
         return self._store.subscriptions(key)
 
     def _pack(self, id: bytes, waits: bool, resume: bytes) -> bytes:
-        return self._store.HOLDER.pack((self.key,), (self._holder if waits else b"",))
+        return self._store.HOLDER.pack((self.key,), (self._holder,))
 
     def _is_news(self, reply: Any) -> bool:
         return bool(reply[:2] != [b"taken", self._holder])

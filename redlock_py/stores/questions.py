@@ -77,7 +77,8 @@ class Question(ScriptCall, Subscriptions):
         self, id: bytes, waits: bool, deadline: float, timeout: float
     ) -> Sight | LockError:
         # If a failover undid what a waiter had been told, it would take that for a loss.
-        policy = Policy(self._is_news, confirms_usually=not self._answered) if waits else WRITE
+        if_news = Policy(self._is_news, confirms_usually=not self._answered)
+        policy = if_news if waits or self._answered else WRITE
         reply = await self.run(partial(self._pack, id, waits), policy, timeout, deadline)
         if isinstance(reply, LockError):
             return reply
