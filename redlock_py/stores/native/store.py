@@ -113,9 +113,7 @@ class NativeStore(PrimaryStore):
         return result
 
     async def acquire_many(self, claims: Sequence[ClaimView]) -> Sequence[AcquireResult]:
-        try:
-            await self.server.start(deadline=claims[0].entry.deadline)
-        except LockError as error:
+        if error := await self.server.reach(REQUEST_TIMEOUT, claims[0].entry.deadline):
             return [error]
         if self.server.traits.one_slot:  # The names are in different slots.
             return ()
