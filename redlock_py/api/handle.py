@@ -8,7 +8,7 @@ from redlock_py.api.multi import Multi
 from redlock_py.api.reporting import Held
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
-from redlock_py.core.target import Target
+from redlock_py.core.target import Options, Target
 from redlock_py.errors import LockLost, LockTimeout, NotOwner, not_owner
 from redlock_py.owners.blocks import Block, Blocks, blocks_of
 from redlock_py.owners.identity import current_owner
@@ -20,6 +20,8 @@ H = TypeVar("H", bound=BaseHold)
 
 class Sessions(Protocol):
     """What a handle needs of its client."""
+
+    _defaults: Options
 
     def _session(self, name: str | None = None) -> Session:
         """The one for the calling process and event loop, made if need be."""

@@ -9,7 +9,6 @@ from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions
 from redlock_py.core.calls import Wait
 from redlock_py.core.session import Session
-from redlock_py.core.target import Options
 from redlock_py.errors import CountDiffers, LockError, LockLost
 from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.watching import look, passes
@@ -33,14 +32,11 @@ CountId = str | int | UUID
 class BaseLatch:
     """A handle. It has no state of its own."""
 
-    def __init__(
-        self, client: Sessions, defaults: Options, name: str, count: int, ttl: object
-    ) -> None:
+    def __init__(self, client: Sessions, name: str, count: int, ttl: object) -> None:
         self._encoded = arguments.text(name)
         self._total = arguments.count(count, "count", least=0, most=LARGEST_COUNT)
         self._ttl = b"%d" % (arguments.lease(ttl, "ttl") * 1e6)
         self._client = client
-        self._defaults = defaults
         self.name = name
 
     def __repr__(self) -> str:
@@ -52,18 +48,18 @@ class BaseLatch:
         counts_as = b"" if id is None else arguments.text(str(id), "id")
         session = self._client._session(self.name)
         count_down = CountDown(*self._on(session), session.new_id(), self._ttl, counts_as)
-        wait = Wait(self.name, session.runtime.clock(), 0, self._defaults.patience)
+        wait = Wait(self.name, session.runtime.clock(), 0, self._client._defaults.patience)
         try:
             return await session.query(session.call(count_down.send, wait), self.name)
         except BaseException as error:
             if count_down.in_doubt:  # A copy that is still on its way must not count.
-                until = Wait(self.name, math.inf, self._defaults.ttl)
+                until = Wait(self.name, math.inf, self._client._defaults.ttl)
                 await session.calls.undo(count_down.withdraw, error, until)
             raise
 
     async def _wait(self, timeout: object) -> bool:
         seconds, session = arguments.wait_time(timeout), self._client._session(self.name)
-        wait = Wait(self.name, session.runtime.clock() + seconds, self._defaults.ttl)
+        wait = Wait(self.name, session.runtime.clock() + seconds, self._client._defaults.ttl)
         return await passes(session, LatchOpen(*self._on(session), self._ttl), wait, "latch")
 
     async def _count(self) -> int:

@@ -11,7 +11,7 @@ from redlock_py.api.handle import Sessions
 from redlock_py.core.calls import Wait
 from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
-from redlock_py.core.target import LONGEST_LEASE, Options
+from redlock_py.core.target import LONGEST_LEASE
 from redlock_py.errors import LockError, LockTimeout, NotOwner, public
 from redlock_py.recipes.spending import Need, Spending, apply, steps_for, store_of
 from redlock_py.runtime import Coro
@@ -75,7 +75,7 @@ class BaseGrant:
             for (window, limit, old), new in needs
             if new != old
         }
-        patience = min(self._timeout, first._defaults.patience)
+        patience = min(self._timeout, first._client._defaults.patience)
         await _apply_all(session, name, steps_for(session, b"settle", parts), patience)
 
 
@@ -88,21 +88,13 @@ class BaseRateLimiter(Generic[G]):
     _grant_class: type[G]
 
     def __init__(
-        self,
-        client: Sessions,
-        defaults: Options,
-        name: str,
-        limit: int,
-        per: object,
-        permits: int,
-        timeout: object,
+        self, client: Sessions, name: str, limit: int, per: object, permits: int, timeout: object
     ) -> None:
         self._identity = (arguments.text(name), round(arguments.lease(per, "per") * 1e6))
         self._limit = arguments.count(limit, "limit", most=LARGEST_LIMIT)
         self._permits = self._checked(permits)
         self._timeout = arguments.wait_time(timeout)
         self._client = client
-        self._defaults = defaults
         self.name = name
 
     def __repr__(self) -> str:
@@ -176,7 +168,7 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     first, name = next(iter(costs)), _name_of(costs)
     session = first._client._session()
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
-    wait = Wait(name, session.runtime.clock() + timeout, first._defaults.ttl)
+    wait = Wait(name, session.runtime.clock() + timeout, first._client._defaults.ttl)
     spending = Spending(session, needs, wait, waits=timeout > 0)
 
     async def spend() -> G:

@@ -136,7 +136,7 @@ class Client(SyncClient, BaseServerClient[Lock]):
         timeout: Duration | None = None,
     ) -> RateLimiter:
         """At most `limit` permits in any window of `per`. A call spends `permits` by default."""
-        return RateLimiter(self, self._defaults, name, limit, per, permits, timeout)
+        return RateLimiter(self, name, limit, per, permits, timeout)
 
     def spend(
         self, permits: Mapping[RateLimiter, int], *, timeout: Duration | None = None
@@ -157,7 +157,7 @@ class Client(SyncClient, BaseServerClient[Lock]):
 
     def latch(self, name: str, count: int, *, ttl: Duration = DEFAULT_LATCH_TTL) -> Latch:
         """Opens after `count` count-downs. The server keeps it for `ttl` after its last use."""
-        return Latch(self, self._defaults, name, count, ttl)
+        return Latch(self, name, count, ttl)
 
     def inspect(self, name: str) -> LockInfo | None:
         """Who holds the name and who waits, or `None` if nobody does."""
