@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 from redlock_py.api import arguments
 from redlock_py.api.arguments import Default
 from redlock_py.api.handle import Sessions
-from redlock_py.core import events
 from redlock_py.core.calls import Wait
+from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
-from redlock_py.core.target import LONGEST_LEASE, Options
+from redlock_py.core.target import LONGEST_LEASE
 from redlock_py.errors import LockError, LockTimeout, NotOwner, public
 from redlock_py.recipes.spending import Need, Spending, apply, steps_for, store_of
 from redlock_py.runtime import Coro
@@ -75,7 +75,7 @@ class BaseGrant:
             for (window, limit, old), new in needs
             if new != old
         }
-        patience = min(self._timeout, first._defaults.patience)
+        patience = min(self._timeout, first._client._defaults.patience)
         await _apply_all(session, name, steps_for(session, b"settle", parts), patience)
 
 
@@ -88,21 +88,13 @@ class BaseRateLimiter(Generic[G]):
     _grant_class: type[G]
 
     def __init__(
-        self,
-        client: Sessions,
-        defaults: Options,
-        name: str,
-        limit: int,
-        per: object,
-        permits: int,
-        timeout: object,
+        self, client: Sessions, name: str, limit: int, per: object, permits: int, timeout: object
     ) -> None:
         self._identity = (arguments.text(name), round(arguments.lease(per, "per") * 1e6))
         self._limit = arguments.count(limit, "limit", most=LARGEST_LIMIT)
         self._permits = self._checked(permits)
         self._timeout = arguments.wait_time(timeout)
         self._client = client
-        self._defaults = defaults
         self.name = name
 
     def __repr__(self) -> str:
@@ -176,21 +168,20 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     first, name = next(iter(costs)), _name_of(costs)
     session = first._client._session()
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
-    wait = Wait(name, session.runtime.clock() + timeout, first._defaults.ttl)
+    wait = Wait(name, session.runtime.clock() + timeout, first._client._defaults.ttl)
     spending = Spending(session, needs, wait, waits=timeout > 0)
-    heard = session.events.listener or events.everywhere
-    report = events.Report(session.events, name, "rate_limiter") if heard else None
+
+    async def spend() -> G:
+        return kind(costs, timeout, await spending.run(), spending)
+
     try:
-        grant = kind(costs, timeout, await spending.run(), spending)
-    except BaseException as error:
-        if report:
-            report.failed(error)
-        if isinstance(error, LockError):
-            raise public(error, name, NOUN) from None
-        raise
-    if report:
-        report.waited("acquired" if grant else "busy", None if grant else _obstacle(grant))
-    return grant
+        return await reported(session.events, name, "rate_limiter", spend(), _tell)
+    except LockError as error:
+        raise public(error, name, NOUN) from None
+
+
+def _tell(report: Report, grant: BaseGrant) -> None:
+    report.waited(None if grant else _obstacle(grant))
 
 
 async def _apply_all(session: Session, name: str, steps: list[Step], seconds: float) -> None:

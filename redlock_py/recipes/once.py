@@ -3,7 +3,6 @@
 A run is a try for a lock, whose release leaves a window behind: see `lua/native/once.lua`.
 """
 
-import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -15,24 +14,22 @@ from redlock_py.api import arguments, reporting
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.client import BaseClient
 from redlock_py.api.handle import timeout_error
-from redlock_py.api.hold import Held
 from redlock_py.api.naming import Name, namer
-from redlock_py.core import events
+from redlock_py.api.reporting import Held
 from redlock_py.core.calls import Wait
 from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Nesting, Options, Target
 from redlock_py.errors import DeadlockError
-from redlock_py.owners.blocks import Block, Blocks
+from redlock_py.owners.blocks import Block
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.reentry import acquire
 from redlock_py.recipes.runs import ReservationEnded, RunDetails, RunStore
-from redlock_py.recipes.watching import watch
+from redlock_py.recipes.watching import about, watch
 from redlock_py.runtime import Coro, log
-from redlock_py.stores.base import FAIR, ONCE, Keep
+from redlock_py.stores.base import ONCE, Keep
 from redlock_py.stores.native.watching import HoldBegun, HoldsEnded
-from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Busy
 
 L = TypeVar("L")
@@ -91,8 +88,8 @@ class Rules:
         )
 
 
-class BaseOnce(Blocks, Generic[L]):
-    """A handle. `L` is the `Lock` through which its face enters and leaves a block."""
+class BaseOnce(Generic[L]):
+    """A handle. `L` is the `Lock` through which its face enters, pairs and leaves blocks."""
 
     def __init__(self, client: BaseClient[L], name: Name, rules: Rules) -> None:
         if not callable(name):
@@ -100,20 +97,13 @@ class BaseOnce(Blocks, Generic[L]):
         self._client = client
         self._name = name
         self._rules = rules
-        self._blocks = []
-        self._unpaired_exits = 0
+        details, patience = RunDetails(rules.within, rules.retry_failed), client._defaults.patience
+        target = Run(self.name, ONCE, rules.options, RunStore, details=details, patience=patience)
+        self._lock = client._handle(client, target)
 
     @property
     def name(self) -> str:
         return str(self._name)
-
-    @functools.cached_property
-    def _lock(self) -> L:
-        arguments.text(self._name)  # Only a decorator has the arguments for a callable.
-        rules, patience = self._rules, self._client._defaults.patience
-        details = RunDetails(rules.within, rules.retry_failed)
-        target = Run(self.name, ONCE, rules.options, RunStore, details=details, patience=patience)
-        return self._client._handle(self._client, target)
 
     def _for_calls_of(self, function: Callable[..., Any]) -> Callable[..., Self]:
         """Returns what takes the function's arguments, and gives the handle for that call."""
@@ -125,9 +115,8 @@ class BaseOnce(Blocks, Generic[L]):
         )
 
     def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:
-        job = self._try_and_wait(session, target, owner)
-        heard = session.events.listener or events.everywhere
-        return reporting.acquiring(session, target, job) if heard else job
+        arguments.text(self._name)  # Only a decorator has the arguments for a callable.
+        return reporting.acquiring(session, target, self._try_and_wait(session, target, owner))
 
     async def _try_and_wait(self, session: Session, target: Target, owner: Owner) -> Held | Busy:
         clock, wait = session.runtime.clock, self._rules.wait
@@ -177,8 +166,6 @@ async def _outwait(session: Session, run: Target, owner: Owner, found: Busy, lef
     kind = ReservationEnded if found.run == "reserved" else HoldsEnded
     if not found.holder_token:  # An ordinary lock has been offered, and not yet taken up.
         kind, left = HoldBegun, min(left, HEARTBEAT_LASTS)
-    as_writer = Target(run.name, FAIR, run.options)
-    store, key = session.resource(as_writer)
-    question = kind(cast(PrimaryStore, store), key, as_writer.terms + owner.who, found.holder_token)
+    question = about(session, run, owner, kind, found.holder_token)
     wait = Wait(run.name, session.runtime.clock() + left, run.patience, run.patience)
-    await watch(session, question, wait, "once", (as_writer, owner))
+    await watch(session, question, wait, "once", (run, owner))
