@@ -17,20 +17,22 @@ CLEAN_UP_TIME = 0.5  # For code that is handling a cancel, before it gets the ne
 class Guard:
     """Watches one block. However often it cancels, it adds one to `task.cancelling()`."""
 
+    fired = False
+    _armed = True
+    _repeating = False
+
     def __init__(self, hold: BaseHold) -> None:
-        self.fired = False
-        self._message = f"lock {hold.name!r} was lost"
         # Not the `Hold` itself, which a callback must not keep.
-        self._claims, self._session = hold._claims, hold._session
-        self._task = asyncio.current_task()
-        self._at_entry = self._task.cancelling() if self._task else 0
-        self._old_cancels = self._at_entry  # How many of the task's cancels have been dealt with.
-        self._earlier: list[asyncio.CancelledError] = []  # Being handled before the loss.
-        self._last_cancel: dict[asyncio.Task[Any], float] = {}
-        self._armed = True
-        self._repeating = False
+        self._held, self._claims, self._session = hold._held, hold._claims, hold._session
+        task = self._task = asyncio.current_task()
+        # The second is how many of the task's cancels have been dealt with.
+        self._at_entry = self._old_cancels = task.cancelling() if task else 0
         for claim in self._claims:
             self._session.losses.watch(claim, self._on_loss)
+
+    @property
+    def _message(self) -> str:
+        return f"lock {self._held.target.name!r} was lost"
 
     def disarm(self, leaving: BaseException | None) -> bool:
         """Stop cancelling. Returns whether `LockLost` is to take the place of `leaving`."""
@@ -100,7 +102,8 @@ class Guard:
         state = TaskState(task)
         if not state.pending and not state.handling:
             self._old_cancels = task.cancelling()  # Before 3.13, a failed TaskGroup leaves a count.
-        self._earlier, self._last_cancel[task] = state.handling, self._session.runtime.clock()
+        self._earlier = state.handling  # The cancels that it was handling before the loss.
+        self._last_cancel = {task: self._session.runtime.clock()}
         self.fired = task.cancel(message)
 
     def _repeat(self, task: asyncio.Task[Any], count: int) -> None:

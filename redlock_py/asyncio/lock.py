@@ -76,7 +76,9 @@ class Lock(BaseLock[Hold]):
 
     async def __aenter__(self) -> Hold:
         frame = sys._getframe().f_back
-        block = await self._enter()
+        block = await self._open(self._target.options.timeout)
+        if isinstance(block, Busy):
+            raise self._timeout_error(block)
         block.frame = frame
         self._guard(block)
         self._blocks.append(block)

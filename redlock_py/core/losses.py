@@ -90,18 +90,21 @@ class Losses:
     def watch(self, claim: Claim, callback: Callable[[], object]) -> None:
         """Have `callback` run if the claim is lost, or already was."""
         with self._runtime.mutex:
-            self.declare_if_expired(claim)
-            if claim.lease.loss is not None:
-                self._runtime.notify(callback)
-            elif claim.state in IN_FORCE:
+            if (now := self._runtime.clock()) >= claim.lease.deadline:
+                self.declare_if_expired(claim)
+            if claim.state in IN_FORCE:
                 claim.callbacks += (callback,)
-                self._alarms.plan_by(claim, (self._runtime.clock() + claim.lease.deadline) / 2)
+                self._alarms.plan_by(claim, (now + claim.lease.deadline) / 2)
+            elif claim.lease.loss is not None:
+                self._runtime.notify(callback)
 
     def unwatch(self, claim: Claim, callback: Callable[[], object]) -> None:
         with self._runtime.mutex:
-            claim.callbacks = tuple(each for each in claim.callbacks if each != callback)
-            if not claim.callbacks:
-                self.forget(claim)
+            if claim.callbacks == (callback,):
+                claim.callbacks = ()
+                self._alarms.remove(claim)
+            else:
+                claim.callbacks = tuple(each for each in claim.callbacks if each != callback)
 
     def forget(self, claim: Claim) -> None:
         """Cancel its alarm. Needs the mutex."""

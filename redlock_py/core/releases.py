@@ -55,11 +55,9 @@ class Releases:
                         unheld.append(claim)
             if ending and not self._runtime.inherited:
                 results = await self.send(ending, hand_off=len(ending) == 1)
-                for index, result in enumerate(results):
-                    if result is not RELEASED:
-                        result = await self._insist(ending[index], result)
-                    if result is not RELEASED:
-                        self._judge_release(ending[index], result)
+                if results.count(RELEASED) < len(results):
+                    for claim, result in zip(ending, results, strict=True):
+                        self._judge_release(claim, await self._insist(claim, result))
         except BaseException as error:
             await self.clean_up(ending, error)
             raise
@@ -94,9 +92,8 @@ class Releases:
     def _judge_release(self, claim: Claim, result: ReleaseResult) -> None:
         # The work was done in time, so it is no loss if the lease ran out under the release.
         ran_out = result is Release.ABSENT and self._runtime.clock() >= claim.lease.deadline
-        if not (
-            (ran_out and not claim.detached) or unanswered(result) or isinstance(result, HandOff)
-        ):
+        released = result is RELEASED or isinstance(result, HandOff)
+        if not (released or unanswered(result) or (ran_out and not claim.detached)):
             reason = str(result) if isinstance(result, LockError) else forgotten(claim)
             self._losses.declare(claim, reason, logging.INFO)
 

@@ -103,9 +103,10 @@ class Renewer:
 
     def add(self, claim: Claim) -> None:
         """Needs the mutex."""
-        shard = self.claims[claim] = self._shard_of(claim)
-        delay = claim.entry.ttl / 8 if claim.lease.extension is None else PROVISIONAL_FOR
-        shard.timers.plan_by(claim, claim.lease.since + min(delay, LONG_HOLD / 2))
+        key, lease = claim.store.shard(claim.entry.key), claim.lease
+        shard = self.claims[claim] = self._shards.get(key) or self._shard_of(claim)
+        delay = claim.entry.ttl / 8 if lease.extension is None else PROVISIONAL_FOR
+        shard.timers.plan_by(claim, lease.since + min(delay, LONG_HOLD / 2))
 
     def drop(self, claim: Claim) -> None:
         """Needs the mutex."""

@@ -163,7 +163,8 @@ class Session(ABC):
     ) -> Claim:
         claim_id, options = b"%b:%d" % (self._id, next(self._numbers)), target.options
         terms = target.terms + owner.who + target.value
-        entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket, target.details)
+        entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket)
+        entry.details = target.details
         # Only the watchdog would mend a failure to get the full lease.
         entry.takes_grant = options.renew and options.ttl >= HEARTBEAT_LASTS
         return Claim(target, owner, resource, self.stores[target.store], entry)

@@ -11,7 +11,6 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from redlock_py.core.events import Report
@@ -57,14 +56,9 @@ def lease_end(sent: float, ttl: float) -> float:
     return sent + ttl * 0.99 - 0.002
 
 
-@dataclass(eq=False, slots=True)
 class Lease:
     """What a grant gives. Times are on the runtime's clock."""
 
-    token: int
-    since: float  # When the request that was granted was sent.
-    deadline: float
-    depth: int  # Its acquires that have not been released.
     renewed_at: float = 0.0  # When its last renewal was sent, if it has had one.
     renew_until: float = math.inf
     expiry_cause: str = TOO_LATE
@@ -75,24 +69,21 @@ class Lease:
     # While it is provisional: says whether the server has answered the request for the full lease.
     extension: Callable[[], bool] | None = None
 
+    def __init__(self, token: int, since: float, deadline: float, depth: int) -> None:
+        self.token = token
+        self.since = since  # When the request that was granted was sent.
+        self.deadline = deadline
+        self.depth = depth  # Its acquires that have not been released.
+
 
 NO_LEASE = Lease(0, 0.0, math.inf, 0)
 
 
-@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Claim:
     """One attempt to hold a name, from its first request to its release."""
 
-    target: Target
-    owner: Owner
-    resource: Resource
-    store: Store
-    entry: Entry  # The store's own record.
     state: State = REQUESTING
     lease: Lease = NO_LEASE
-    # For each running `with` block: what it took, which may be a multi-lock's bundle, and who runs
-    # it, which under `as_owner` is not the claim's owner.
-    blocks: dict[int, tuple[object, Owner]] = field(default_factory=dict)
     callbacks: tuple[Callable[[], object], ...] = ()  # To run if it is lost.
     hold: weakref.ref[Any] | None = None  # The user's `Hold`.
     handles: tuple[weakref.ref[Any], ...] = ()  # The sync handles whose `acquire()` took it.
@@ -100,6 +91,18 @@ class Claim:
     report: Report | None = None  # For events, if it is a hold by itself and anybody listens.
     reports: tuple[Report, ...] = ()  # That one, and those of the multi-locks that it is in.
     warned: bool = False  # That a waiter in the same client may be stuck behind it.
+
+    def __init__(
+        self, target: Target, owner: Owner, resource: Resource, store: Store, entry: Entry
+    ) -> None:
+        self.target = target
+        self.owner = owner
+        self.resource = resource
+        self.store = store
+        self.entry = entry  # The store's own record.
+        # For each running `with` block: what it took, which may be a multi-lock's bundle, and who
+        # runs it, which under `as_owner` is not the claim's owner.
+        self.blocks: dict[int, tuple[object, Owner]] = {}
 
     # Before the grant.
 

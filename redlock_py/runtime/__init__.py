@@ -34,11 +34,8 @@ LONGEST_SLEEP = 1.0
 REQUEST_TIMEOUT = 1.0
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+# `get_running_loop`, but with `None` in place of its error. asyncio exports it for libraries.
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 
 
 class Signal(Protocol):

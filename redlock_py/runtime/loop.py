@@ -21,20 +21,15 @@ JOIN_TIME = 0.25
 class LoopSignal:
     """A `Signal` for a task."""
 
-    __slots__ = ("_is_set", "_sleeper")
-
-    def __init__(self) -> None:
-        self._is_set = False
-        self._sleeper: asyncio.Future[None] | None = None
+    _is_set = False
+    _sleeper: asyncio.Future[None] | None = None
 
     def set(self) -> None:
         self._is_set = True
-        sleeper = self._sleeper
-        if sleeper is None:
+        if (sleeper := self._sleeper) is None or sleeper.done():
             return
-        loop = sleeper.get_loop()
-        if running_loop() is loop:
-            _wake(sleeper)
+        if running_loop() is (loop := sleeper.get_loop()):
+            sleeper.set_result(None)
         else:
             with contextlib.suppress(RuntimeError):  # The loop is closed.
                 loop.call_soon_threadsafe(_wake, sleeper, context=Context())

@@ -6,7 +6,6 @@ A store reads the claims that it is given, writes only to their `Entry`, and ret
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from redlock_py.info import Kind, Mode
@@ -69,19 +68,12 @@ class Keep(NamedTuple):
     patience: float = 0.0  # For how long the caller of the release rides out an outage.
 
 
-@dataclass(eq=False, slots=True)
 class Entry:
     """A store's record of one claim, and of what has become of its requests.
 
     Its id is chosen before anything is sent, so that a resent request finds what the first made.
     """
 
-    id: bytes
-    key: bytes
-    terms: bytes  # "kind permits limit pid host owner", and for a leader a NUL and its value.
-    ttl: float
-    parent: bytes  # The same owner's write hold, which lets a reader in.
-    ticket: int  # Its place among the waiters, or 0.
     details: Any = None  # Its target's, for a store that needs more than the terms.
     keep: Keep | None = None
     seq: int = 0  # The number of its latest request.
@@ -100,6 +92,16 @@ class Entry:
     abandoned: int = 0  # The number of the last fenced write whose outcome is unknown.
     fenced: bool = False  # It has made a fenced write.
     votes: Any = None  # In a quorum.
+
+    def __init__(
+        self, id: bytes, key: bytes, terms: bytes, ttl: float, parent: bytes, ticket: int
+    ) -> None:
+        self.id = id
+        self.key = key
+        self.terms = terms  # "kind permits limit pid host owner", and a leader's NUL and value.
+        self.ttl = ttl
+        self.parent = parent  # The same owner's write hold, which lets a reader in.
+        self.ticket = ticket  # Its place among the waiters, or 0.
 
 
 class LeaseView(Protocol):

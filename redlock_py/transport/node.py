@@ -44,7 +44,7 @@ from redlock_py.transport.traits import Traits
 FRESH_FOR = 1.5  # A connection that has answered this lately is taken to work. Over a heartbeat.
 MOST_LOADS = 3  # For one request. The scripts may be flushed between a load and the next try.
 _NEVER = Resend.NEVER  # Looking up an enum's member is slow.
-_resend_of = operator.attrgetter("policy.resend")
+_data_of, _resend_of = operator.attrgetter("data"), operator.attrgetter("policy.resend")
 
 
 class Node:
@@ -359,20 +359,17 @@ class Node:
     ) -> list[Any]:
         """Send the requests, and turn each reply that cannot be believed into an error."""
         replicas, epoch, sent = self._replicas, connection.epoch, self._runtime.clock()
-        commands = []
         for request in requests:
-            commands.append(request.data)
             request.sent_at = request.sent_at or sent
             request.unanswered += 1
-        questions = replicas.piggyback(requests, sent, timeout)
+        commands = [*map(_data_of, requests), *replicas.piggyback(requests, sent, timeout)]
         if looks_at_eviction := sent > self._eviction.due:
             self._eviction.note_look(sent)
-            questions.append(eviction.LOOK)
-        commands += questions
-        limit = timeout + WAIT_OVERRUN if questions else timeout
+            commands.append(eviction.LOOK)
+        count = len(requests)
+        limit = timeout + WAIT_OVERRUN if len(commands) > count else timeout
         replies = await connection.exchange(b"".join(commands), len(commands), limit)
-        piggyback = replies[len(requests) :]
-        del replies[len(requests) :]
+        replies, piggyback = replies[:count], replies[count:]
         for request in requests:
             request.unanswered -= 1
         if (

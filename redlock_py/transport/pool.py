@@ -5,7 +5,9 @@ together on the next that comes free. That is a thread or task of the library: i
 its cancel would close the connection under the requests of all the others.
 """
 
+import itertools
 import math
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,6 +49,13 @@ class _Call:
         self.signal.set()
 
 
+_data, _requests = operator.attrgetter("data"), operator.attrgetter("requests")
+
+
+def _requests_of(calls: Sequence[_Call]) -> list[Request]:
+    return list(itertools.chain.from_iterable(map(_requests, calls)))
+
+
 class Pool:
     """`send` has the use of a connection until it returns, and opens it if it is closed."""
 
@@ -76,7 +85,7 @@ class Pool:
         background = requests[-1].policy.background  # The first may be an ASKING.
         connection = None
         try:
-            if background or not self._crowded:
+            if background or not (self._calls or self._crowded):
                 connection = self.take(background)
             if connection and connection.posted and not background and connection.owes_a_reply():
                 for_a_sender, connection = connection, None  # No caller can cancel that.
@@ -239,16 +248,11 @@ class Pool:
             queue = self._background_calls
             if not queue and len(self._all) - len(self._idle) <= FOR_CALLERS:
                 queue = self._calls
-            batch: list[_Call] = []
             share = (len(queue) + sum(self._sending.values())) / max(len(self._all) - 1, 1)
-            size, most = 0, max(share, SMALL_BATCH)
-            for call in queue:
-                if not batch or call.timeout == batch[0].timeout:
-                    for request in call.requests:
-                        size += len(request.data)
-                    if batch and (size > BATCH_BYTES or len(batch) >= most):
-                        break
-                    batch.append(call)
+            batch = list(itertools.islice(queue, max(int(share), SMALL_BATCH)))
+            batch = [call for call in batch if call.timeout == batch[0].timeout]
+            while len(batch) > 1 and sum(map(len, map(_data, _requests_of(batch)))) > BATCH_BYTES:
+                del batch[len(batch) // 2 :]
             for call in batch:
                 del queue[call]
             self._sending[number] = len(batch)
@@ -256,7 +260,7 @@ class Pool:
             return batch
 
     async def _send_batch(self, connection: Connection, batch: list[_Call]) -> None:
-        requests = [request for call in batch for request in call.requests]
+        requests = _requests_of(batch)
         began = self._runtime.clock()
         try:
             self._wake_sender()  # For those that are left.
