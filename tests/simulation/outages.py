@@ -2,6 +2,8 @@
 
 import math
 
+from tests.checks import gaps, longest_gap
+
 RECOVERY = 0.25  # An outage counts for this much longer than its cause.
 
 
@@ -25,15 +27,10 @@ class Outages:
         return any(a <= end and b >= start - RECOVERY for a, b in reversed(self._spans))
 
     def total(self, start, end):
-        return end - start - sum(self._gaps(start, end))
+        return end - start - sum(b - a for a, b in gaps(start, end, self._with_recovery()))
 
     def longest_calm(self, start, end):
-        return max(self._gaps(start, end), default=0.0)
+        return longest_gap(start, end, self._with_recovery())
 
-    def _gaps(self, start, end):
-        for a, b in sorted(self._shared + self._spans):
-            if start < min(a, end):
-                yield min(a, end) - start
-            start = max(start, b + RECOVERY)
-        if start < end:
-            yield end - start
+    def _with_recovery(self):
+        return [(a, b + RECOVERY) for a, b in self._shared + self._spans]

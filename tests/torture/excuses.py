@@ -3,6 +3,7 @@
 import bisect
 from collections import defaultdict
 
+from tests.checks import gaps, longest_gap
 from tests.torture.history import CALLERS, FAIR, LATCH_WAIT, PERMIT, READ, WRITE
 
 ORDERED = (FAIR, READ, WRITE, PERMIT)
@@ -17,25 +18,6 @@ RENEWAL_TIME = 0.65  # The share of a ttl in which a renewal must get through.
 def lease_ran_out(hold, now):
     """Whether its first lease may be over: a holder stops trusting it 1% and 2 ms early."""
     return now >= hold.asked + hold.ttl * 0.99 - 0.002
-
-
-def merged(stretches):
-    """The same stretches of time in order, with those that overlap joined."""
-    joined = []
-    for began, ended in sorted(stretches):
-        if joined and began <= joined[-1][1]:
-            joined[-1][1] = max(joined[-1][1], ended)
-        else:
-            joined.append([began, ended])
-    return joined
-
-
-def longest_calm(began, ended, spans):
-    """The longest stretch between `began` and `ended` that none of the spans covers."""
-    longest = 0
-    for start, end in merged(span[:2] for span in spans):
-        longest, began = max(longest, min(start, ended) - began), max(began, end)
-    return max(longest, ended - began)
 
 
 def with_recovery(spans, grants):
@@ -77,6 +59,9 @@ class Timeline:
             if attempt is None or span.touches(attempt)
         }
 
+    def longest_calm(self, began, ended, attempt=None):
+        return longest_gap(began, ended, self.during(began, ended, attempt))
+
 
 class Excuses:
     def __init__(self, harm, grants):
@@ -110,9 +95,8 @@ class Excuses:
         """Whether an outage was long enough for the lease to run out."""
         if not lease_ran_out(hold, now):
             return False
-        outages = merged(each[:2] for each in self.outages.during(hold.asked, now, hold))
-        needed = RENEWAL_TIME * hold.ttl
-        return any(min(ended, now) - max(began, hold.asked) >= needed for began, ended in outages)
+        calm = gaps(hold.asked, now, self.outages.during(hold.asked, now, hold))
+        return longest_gap(hold.asked, now, calm) >= RENEWAL_TIME * hold.ttl
 
     def receipt_evicted(self, hold):
         """Whether its release may have been resent, and found the idle key evicted meanwhile."""
@@ -133,16 +117,13 @@ class Excuses:
         ended = max(each.ended or each.entered for each in calls)
         return any(began < e.crashed < ended and e.touches(calls[0]) for e in self._rollbacks)
 
-    def calm(self, call, since):
-        """The longest time without an outage that this call had after `since`."""
-        return longest_calm(since, call.ended, self.outages.during(since, call.ended, call))
-
     def may_give_up(self, call):
         """Whether a call that raised `Unavailable` was cut off for as long as it must try."""
         limit = call.asked + call.patience
         # A latch's waiter may have been served well until just before its timeout.
         since = limit - REQUEST_TIME if call.kind == LATCH_WAIT else call.asked
-        return call.ended > limit - SLACK and self.calm(call, since) < REQUEST_TIME - SLACK
+        calm = self.outages.longest_calm(since, call.ended, call)
+        return call.ended > limit - SLACK and calm < REQUEST_TIME - SLACK
 
     def share_of_grants(self, grants):
         """Of those that had an excuse at hand, whether they needed it or not."""
@@ -159,9 +140,8 @@ class Excuses:
 
     def share_of_time(self, began, ended, workers):
         """Of the workers' time in which they had an outage or could be skipped, on any name."""
-        total = 0
+        spans, calm = [*self.outages.spans, *self._skips.spans], 0
         for worker in workers:
-            spans = [*self.outages.spans, *self._skips.spans]
-            mine = [each[:2] for each in spans if each.workers is None or worker in each.workers]
-            total += sum(max(min(b, ended) - max(a, began), 0) for a, b in merged(mine))
-        return total / len(workers) / (ended - began)
+            mine = [each for each in spans if each.workers is None or worker in each.workers]
+            calm += sum(end - start for start, end in gaps(began, ended, mine))
+        return 1 - calm / len(workers) / (ended - began)

@@ -101,7 +101,7 @@ def wake_ups(counts, waiters, excuses):
             yield f"false latch loss: nothing explains that of {waiter}"
         elif len(counted) == COUNT:
             since = max(waiter.asked, *counted.values())
-            if excuses.calm(waiter, since) > LONGEST_IDLE:
+            if excuses.outages.longest_calm(since, waiter.ended, waiter) > LONGEST_IDLE:
                 yield f"late wake-up: the latch was open by {since:.3f} for {waiter}"
 
 

@@ -1,6 +1,6 @@
 """A holder learns of every loss, and of no loss that did not happen."""
 
-from tests.torture.excuses import lease_ran_out, longest_calm
+from tests.torture.excuses import lease_ran_out
 from tests.torture.history import REFUSED, conflicting
 
 RENEWAL_DELAY = 1.5  # How late a renewal may be, on a busy machine.
@@ -27,16 +27,15 @@ def hidden_by_release(grants, excuses):
 
 def forgotten_unawares(grants, rollbacks, excuses):
     """A hold that the server forgot learns so at its next renewal, or else at its release."""
+    calm = excuses.outages.longest_calm
     for hold in grants:
         for each in rollbacks:
             if not (each.lost < hold.asked and hold.entered < each.crashed and each.touches(hold)):
                 continue
             if hold.releasing > each.crashed and untold(hold, excuses):
                 yield f"hidden loss: the server forgot {hold} at {each.crashed:.3f}"
-            elif hold.trusted > each.crashed:
-                outages = excuses.outages.during(each.crashed, hold.trusted, hold)
-                if longest_calm(each.crashed, hold.trusted, outages) > hold.ttl / 3 + RENEWAL_DELAY:
-                    yield f"late loss: the server forgot {hold} at {each.crashed:.3f}"
+            elif calm(each.crashed, hold.trusted, hold) > hold.ttl / 3 + RENEWAL_DELAY:
+                yield f"late loss: the server forgot {hold} at {each.crashed:.3f}"
 
 
 def signs_agree(grants):

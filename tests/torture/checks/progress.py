@@ -3,8 +3,6 @@
 import itertools
 import time
 
-from tests.torture.excuses import longest_calm
-
 # What a dead or frozen client leaves ends within 3 s. The rest is for a busy machine.
 LONGEST_IDLE = 4.5
 
@@ -14,10 +12,8 @@ def idle_names(grants, names, began, ended, excuses):
     for name in sorted(names):
         times = sorted(g.entered for g in grants if g.name == name and began < g.entered < ended)
         for last, following in itertools.pairwise([began, *times, ended]):
-            if following - last > LONGEST_IDLE:
-                idle = longest_calm(last, following, excuses.outages.during(last, following))
-                if idle > LONGEST_IDLE:
-                    yield f"idle name: nobody got {name} for {idle:.1f} s after {last:.3f}"
+            if (idle := excuses.outages.longest_calm(last, following)) > LONGEST_IDLE:
+                yield f"idle name: nobody got {name} for {idle:.1f} s after {last:.3f}"
 
 
 def resumed(grants, resumptions):
