@@ -1,5 +1,20 @@
 """The rules that the simulation and the fault run share. Each adds its own slack and excuses."""
 
+from typing import NamedTuple
+
+
+class Need(NamedTuple):
+    """How a claim takes up room."""
+
+    mode: str = "exclusive"  # Or "read", or "permit".
+    permits: int = 1
+    limit: int = 1
+
+    def fits(self, others):
+        if self.mode == "exclusive" or any(other.mode != self.mode for other in others):
+            return not others
+        return self.mode == "read" or sum(o.permits for o in others) + self.permits <= self.limit
+
 
 def gaps(began, ended, spans):
     """The stretches between `began` and `ended` that no span covers. Spans may overlap."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from redlock_py.stores.native.codec import LATCH_KEY, RATE_KEY, key_of
+from tests.checks import Need
 
 FOREIGN = ("simple", "redisson")
 SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
@@ -28,19 +29,6 @@ def is_left_behind(id):
 def claim_behind(id):
     """The id of the claim that has left this lease, or else the id itself."""
     return id.partition(b".")[0]
-
-
-class Need(NamedTuple):
-    """How a claim takes up room."""
-
-    mode: str = "exclusive"  # Or "read", or "permit".
-    permits: int = 1
-    limit: int = 1
-
-    def fits(self, others):
-        if self.mode == "exclusive" or any(other.mode != self.mode for other in others):
-            return not others
-        return self.mode == "read" or sum(o.permits for o in others) + self.permits <= self.limit
 
 
 class Window(NamedTuple):

@@ -9,6 +9,7 @@ import contextlib
 import functools
 
 from redlock_py import LockLost, LockTimeout, Unavailable
+from tests.checks import Need
 from tests.simulation.calls import (
     DETACHED,
     FOREIGN,
@@ -18,7 +19,6 @@ from tests.simulation.calls import (
     RETRIED,
     SHARED,
     TENANT,
-    Need,
     Transfer,
 )
 from tests.simulation.checks.latches import COUNT

@@ -3,7 +3,8 @@
 import functools
 from typing import NamedTuple
 
-from tests.simulation.calls import FOREIGN, RATES, Need, key_for
+from tests.checks import Need
+from tests.simulation.calls import FOREIGN, RATES, key_for
 
 HOLDER, OFFER, WAITER = "h", "o", "w"
 LATCH_RECORD = b"latch:0"  # Written as a hold is, but no claim's.

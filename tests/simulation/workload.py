@@ -6,7 +6,8 @@ import functools
 import itertools
 
 from redlock_py import LockError, LockLost, LockTimeout, Unavailable
-from tests.simulation.calls import Call, Force, Need, Tenure, Write
+from tests.checks import Need
+from tests.simulation.calls import Call, Force, Tenure, Write
 from tests.simulation.runtime import ObservedClient
 from tests.simulation.truth import DATA
 

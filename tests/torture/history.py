@@ -10,6 +10,8 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tests.checks import Need
+
 LOCK, FAIR, READ, WRITE, PERMIT, PRIVATE, LONG = LOCK_KINDS = range(7)
 TERM, ONCE, COUNT_DOWN, LATCH_WAIT, GIVER, ADOPTER, RIVAL = range(7, 14)
 KIND_WORDS = (
@@ -20,6 +22,7 @@ NAMES = {LOCK: "lock", FAIR: "fair", READ: "rw", WRITE: "rw", PERMIT: "semaphore
 # These names end in a number. For a job that is its round, so that each round has a fresh name.
 STEMS = {PRIVATE: "private", LONG: "long", ONCE: "once", COUNT_DOWN: "latch", LATCH_WAIT: "latch"}
 STEMS |= dict.fromkeys((GIVER, ADOPTER, RIVAL), "transfer")
+MODES = {READ: "read", PERMIT: "permit"}
 LIMIT = 2  # Of the semaphore.
 NUMBERS = 24  # Of long names, and at most of private ones.
 ALL_NAMES = {*NAMES.values(), *(f"{w}:{n}" for w in ("long", "private") for n in range(NUMBERS))}
@@ -121,10 +124,8 @@ def job_names(began, ended):
 
 def conflicting(holds):
     """Whether these holds of one name must not all be inside at once."""
-    kinds = {each.kind for each in holds}
-    if kinds == {PERMIT}:
-        return sum(each.permits for each in holds) > LIMIT
-    return kinds != {READ} and len(holds) > 1
+    needs = [Need(MODES.get(each.kind, "exclusive"), each.permits, LIMIT) for each in holds]
+    return bool(needs) and not needs[0].fits(needs[1:])
 
 
 FIELDS = [field.name for field in dataclasses.fields(Attempt)]
