@@ -1,5 +1,7 @@
 """The rules that the simulation and the fault run share. Each adds its own slack and excuses."""
 
+import bisect
+import math
 from typing import NamedTuple
 
 
@@ -14,6 +16,20 @@ class Need(NamedTuple):
         if self.mode == "exclusive" or any(other.mode != self.mode for other in others):
             return not others
         return self.mode == "read" or sum(o.permits for o in others) + self.permits <= self.limit
+
+
+class TokenOrder:
+    """A name's token must be above those of all grants made before it was asked for."""
+
+    def __init__(self):
+        self._highest = [(-math.inf, 0, None)]  # (entered, token, id) for each new highest.
+
+    def add(self, asked, entered, token, id=None):
+        """Add grants as they enter. Returns the earlier one that this fails to exceed, if any."""
+        earlier = self._highest[bisect.bisect(self._highest, (asked,)) - 1]
+        if token > self._highest[-1][1]:
+            self._highest.append((entered, token, id))
+        return earlier if token <= earlier[1] else None
 
 
 def gaps(began, ended, spans):

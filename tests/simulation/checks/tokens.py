@@ -1,8 +1,8 @@
 """A token is greater than that of every earlier grant of the name."""
 
-import bisect
 from collections import defaultdict
 
+from tests.checks import TokenOrder
 from tests.simulation.checks.base import Check
 
 
@@ -12,7 +12,7 @@ class Tokens(Check):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._granted = defaultdict(lambda: (0, 0.0, None))  # By name: token, time and server.
-        self._seen = defaultdict(list)  # By name: (entered, token, id) for each new highest.
+        self._seen = defaultdict(TokenOrder)  # By name.
 
     def script_ran(self, step):
         if self.truth.quorum or step.server not in self.truth.servers:
@@ -32,13 +32,8 @@ class Tokens(Check):
 
     def entered(self, tenure):
         for name, id, token in tenure.parts:
-            if not token:
-                continue
-            seen = self._seen[name]
-            if (n := bisect.bisect(seen, (tenure.asked,))) and token <= seen[n - 1][1]:
-                self._judge(tenure, name, token, *seen[n - 1])
-            if not seen or token > seen[-1][1]:
-                seen.append((tenure.entered, token, id))
+            if token and (earlier := self._seen[name].add(tenure.asked, tenure.entered, token, id)):
+                self._judge(tenure, name, token, *earlier)
 
     def _judge(self, tenure, name, token, seen_at, earlier, earlier_id):
         ago = (self.world.now - tenure.asked) * 1e6

@@ -1,7 +1,6 @@
 """Never two conflicting holders, and tokens that only grow."""
 
-import bisect
-
+from tests.checks import TokenOrder
 from tests.torture.history import ACCEPTED, PERMIT, conflicting
 
 
@@ -38,11 +37,10 @@ def overlaps(grants, excuses, excused):
 
 def token_order(grants):
     """Each token is unique, and above those of all grants made before it was asked for."""
-    times, highest, seen = [0.0], [0], set()
+    order, seen = TokenOrder(), set()
     for grant in sorted(grants, key=lambda each: each.entered):
-        before = highest[bisect.bisect_left(times, grant.asked) - 1]
-        if grant.token <= before or grant.token in seen:
-            yield f"token order: {grant} came after token {before}"
+        if earlier := order.add(grant.asked, grant.entered, grant.token):
+            yield f"token order: {grant} came after token {earlier[1]}"
+        elif grant.token in seen:
+            yield f"token order: {grant} has the token of another"
         seen.add(grant.token)
-        times.append(grant.entered)
-        highest.append(max(highest[-1], grant.token))
