@@ -118,10 +118,12 @@ class RedisServer:
         self.redis.execute_command("REPLICAOF", host, port or primary.port)
         primary.await_replicas(before + 1)
 
-    def await_replicas(self, count):
+    def await_replicas(self, count, write=("PUBLISH", "ready", "")):
+        """Wait until so many replicas confirm `write`, a command that the primary passes on."""
+
         def confirmed():
             with self.redis.pipeline(transaction=False) as pipe:
-                pipe.publish("ready", "").execute_command("WAIT", count, 200)
+                pipe.execute_command(*write).execute_command("WAIT", count, 200)
                 acknowledged = pipe.execute()[1]
             listed = self.redis.info("replication").values()
             online = [each for each in listed if isinstance(each, dict) and each.get("offset")]
@@ -202,7 +204,7 @@ class ClusterGroup(Group):
 
     def __init__(self, replicas=True, node_timeout_ms=3000):
         super().__init__()
-        self.servers = []
+        self.servers, self._buses = [], {}
         self._node_timeout_ms = node_timeout_ms
         with closed_on_failure(self):
             self._start(replicas if isinstance(replicas, tuple) else (int(replicas),) * 3)
@@ -221,7 +223,12 @@ class ClusterGroup(Group):
             for follower in followers:
                 self.command(follower, "REPLICATE", self.id_of(primary))
         for primary, followers in shards.items():
-            primary.await_replicas(len(followers))
+            # On Cluster, PUBLISH goes over the bus and not to the replicas.
+            primary.await_replicas(len(followers), write=["FLUSHDB"])
+        # Gossip takes seconds to spread a replica's role and offset. A greeting carries both.
+        for follower in self.servers[len(primaries) :]:
+            for other in set(self.servers) - {follower}:
+                self._meet(follower, other)
         self.await_agreement(sum(counts))
         self.url = self.url_at(self.host)
 
@@ -241,10 +248,14 @@ class ClusterGroup(Group):
         settings += ["require-full-coverage no", "migration-barrier 9"]  # Replicas stay put.
         server = self.add(*(f"cluster-{each}" for each in settings))
         self.command(server, "SET-CONFIG-EPOCH", len(self.servers) + 1)
+        self._buses[server] = bus
         for other in self.servers:
-            self.command(other, "MEET", self.host, server.port, bus)
+            self._meet(other, server)
         self.servers.append(server)
         return server
+
+    def _meet(self, server, other):
+        self.command(server, "MEET", self.host, other.port, self._buses[other])
 
     def await_agreement(self, replicas=0):
         def agrees(server):
@@ -254,6 +265,7 @@ class ClusterGroup(Group):
                 and nodes.count(b" connected") == len(self.servers)
                 and nodes.count(b"slave") >= replicas
                 and b"handshake" not in nodes
+                and sum(len(span[3:]) for span in self.command(server, "SLOTS")) >= replicas
             )
 
         eventually(lambda: all(map(agrees, self.servers)), 30)
