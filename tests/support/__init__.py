@@ -5,8 +5,9 @@ import time
 
 def eventually(condition, timeout=15):
     """Wait until `condition()` is truthy, and return its value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.005)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s: {condition}"
+        time.sleep(min(max(waited / 20, 0.005), 0.05))  # A long wait leaves the cores to others.
     return value
