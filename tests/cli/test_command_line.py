@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from redlock_py import Client
+from tests.support.processes import WITHOUT_OTEL
 from tests.support.servers import HOST, free_port
 
 REDLOCK = [sys.executable, "-m", "redlock_py.cli"]
 UNSET = ("REDLOCK_URL", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
-ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in UNSET}
+ENVIRONMENT = {key: value for key, value in os.environ.items() if key not in UNSET} | WITHOUT_OTEL
 
 
 class Command(subprocess.Popen):

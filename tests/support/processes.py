@@ -1,9 +1,15 @@
 """Real processes that use the library, for tests that kill or pause them."""
 
+import os
 import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+# redis-py imports OpenTelemetry's SDK if it is installed, which takes a sixth of each start.
+_PATH = [str(Path(__file__).with_name("without_otel")), os.environ.get("PYTHONPATH")]
+WITHOUT_OTEL = {"PYTHONPATH": os.pathsep.join(filter(None, _PATH))}
 
 AS_UWSGI_MASTER = (
     "sys.modules['uwsgi'] = type('uwsgi', (), dict(masterpid=os.getpid, worker_id=lambda: 0))"
@@ -24,8 +30,8 @@ class Program:
 
     def __init__(self, url, code, prelude=PRELUDE, flags=()):
         command = [sys.executable, *flags, "-c", prelude + textwrap.dedent(code), url]
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self.process = subprocess.Popen(command, env=os.environ | WITHOUT_OTEL, text=True, **pipes)
         self.pid = self.process.pid
 
     def hear(self):
