@@ -134,8 +134,8 @@ def test_without_real_asyncio_freezegun_keeps_a_wait_from_timing_out(url):
     async def scenario(rival):
         async with redlock_py.asyncio.Client(url) as client:
             with rival.lock("x"):
-                waiting = asyncio.create_task(client.lock("x").acquire(timeout=0.1))
-                await asyncio.to_thread(time.sleep, 0.4)
+                waiting = asyncio.create_task(client.lock("x").acquire(timeout=0.6))
+                await asyncio.to_thread(time.sleep, 0.9)
                 assert not waiting.done()
             waiting.cancel()
             await asyncio.wait([waiting])

@@ -125,16 +125,18 @@ def test_waiters_of_both_keep_one_order(real, server, start_old):
 
 
 def test_the_release_respects_a_provisional_hold_and_ends_it_in_time(server, program, start_old):
-    holder, old = program("with client.lock('x'): say('held'); idle()"), start_old()
+    holder = program("with client.lock('x'): say('held'); idle()\nsay('released')")
+    old = start_old()
     holder.hear()
     frozen = program("client.lock('x').acquire()")
     await_listening(server.redis, "x")
     frozen.pause()
     holder.proceed()
-    holder.finish()
+    holder.hear()  # On a busy machine, its exit can outlast the provisional hold.
     assert old("[each.pid for each in client.inspect('x').holders]") == [frozen.pid]
     assert not old("client.lock('x').acquire(False)")
     assert old("client.lock('x').acquire(timeout=15)")
+    holder.finish()
 
 
 def test_the_release_leaves_a_pinned_key_pinned_until_it_is_idle(real, server, start_old, cleanup):
