@@ -28,6 +28,8 @@ CASES = [(kind, backend) for kind in MUTEXES for backend in ("redis", "fakeredis
 CASES.remove(("quorum", "fakeredis"))  # It has no uptime, and no identity.
 CASES += [(kind, "evicting") for kind in MUTEXES if kind not in FOREIGN]
 
+under_pressure = pytest.mark.xdist_group("pressure")  # Keeping servers full takes CPU time.
+
 
 class Subject:
     """One primitive on one stage, with a client of its own and a rival's."""
@@ -55,15 +57,19 @@ class Subject:
         assert not live_claims(self.client)
 
 
+def grouped(case):
+    return pytest.param(case, marks=under_pressure) if case[1] == "evicting" else case
+
+
 def only(wanted):
-    cases = [case for case in CASES if wanted(case[0])]
+    cases = [grouped(case) for case in CASES if wanted(case[0])]
     return pytest.mark.parametrize("it", cases, ids="-".join, indirect=True)
 
 
 reentrant = only(lambda kind: kind not in NOT_REENTRANT)
 
 
-@pytest.fixture(params=CASES, ids="-".join)
+@pytest.fixture(params=[grouped(case) for case in CASES], ids="-".join)
 def it(request, face):
     kind, backend = request.param
     if evicting := backend == "evicting":
@@ -374,6 +380,7 @@ def test_every_key_expires_unless_it_is_in_use_and_could_be_evicted(it):
         eventually(lambda: all(life != -1 and life <= 61_000 for life in lives()))
 
 
+@under_pressure
 def test_the_pressure_evicts_a_held_lock_only_if_its_key_has_an_expiry(evicting_nodes, cleanup):
     server = evicting_nodes[0]
     client = cleanup.enter_context(contextlib.closing(Stage("sync", server))).client()
@@ -385,6 +392,7 @@ def test_the_pressure_evicts_a_held_lock_only_if_its_key_has_an_expiry(evicting_
         pinned.extend()
 
 
+@under_pressure
 @pytest.mark.parametrize("kind", FOREIGN)
 def test_a_foreign_format_is_refused_on_a_server_that_evicts(kind, face, evicting_nodes, cleanup):
     stage = cleanup.enter_context(contextlib.closing(Stage(face, evicting_nodes[0])))

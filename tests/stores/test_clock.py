@@ -16,6 +16,8 @@ from tests.support import crowds, eventually
 from tests.support.clocks import SettableServer
 from tests.support.stage import Stage, await_waiters
 
+pytestmark = pytest.mark.xdist_group("clock")  # Its server needs a run of gcc.
+
 KEY = "redlock:{x}"
 
 

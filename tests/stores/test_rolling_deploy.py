@@ -12,6 +12,8 @@ from tests.support import eventually
 from tests.support.processes import PRELUDE, Program
 from tests.support.stage import MUTEXES, await_listening, await_queue, stored_claims
 
+pytestmark = pytest.mark.xdist_group("releases")  # Each is unpacked and compiled once.
+
 RELEASES = {"0.1.0": "11e287c", "0.2.0": "3f91d24"}
 LATEST = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
 CHECKOUT = Path(__file__).parents[2]
