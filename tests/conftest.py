@@ -12,7 +12,7 @@ from tests.support.processes import Program
 from tests.support.proxy import Proxy
 from tests.support.stage import Stage
 
-pytest_plugins = ["tests.selection"]
+pytest_plugins = ["tests.selection", "tests.order"]
 
 
 def pytest_collection_finish():
