@@ -13,9 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.embedded
 	@$(BIN)/redlock demo $(if $(URL),--url '$(URL)')
 
-# More workers than cores, as the tests mostly wait.
+# More workers than cores, as the tests mostly wait. tests/order.py mixes those that do not.
 test: .venv/.dev
-	$(BIN)/pytest -n 6 --dist loadgroup -q $(ARGS)
+	$(BIN)/pytest -n 8 --dist loadgroup --no-loadscope-reorder -q $(ARGS)
 
 test-all: .venv/.dev
 	$(BIN)/pytest -n 4 --dist loadgroup -q --all $(ARGS)
