@@ -1,6 +1,7 @@
 """Shows the server that this client's waiters are alive, for many names in one request."""
 
 from collections.abc import Hashable
+from functools import partial
 
 from redlock_py.core.line import Line
 from redlock_py.core.timers import Timers
@@ -32,7 +33,8 @@ class Heartbeats:
     def _plan(self, line: Line, last_sent: float) -> None:
         store, key = line.resource
         if (timers := self._shards.get(shard := store.shard(key))) is None:
-            timers = self._shards[shard] = Timers(self._runtime, self._runtime.chore, self._send)
+            ticker = partial(self._runtime.ticker, "redlock-heartbeat")
+            timers = self._shards[shard] = Timers(self._runtime, ticker, self._send)
         timers.add(line, last_sent + store.heartbeat)
         self._lines[line] = timers
 

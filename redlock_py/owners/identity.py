@@ -5,10 +5,12 @@ import gc
 import itertools
 import os
 import socket
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextvars import Context, ContextVar
+from typing import Any
 
 from redlock_py.core.state import Owner
 from redlock_py.owners.jobs import Jobs, is_over
@@ -17,9 +19,6 @@ from redlock_py.runtime import forks, running_loop
 
 class _Life:
     """Stands for a thread. Unlike its ident it is never reused, and it dies with the thread."""
-
-    def __init__(self) -> None:
-        self.jobs = Jobs()
 
 
 class _PerThread(threading.local):
@@ -77,14 +76,24 @@ def current_runner() -> object:
     loop = running_loop()
     if loop is not None and (task := asyncio.current_task(loop)) is not None:
         return task
-    life = _thread.life
-    return (life.jobs.possible and life.jobs.current()) or life
+    stack = _current_stack()
+    try:
+        jobs = stack.redlock_jobs
+    except AttributeError:
+        jobs = stack.redlock_jobs = Jobs()
+    return (jobs.possible and jobs.current()) or _thread.life
+
+
+def _current_stack() -> Any:
+    """A thread has several if it runs greenlets, and any of them may be a pool's worker."""
+    greenlets = sys.modules.get("greenlet._greenlet")
+    return greenlets.getcurrent() if greenlets else _thread.life
 
 
 def forget_all() -> None:
     """In a forked child, everybody is somebody new, and its thread may become a pool's worker."""
     _owners.clear()
-    _thread.life.jobs = Jobs()
+    _current_stack().redlock_jobs = Jobs()
 
 
 class Identity(Owner):

@@ -21,7 +21,7 @@ _PROCESS_STARTING = ("multiprocessing.spawn", "_main")
 
 
 class Jobs:
-    """The jobs of one thread. It searches the stack only until it knows if this is a worker."""
+    """Those of one thread or greenlet. It searches the stack until it knows if this is a worker."""
 
     __slots__ = ("_loop", "_variable", "possible")
 

@@ -30,15 +30,14 @@ system_clock: Callable[[], float] = (
 # Sleeps are measured on a clock that stops in a suspend, so no timer trusts one for longer.
 LONGEST_SLEEP = 1.0
 
+SPAWN_RETRY = 0.1  # If no thread can start.
+
 # How long a server has to answer, unless the caller has a reason to allow more or less.
 REQUEST_TIMEOUT = 1.0
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+# `get_running_loop`, but with `None` in place of its error. asyncio exports it for libraries.
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 
 
 class Signal(Protocol):

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from redlock_py.runtime import Runtime, log
+from redlock_py.runtime import SPAWN_RETRY, Runtime, log
 
 
 class Callbacks:
@@ -15,6 +15,7 @@ class Callbacks:
         self._most = most
         self._queue: deque[Callable[[], object]] = deque()
         self._threads = self._busy = 0
+        self._retry = runtime.alarm(self._try_again)
 
     def add(self, callback: Callable[[], object]) -> None:
         with self._mutex:
@@ -23,7 +24,14 @@ class Callbacks:
 
     def _keep_one_free(self) -> None:
         if self._queue and self._busy == self._threads < self._most:
-            self._threads += self._runtime.spawn("redlock-callback", self._run)
+            if self._runtime.spawn("redlock-callback", self._run):
+                self._threads += 1
+            else:
+                self._retry.wake_by(self._runtime.clock() + SPAWN_RETRY)
+
+    async def _try_again(self) -> None:
+        with self._mutex:
+            self._keep_one_free()
 
     async def _run(self) -> None:
         while True:

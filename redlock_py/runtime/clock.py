@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from redlock_py.runtime import Coro, Runtime, Ticker, log
+from redlock_py.runtime import SPAWN_RETRY, Coro, Runtime, Ticker, log
 
 
 @dataclass(eq=False)
@@ -51,10 +51,11 @@ class Clock:
                     self._plan(timer)
                     continue
                 timer.when, timer.running = math.inf, True
-            run = partial(self._run, timer)
-            # If no thread can start, a late alarm does less harm than a heartbeat that never goes.
-            if not (timer.may_block and runtime.spawn("redlock-request", run)):
-                await run()
+            if not timer.may_block:
+                await self._run(timer)
+            elif not runtime.spawn("redlock-request", partial(self._run, timer)):
+                timer.running = False
+                timer.wake_by(runtime.clock() + SPAWN_RETRY)
 
     async def _run(self, timer: Timer) -> None:
         try:

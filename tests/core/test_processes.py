@@ -168,7 +168,7 @@ def test_an_exit_frees_a_quorum_lock_though_no_thread_can_start(nodes, program):
     leaver = program(f"""
         import _thread
         Redlock({[node.url for node in nodes]}).lock("x").acquire()
-        while any(each.name == "redlock-quorum" for each in threading.enumerate()):
+        while any(each.name == "redlock-sender" for each in threading.enumerate()):
             time.sleep(0.05)
         def refuse(*args): raise RuntimeError("can't create new thread at interpreter shutdown")
         _thread.start_new_thread = refuse

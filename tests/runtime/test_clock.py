@@ -61,6 +61,31 @@ def test_a_run_that_could_get_no_thread_stays_planned(runtime, monkeypatch):
     assert runtime.alarm(job(list)).wake_by(0) and ran.wait(10)
 
 
+def test_a_chore_that_can_get_no_thread_holds_up_no_alarm_and_runs_once_it_can(
+    runtime, monkeypatch
+):
+    began, rang, gate = threading.Event(), threading.Event(), threading.Event()
+    runtime.alarm(job(list)).wake_by(runtime.clock() + 60)
+    with monkeypatch.context() as patch:
+        refuse_threads(patch)
+        runtime.chore(job(lambda: (began.set(), gate.wait(15)))).wake_by(0)
+        runtime.alarm(job(rang.set)).wake_by(runtime.clock() + 0.1)
+        assert rang.wait(10) and not began.is_set()
+    assert began.wait(10)
+    gate.set()
+
+
+def test_on_lost_is_called_once_the_process_can_start_a_thread_again(client, monkeypatch):
+    told = threading.Event()
+    (lock := client.lock("x", ttl=1, renew=False)).acquire()
+    lock.hold.on_lost(lambda _: told.set())
+    with monkeypatch.context() as patch:
+        refuse_threads(patch)
+        eventually(lambda: lock.hold._held.lease.loss)
+        time.sleep(0.1)
+    assert told.wait(10)
+
+
 def test_heartbeats_go_on_when_the_process_has_run_out_of_threads(server, proxy, monkeypatch):
     with Client(server.url) as holder, Client(proxy.url) as client:
         holder.lock("x").acquire()

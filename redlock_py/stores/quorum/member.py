@@ -37,7 +37,7 @@ class Member:
         self.down = False
         self.timeout = self.node.address.allowing(NODE_TIME)
         self._send_queue: deque[tuple[Builder, Reader]] = deque()
-        self._ticker = runtime.ticker("redlock-quorum", self._work)
+        self._ticker = runtime.ticker("redlock-sender", self._work)
         self._rest_until = 0.0
         self._working = threading.Lock()
 
