@@ -30,6 +30,8 @@ system_clock: Callable[[], float] = (
 # Sleeps are measured on a clock that stops in a suspend, so no timer trusts one for longer.
 LONGEST_SLEEP = 1.0
 
+SPAWN_RETRY = 0.1  # If no thread can start.
+
 # How long a server has to answer, unless the caller has a reason to allow more or less.
 REQUEST_TIMEOUT = 1.0
 
