@@ -1,4 +1,4 @@
-"""Runs luacheck on every script, with its includes expanded, as Redis gets it."""
+"""Runs luacheck on every script, with its includes expanded, and also as Redis gets it."""
 
 import re
 import subprocess
@@ -16,7 +16,9 @@ OPTIONS = "--std lua51 --read-globals redis KEYS ARGV table.unpack --formatter p
 def complaints():
     with tempfile.TemporaryDirectory() as folder:
         for name, script in scripts.ALL.items():
-            (Path(folder) / f"{re.sub('[/ ]', '-', name)}.lua").write_text(script.source)
+            stem = re.sub("[/ ]", "-", name)
+            (Path(folder) / f"{stem}.lua").write_text(script.source)
+            (Path(folder) / f"{stem}-sent.lua").write_bytes(script.body)
         command = ["luacheck", ".", *OPTIONS.split()]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode <= 2 and not done.stderr, done.stderr

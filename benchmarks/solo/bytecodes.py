@@ -12,17 +12,18 @@ import redis
 import redlock_py
 import redlock_py.asyncio
 from benchmarks.figures import Plan, Table
+from tests.support.distance import Distance
 from tests.support.servers import RedisServer
 
 SAMPLES = 100
+DISTANCE = 0.001  # On loopback the count would include the polls for a reply, which vary.
 
 
 def count(server: RedisServer, plan: Plan) -> Table:
-    table = {"no replica": _row(server.url)}
-    with RedisServer() as follower:
+    with Distance(server.port, DISTANCE) as link, RedisServer() as follower:
+        table = {"no replica": _row(link.url)}
         follower.follow(server)
-        table["one replica"] = _row(server.url)
-    return table
+        return table | {"one replica": _row(link.url)}
 
 
 def _row(url: str) -> dict[str, float]:

@@ -74,7 +74,10 @@ class Wire(Protocol):
     async def connect(self, timeout: float) -> None: ...
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
-        """Send any packed commands, and read `count` replies. An error reply is a value."""
+        """Send any packed commands, and read `count` replies. An error reply is a value.
+
+        If it has read some replies and left others, the next call must send nothing.
+        """
 
     def is_quiet(self) -> bool:
         """Whether it is known that nothing has arrived, not even a hang-up. Does not wait."""

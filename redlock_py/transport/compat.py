@@ -16,6 +16,8 @@ from redis.utils import HIREDIS_AVAILABLE
 
 __all__ = ["CLUSTER_SLOTS", "key_slot"]
 
+MORE = object()  # What `own_parser` gives while it needs more bytes.
+
 # These settings tie a connection to the user's pool or cluster client.
 _TIED = ("maint", "orig_", "oss_cluster", "himport", "connection_", "max_conn", "response_call")
 # These say how to write commands and read replies, perhaps in RESP3.
@@ -70,8 +72,10 @@ def speak_resp2(connection: Any) -> None:
 
 
 def own_parser(connection: Any) -> Any:
-    """A hiredis parser, whose `gets` gives `False` while it needs more bytes. Feeding it ourselves
-    takes a fifth of the time of `read_response`. `None` if a class has its own way to read."""
+    """A hiredis parser for the caller to feed, which costs a fraction of what `read_response` does.
+
+    `None` if hiredis is not installed, or the connection's class has its own way to read.
+    """
     reads_as_usual = type(connection).read_response in (
         redis.connection.AbstractConnection.read_response,
         redis.asyncio.connection.AbstractConnection.read_response,
@@ -80,7 +84,7 @@ def own_parser(connection: Any) -> Any:
         return None
     import hiredis
 
-    return hiredis.Reader(redis.InvalidResponse, connection._parser.parse_error)
+    return hiredis.Reader(redis.InvalidResponse, connection._parser.parse_error, notEnoughData=MORE)
 
 
 def connection_settings(pool: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:

@@ -134,9 +134,8 @@ class Connection:
         try:
             wire = self._open()
             if (posted := self.posted) is not None:
-                await wire.exchange(data, 0, timeout)
-                (posted.reply,) = await wire.exchange(data := b"", 1, timeout)
-                self.posted = posted.wire = None
+                (posted.reply,) = await wire.exchange(data, 1, timeout)
+                self.posted, posted.wire, data = None, None, b""
             replies = await wire.exchange(data, count, timeout)
             if not NO_ERRORS.issuperset(map(type, replies)):
                 replies = list(map(self._translate, replies))

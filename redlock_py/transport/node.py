@@ -73,6 +73,8 @@ class Node:
         self._replicas: Replicas = SomeReplicas(address, 0)  # No connection is open until `_meet`.
         self._timeout = address.allowing(REQUEST_TIMEOUT)
         self._pool = Pool(runtime, address, self._send, self._connect)
+        # Sends requests in one round trip. Each gives its reply, or the error that befell it.
+        self.call = self._call_as_url_allows if address.reply_timeout else self._pool.call
         self._eviction = eviction.EvictionWatch(address, requirements.allow_eviction)
         self._epoch = 0  # Advancing it has every open connection replaced at its next use.
         self._spare_epoch = 0  # Those from this one on still serve, if no new one can be opened.
@@ -81,12 +83,6 @@ class Node:
     @property
     def just_restarted(self) -> bool:
         return self._runtime.clock() < self.restarts.grants_from
-
-    def call(self, requests: Sequence[Request], timeout: float) -> Coro[list[Any]]:
-        """Send requests in one round trip. Each gives its reply, or the error that befell it."""
-        if self.address.reply_timeout and not requests[-1].policy.background:
-            timeout = self._allowing(requests, timeout)
-        return self._pool.call(requests, timeout)
 
     async def post(self, data: bytes, success: Sequence[bytes]) -> Posted | None:
         """Write one command now, without waiting for its reply. `None` if that is not possible,
@@ -110,16 +106,17 @@ class Node:
         """Close all connections. A request made later gets one just for itself."""
         await self._pool.close()
 
-    def _allowing(self, requests: Sequence[Request], timeout: float) -> float:
-        """The URL's timeout in place of ours: if it is under a second, or if it is longer and the
-        callers have the time."""
+    def _call_as_url_allows(self, requests: Sequence[Request], timeout: float) -> Coro[list[Any]]:
+        """With the URL's timeout in place of ours: if it is under a second, or if it is longer and
+        the callers have the time."""
         policy = requests[-1].policy
         if self._timeout < REQUEST_TIMEOUT:
-            return timeout if policy.resend is _NEVER else min(timeout, self._timeout)
-        if policy.hurried:
-            return timeout
-        left = max(request.deadline for request in requests) - self._runtime.clock()
-        return max(timeout, min(self._timeout, left))
+            if not (policy.background or policy.resend is _NEVER):
+                timeout = min(timeout, self._timeout)
+        elif not (policy.background or policy.hurried):
+            left = max(request.deadline for request in requests) - self._runtime.clock()
+            timeout = max(timeout, min(self._timeout, left))
+        return self._pool.call(requests, timeout)
 
     def _is_fresh(self, connection: Connection) -> bool:
         return self._runtime.clock() < connection.answered_at + FRESH_FOR and connection.is_quiet()

@@ -177,12 +177,10 @@ class AllReplicas(Replicas):
         self.owes_first_grace = False
 
     def piggyback(self, requests: Sequence[Request], now: float, timeout: float) -> list[bytes]:
-        known, waits, commands = self._known, any(map(_waits, requests)), []
-        if now > known.probed_at + REPORT_LASTS and (
-            waits or (any(map(is_checked, requests)) and (known.in_step or self.in_doubt))
-        ):
+        known, commands = self._known, []
+        if now > self.steady_until and self._wants_probe(requests, now):
             commands += PROBE
-        if waits and known.wanted:
+        if known.wanted and any(map(_waits, requests)):
             commands.append(_packed_wait(known.wanted, min(WAIT_SLICE, timeout / 2)))
         return commands
 
@@ -225,6 +223,10 @@ class AllReplicas(Replicas):
     def _needs_authority(self) -> bool:
         listed = self._authority.replicas_listed(self._address)
         return self._known.missing or listed > len(self._known.in_step)
+
+    def _wants_probe(self, requests: Sequence[Request], now: float) -> bool:
+        checks = any(map(is_checked, requests)) and bool(self._known.in_step or self.in_doubt)
+        return now > self._known.probed_at + REPORT_LASTS and (checks or any(map(_waits, requests)))
 
     def _note_if_steady(self) -> None:
         """It is if one WAIT covers every replica that matters, until either look is due again."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,8 +38,7 @@ class Script:
 
     @functools.cached_property
     def body(self) -> bytes:
-        """Without the comments, which are a third of it."""
-        return re.sub(r"(?m)^ *(--.*\n)?", "", self.source).encode()
+        return self.source.encode()
 
     @functools.cached_property
     def sha(self) -> bytes:

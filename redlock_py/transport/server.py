@@ -78,10 +78,10 @@ class Server:
     async def send(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """`call` for one request."""
         node = self.topology.node_for(request.key)
-        replies = await node.call((request,), timeout)
-        if isinstance(replies[0], Outage):
-            replies = await self._follow(node, (request,), replies, timeout)
-        return replies[0]
+        (reply,) = await node.call((request,), timeout)
+        if isinstance(reply, Outage):
+            (reply,) = await self._follow(node, (request,), [reply], timeout)
+        return reply
 
     async def request(self, request: Request, timeout: float = REQUEST_TIMEOUT) -> Any:
         """One request's reply. Raises its error."""

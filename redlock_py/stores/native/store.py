@@ -42,6 +42,7 @@ class NativeStore(PrimaryStore):
     def __init__(self, server: Server, sender: Sender, janitor: Janitor) -> None:
         super().__init__(server, sender)
         self._channel = Channel(b"%b:inbox:%b" % (sender.prefix, sender.id))
+        self._heartbeats = {each: codec.heartbeat(self._channel, each) for each in (False, True)}
         self.janitor = janitor
 
     def may_have_evicted(self, entry: Entry) -> bool:
@@ -69,7 +70,7 @@ class NativeStore(PrimaryStore):
     def _heartbeat(self, key: bytes, channel: Channel, subscribed: bool) -> bytes:
         if not channel.sharded:
             # Behind a proxy, a shard need not see the subscription, and would take us for dead.
-            return codec.heartbeat(channel, subscribed and not self.server.traits.one_slot)
+            return self._heartbeats[subscribed and not self.server.traits.one_slot]
         node = self.server.topology.node_for(key).info
         return codec.heartbeat(channel, subscribed, node.run_id if node else "")
 

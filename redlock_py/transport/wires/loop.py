@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import redis
 
 from redlock_py.errors import Stalled
+from redlock_py.runtime import system_clock
 from redlock_py.runtime.blocking import readable
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.awake_timer import AwakeTimer
+from redlock_py.transport.wires.spin import Spin
 
 CLOSE_TIME = 0.25
 
@@ -32,6 +35,7 @@ class LoopWire:
         self._transport: Any = None
         self._descriptor: Descriptor | None = None
         self._parser: Any = None
+        self._spin = Spin()
         self._timer = AwakeTimer()
 
     async def fetch_credentials(self, timeout: float) -> None:
@@ -85,7 +89,6 @@ class LoopWire:
         if self._socket is None:  # A task that locks in a loop on fakeredis would never suspend.
             await asyncio.sleep(0)
         connection, timer, parser = self._connection, self._timer, self._parser
-        replies: list[Any] = []
         timer.start(timeout, self.abort)
         try:
             if data:
@@ -93,20 +96,29 @@ class LoopWire:
             # uvloop can hold a write back until the end of the loop's pass.
             while not count and self._socket and self._transport.get_write_buffer_size():
                 await asyncio.sleep(0)
-            while len(replies) < count:
-                if parser is None:
-                    replies.append(await self._read_response())
-                elif (reply := parser.gets()) is False:
-                    parser.feed(await self._stream.read(sockets.READ_BYTES) or sockets.hung_up())
-                else:
-                    replies.append(reply)
+            if parser is None:
+                return [await self._read_response() for _ in range(count)]
+            if data and count and (until := self._spin.begin()):
+                self._keep_loop_awake(timer.started_at, until)
+            replies = [] if data else list(islice(iter(parser.gets, compat.MORE), count))
+            while missing := count - len(replies):
+                parser.feed(await self._stream.read(sockets.READ_BYTES) or sockets.hung_up())
+                replies += islice(iter(parser.gets, compat.MORE), missing)
+            return replies
         except (redis.ConnectionError, OSError):
             if timer.expired:
                 raise TimeoutError from None
             raise
         finally:
             timer.stop()
-        return replies
+
+    def _keep_loop_awake(self, request: float, until: float) -> None:
+        """Blocks nothing: with a callback ready, the loop polls its sockets without sleeping."""
+        answered = self._timer.started_at != request
+        if answered or system_clock() > until:
+            self._spin.end(answered)
+        else:
+            asyncio.get_running_loop().call_soon(self._keep_loop_awake, request, until)
 
     async def _read_response(self) -> Any:
         try:

@@ -1,7 +1,5 @@
 """Decides when to busy-poll for a reply instead of sleeping on the socket."""
 
-from collections.abc import Callable
-
 from redlock_py.runtime import system_clock
 
 SPIN_FOR = 0.000_15
@@ -20,15 +18,13 @@ class Spin:
     def __init__(self) -> None:
         self._penalty = self._skips = 0
 
-    def until_ready(self, poll: Callable[[int], object]) -> bool:
-        """Says whether the reply has come."""
+    def begin(self) -> float:
+        """Until when to poll for the reply to this request: 0 for not at all."""
         if self._skips:
             self._skips -= 1
-            return False
-        until = system_clock() + SPIN_FOR
-        while not poll(0):
-            if system_clock() > until:
-                self._skips, self._penalty = self._penalty, min(self._penalty * 2 + 1, MOST_SKIPS)
-                return False
-        self._penalty = 0
-        return True
+            return 0.0
+        return system_clock() + SPIN_FOR
+
+    def end(self, answered: bool) -> None:
+        self._skips = 0 if answered else self._penalty
+        self._penalty = 0 if answered else min(self._penalty * 2 + 1, MOST_SKIPS)

@@ -8,19 +8,19 @@ import ssl
 import sys
 from collections import deque
 from functools import partial
+from itertools import islice
 from types import BuiltinFunctionType
 from typing import Any
 
 import redis
 
-from redlock_py.runtime import REQUEST_TIMEOUT
+from redlock_py.runtime import REQUEST_TIMEOUT, system_clock
 from redlock_py.runtime.blocking import SLICE, Doorbell, in_slices, readable, start_thread
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.spin import Spin
 
-SLICE_MS = SLICE * 1000
 ABORT_CHECK = 0.02  # How often a reader that has no doorbell looks for an `abort`.
 
 
@@ -96,17 +96,19 @@ class ThreadWire:
             self._connection.send_packed_command((data,), False)
         if (parser := self._parser) is None:
             return [self._read_response(timeout) for _ in range(count)]
-        replies: list[Any] = []
-        ready = count and data and self._spin.until_ready(self._poll)
-        while len(replies) < count:
-            if (reply := parser.gets()) is not False:
-                replies.append(reply)
-                continue
+        ready: object = False
+        if data and count and (until := self._spin.begin()):
+            while not (ready := self._poll(0)) and system_clock() < until:
+                pass
+            self._spin.end(bool(ready))
+        replies = [] if data else list(islice(iter(parser.gets, compat.MORE), count))
+        while missing := count - len(replies):
             # Not by the socket's timeout, which looks just like a signal handler's TimeoutError.
-            if not (ready or (timeout >= SLICE and self._poll(SLICE_MS))):
-                self._await_bytes(timeout - SLICE if timeout >= SLICE else timeout)
-            ready = False
+            if not (ready or self._poll(min(timeout, SLICE) * 1000)):
+                self._await_bytes(timeout - SLICE)
             parser.feed(self._socket.recv(sockets.READ_BYTES) or sockets.hung_up())
+            replies += islice(iter(parser.gets, compat.MORE), missing)
+            ready = False
         return replies
 
     def is_quiet(self) -> bool:

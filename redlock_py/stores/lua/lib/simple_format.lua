@@ -15,7 +15,8 @@ local function take(key, id, milliseconds)
   redis.call('SET', key, id, 'NX', 'PX', milliseconds)
 end
 
-local function set_depth() end
+local function set_depth()
+end
 
 -- python-redis-lock's waiters block on a list. One element wakes one of them.
 local function announce(list)
