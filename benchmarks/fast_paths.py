@@ -6,15 +6,11 @@ import statistics
 import sys
 from collections.abc import Mapping, Sequence
 
-import redis
-
 from benchmarks.arena import Arena
 from benchmarks.subjects import OURS
 from benchmarks.work import COMPARISONS, LOOPBACK, Work
-from redlock_py.transport.node import Node
-from redlock_py.transport.wires.loop import LoopWire
+from redlock_py.transport import compat
 from redlock_py.transport.wires.spin import Spin
-from redlock_py.transport.wires.thread import ThreadWire
 from tests.support.mutation import in_lua
 
 ROUND_TIME = 0.5
@@ -24,33 +20,13 @@ def no_spin() -> None:
     Spin.begin = lambda _: 0.0
 
 
-def no_shortcut() -> None:
-    """The spin is part of the shortcut, so this moves it to the general path."""
-
-    def spinning(wire_class: type) -> None:
-        general = wire_class.exchange
-
-        async def exchange(wire, data, count, timeout):
-            if count != 1 or not data:
-                return await general(wire, data, count, timeout)
-            try:
-                return [await wire.round_trip(data, timeout)]
-            except redis.ResponseError as error:
-                return [error]
-
-        wire_class.exchange = exchange
-
-    async def give_way(node, request):
-        return None
-
-    Node.shortcut = give_way
-    spinning(ThreadWire)
-    spinning(LoopWire)
+def no_parser() -> None:
+    compat.own_parser = lambda connection: None
 
 
 SWITCHES = {
     "spin": no_spin,
-    "shortcut": no_shortcut,
+    "parser": no_parser,
     "fast_acquire": in_lua(fast_acquire="and false"),
     "fast_release": in_lua(fast_release="and false then"),
     "barging": in_lua(barging="hash.window = false"),

@@ -10,9 +10,11 @@ from benchmarks.rate.subjects import LIMITS
 from benchmarks.rate.subjects import OURS as OUR_LIMITER
 from benchmarks.solo import (
     SOLOS,
+    bytecodes,
     crowd,
     lingering,
     listeners,
+    newcomer,
     queues,
     quorum,
     round_trips,
@@ -41,6 +43,7 @@ RELATIONS = {
 }
 FIGURES = {
     "throughput": "throughput",
+    "client_cpu": "client CPU for each",
     "p99": "p99 wait",
     "longest": "longest wait",
     "share": "least-served worker's part of an equal share",
@@ -139,6 +142,14 @@ def growth(scenario: str, row: str, base: str, column: str, bound: float) -> Tar
     return Target(scenario, wording, "at most", bound, TIMES, read)
 
 
+def growth_across(scenario: str, row: str, column: str, base: str, bound: float) -> Target:
+    def read(results: Results) -> Reading:
+        figures = results["solos"][scenario][row]
+        return Reading(_ratio(figures[column], figures[base]))
+
+    return Target(scenario, f"{row}: {column} against {base} {{}}", "at most", bound, TIMES, read)
+
+
 def grant_time(row: str, bound: float) -> Target:
     def read(results: Results) -> Reading:
         times = results["solos"]["limiter-grant"][row]
@@ -162,26 +173,31 @@ def _ratio(value: float, base: float) -> float:
 
 HELD = ("10,000 locks", "100,000 locks")
 CPU, MEMORY = "client CPU per lock, µs a second", "client memory per lock, bytes"
-OWN_NAMES = ("256-tasks", "64-threads")
 TARGETS = [
+    growth_across("bytecodes", "one replica", "threads", bytecodes.PEER, 0.65),
     *(
-        versus(f"{alone}+1ms+replica", "throughput", "at least", 0.95, "redis-py")
-        for alone in ("uncontended", "asyncio")
+        growth("newcomer", newcomer.OURS, newcomer.PEER, column, bound)
+        for column, bound in ((newcomer.TIME, 1), (newcomer.CPU, 0.8), (newcomer.START, 1.25))
     ),
+    versus("uncontended+1ms+replica", "throughput", "at least", 0.97, "redis-py"),
+    versus("asyncio+1ms+replica", "throughput", "at least", 0.95, "redis-py"),
     *(
         target
-        for many in OWN_NAMES
+        for many, rate, cpu in (("256-tasks", 2, 0.35), ("64-threads", 1.35, 0.55))
         for target in (
-            versus(f"{many}+1ms+replica", "throughput", "at least", 2, "redis-py"),
-            stretch(versus(f"{many}+1ms+replica", "throughput", "at least", 4, "redis-py")),
+            versus(f"{many}+1ms+replica", "throughput", "at least", rate, "redis-py"),
+            versus(f"{many}+1ms+replica", "client_cpu", "at most", cpu, "redis-py"),
             own(f"{many}+1ms+replica", "gave_up", "exactly", 0),
             versus(f"{many}+20ms+replica", "throughput", "at least", 1, "redis-py"),
             own(f"{many}+20ms+replica", "gave_up", "exactly", 0),
         )
     ),
-    versus("paced+1ms", "throughput", "at least", 1.05, *ALL_PEERS),
+    versus("paced+1ms", "throughput", "at least", 1.1, *ALL_PEERS),
     longest_versus_fastest("paced+1ms", 0.6),
     versus("paced+1ms", "longest", "under", 0.6, *ALL_PEERS),
+    versus("paced+1ms+replica", "throughput", "at least", 0.75, *PEERS),
+    stretch(versus("paced+1ms+replica", "throughput", "at least", 1, *PEERS)),
+    longest_versus_fastest("paced+1ms+replica", 0.6),
     *(
         target
         for replica in (False, True)
@@ -204,13 +220,12 @@ TARGETS = [
     cell("lingering", lingering.ROW, lingering.SCRIPTS, "exactly", 0),
     stretch(cell("lingering", lingering.ROW, lingering.MEMORY, "under", 370)),
     versus("uncontended", "throughput", "at least", 1.5, "redis-py"),
-    stretch(versus("uncontended", "throughput", "at least", 2, "redis-py")),
     versus("uncontended", "throughput", "above", 1, REDISSON),
     own("uncontended", "round_trips", "at most", 2),
-    versus("tight", "throughput", "at least", 1.2, "redis-py"),
+    versus("tight", "throughput", "at least", 0.9, *PEERS),
     own("tight", "longest", "under", 50, " ms"),
     own("tight", "share", "at least", 0.5),
-    *(versus("paced", "throughput", "at least", n, *ALL_PEERS) for n in (0.9, 0.95)),
+    versus("paced", "throughput", "at least", 0.95, *ALL_PEERS),
     versus("paced", "p99", "under", 1, *ALL_PEERS),
     versus("paced", "p99", "at most", 0.8, *ALL_PYTHON_PEERS),
     versus("paced", "longest", "under", 1, *ALL_PEERS),

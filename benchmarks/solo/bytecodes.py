@@ -15,6 +15,7 @@ from benchmarks.figures import Plan, Table
 from tests.support.distance import Distance
 from tests.support.servers import RedisServer
 
+PEER = "redis-py's Lock"
 SAMPLES = 100
 DISTANCE = 0.001  # On loopback the count would include the polls for a reply, which vary.
 
@@ -42,7 +43,7 @@ def _row(url: str) -> dict[str, float]:
         return {
             "threads": _fewest(lambda: _enter_and_leave(client.lock("x"))),
             "asyncio": tasks,
-            "redis-py's Lock": _fewest(lambda: _enter_and_leave(plain.lock("x", timeout=30))),
+            PEER: _fewest(lambda: _enter_and_leave(plain.lock("x", timeout=30))),
         }
 
 

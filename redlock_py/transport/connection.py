@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import redis
 
@@ -31,6 +31,10 @@ def disown_all() -> None:
             _inherited.append(connection.wire)
         connection.wire, connection.epoch, connection.posted = None, -1, None
     _wires.clear()
+
+
+def _was_closed() -> NoReturn:
+    raise ConnectionError("the connection was closed")
 
 
 class Posted:
@@ -124,7 +128,8 @@ class Connection:
     async def post(self, data: bytes, success: Sequence[bytes]) -> Posted:
         """Send one command, and do not wait. No other command's reply may equal `success`."""
         try:
-            posted = self.posted = Posted(wire := self._open(), success)
+            forks.notice()
+            posted = self.posted = Posted(wire := self.wire or _was_closed(), success)
             await wire.exchange(data, 0, REQUEST_TIMEOUT)
         except BaseException as error:
             raise await self._failed(error) from None
@@ -132,7 +137,8 @@ class Connection:
 
     async def exchange(self, data: bytes, count: int, timeout: float) -> list[Any]:
         try:
-            wire = self._open()
+            forks.notice()
+            wire = self.wire or _was_closed()
             if (posted := self.posted) is not None:
                 (posted.reply,) = await wire.exchange(data, 1, timeout)
                 self.posted, posted.wire, data = None, None, b""
@@ -164,12 +170,6 @@ class Connection:
             self.posted = posted.wire = None
         if wire is not None:
             await wire.close()
-
-    def _open(self) -> Wire:
-        forks.notice()
-        if self.wire is None:
-            raise ConnectionError("the connection was closed")
-        return self.wire
 
     async def _failed(self, error: BaseException) -> BaseException:
         """Close, and return what to raise. Raises an interrupt that redis-py wrapped."""

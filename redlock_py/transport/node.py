@@ -363,9 +363,9 @@ class Node:
         if looks_at_eviction := sent > self._eviction.due:
             self._eviction.note_look(sent)
             commands.append(eviction.LOOK)
-        count = len(requests)
-        limit = timeout + WAIT_OVERRUN if len(commands) > count else timeout
-        replies = await connection.exchange(b"".join(commands), len(commands), limit)
+        count, total = len(requests), len(commands)
+        limit = timeout + WAIT_OVERRUN if total > count else timeout
+        replies = await connection.exchange(b"".join(commands), total, limit)
         replies, piggyback = replies[:count], replies[count:]
         for request in requests:
             request.unanswered -= 1

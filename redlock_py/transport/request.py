@@ -53,8 +53,8 @@ class Script:
         """What to send if the server lacks it."""
         return [pack(b"SCRIPT", b"LOAD", self.body)]
 
-    def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> bytes:
-        return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments)
+    def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes], *more: bytes) -> bytes:
+        return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments, *more)
 
     def is_called_by(self, call: bytes) -> bool:
         return call.startswith(pack(b"EVALSHA", self.sha)[4:], call.index(b"\n") + 1)

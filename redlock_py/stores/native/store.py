@@ -63,9 +63,10 @@ class NativeStore(PrimaryStore):
 
         The flag is always there, or a last argument that a user chose could be taken for it.
         """
-        if pins := self.server.traits.pins:
+        if self.server.traits.pins:
             self.janitor.note_use()
-        return script.pack(keys, (*arguments, b"pin" if pins else b""))
+            return script.pack(keys, arguments, b"pin")
+        return script.pack(keys, arguments, b"")
 
     def _heartbeat(self, key: bytes, channel: Channel, subscribed: bool) -> bytes:
         if not channel.sharded:

@@ -14,6 +14,7 @@ from redlock_py.runtime import system_clock
 from redlock_py.runtime.blocking import readable
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
+from redlock_py.transport.compat import MORE
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.awake_timer import AwakeTimer
 from redlock_py.transport.wires.spin import Spin
@@ -100,10 +101,10 @@ class LoopWire:
                 return [await self._read_response() for _ in range(count)]
             if data and count and (until := self._spin.begin()):
                 self._keep_loop_awake(timer.started_at, until)
-            replies = [] if data else list(islice(iter(parser.gets, compat.MORE), count))
+            replies = [] if data else list(islice(iter(parser.gets, MORE), count))
             while missing := count - len(replies):
                 parser.feed(await self._stream.read(sockets.READ_BYTES) or sockets.hung_up())
-                replies += islice(iter(parser.gets, compat.MORE), missing)
+                replies += islice(iter(parser.gets, MORE), missing)
             return replies
         except (redis.ConnectionError, OSError):
             if timer.expired:

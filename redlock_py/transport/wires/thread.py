@@ -18,6 +18,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT, system_clock
 from redlock_py.runtime.blocking import SLICE, Doorbell, in_slices, readable, start_thread
 from redlock_py.runtime.forks import Descriptor
 from redlock_py.transport import compat
+from redlock_py.transport.compat import MORE
 from redlock_py.transport.wires import sockets
 from redlock_py.transport.wires.spin import Spin
 
@@ -101,13 +102,13 @@ class ThreadWire:
             while not (ready := self._poll(0)) and system_clock() < until:
                 pass
             self._spin.end(bool(ready))
-        replies = [] if data else list(islice(iter(parser.gets, compat.MORE), count))
+        replies = [] if data else list(islice(iter(parser.gets, MORE), count))
         while missing := count - len(replies):
             # Not by the socket's timeout, which looks just like a signal handler's TimeoutError.
             if not (ready or self._poll(min(timeout, SLICE) * 1000)):
                 self._await_bytes(timeout - SLICE)
             parser.feed(self._socket.recv(sockets.READ_BYTES) or sockets.hung_up())
-            replies += islice(iter(parser.gets, compat.MORE), missing)
+            replies += islice(iter(parser.gets, MORE), missing)
             ready = False
         return replies
 
