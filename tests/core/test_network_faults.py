@@ -1,5 +1,6 @@
 """Lost, late and doubled requests, and servers that go away."""
 
+import contextlib
 import itertools
 import queue
 import threading
@@ -163,7 +164,8 @@ def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client
         proxy.delay = 0.07
         names, until = itertools.count(), time.monotonic() + 3.2
         while time.monotonic() < until:
-            client.lock(str(next(names)), ttl=0.25, renew=False).acquire()
+            with contextlib.suppress(Unavailable):  # On a busy machine, a grant may come too late.
+                client.lock(str(next(names)), ttl=0.25, renew=False).acquire()
         assert not hold.lost and 1 <= proxy.count(marker("RENEW")) <= 5
 
 

@@ -1,9 +1,7 @@
 """One server, set up in the ways that people set them up."""
 
-import shutil
 import socket
 import ssl
-import subprocess
 import threading
 import time
 from collections import defaultdict
@@ -23,7 +21,6 @@ from redlock_py.transport import preflight
 from redlock_py.transport.settings import settings_for
 from redlock_py.transport.subscriber import Channel, Subscriber
 from redlock_py.transport.wires.thread import ThreadWire
-from tests.conftest import require
 from tests.support import eventually
 from tests.support.docs import acl_rule
 from tests.support.proxy import Proxy
@@ -73,21 +70,6 @@ def test_a_unix_socket(real, start_server):
     workout(real, real.client(f"unix://{server.directory}/redis.sock"))
 
 
-@pytest.fixture
-def tls(start_server, tmp_path):
-    """The port and certificate of a server that speaks TLS."""
-    require(shutil.which("openssl"), "no openssl: apt install openssl")
-    key, cert, port = tmp_path / "key", tmp_path / "cert", free_port()
-    names = f"subjectAltName=IP:{HOST},DNS:redis.test"
-    command = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext {names}"
-    files = ["-keyout", key, "-out", cert]
-    subprocess.run(["openssl", *command.split(), *files], check=True, capture_output=True)
-    start_server(
-        f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}", "tls-auth-clients no"
-    )
-    return port, cert
-
-
 def test_tls_checks_the_name_in_the_url_and_not_its_address(real, tls, monkeypatch):
     lookup = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: lookup(HOST, *rest, **more))
@@ -133,6 +115,21 @@ def test_many_threads_subscribe_over_tls_and_only_the_reader_touches_the_socket(
     eventually(lambda: len(gaps) == 2 * len(names))
     drive(runtime.stop())
     assert [len(threads) for sock, threads in users.items() if sock is not publisher] == [1]
+
+
+def test_a_connection_class_that_reads_in_its_own_way_is_given_every_reply(real, library):
+    reads = []
+
+    class Counting(library.Connection):
+        def read_response(self, *args, **keywords):
+            reads.append(None)
+            return super().read_response(*args, **keywords)
+
+    pool = library.ConnectionPool(Counting, host=HOST, port=real.server.port)
+    with real.client(library.Redis(connection_pool=pool)) as client:
+        workout(real, client)
+        reads.clear()
+        assert not client.lock("x").locked() and reads
 
 
 def test_tls(real, tls, library):
