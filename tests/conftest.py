@@ -21,6 +21,12 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture
+def small_heap():
+    """The same for what earlier tests have left, for a test that has the watchdog collect."""
+    pytest_collection_finish()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def signals_reach_children():
     """A background job or nohup ignores these, and programs that the tests start would too."""

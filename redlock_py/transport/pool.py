@@ -66,6 +66,7 @@ class Pool:
         self._send = send
         self._connect = connect
         self._idle: list[Connection] = []  # All open, and the latest to be used last.
+        self._pops = iter(self._idle.pop, None)
         # Weak, so that one which an interrupt has made its taker drop frees its place.
         self._all: set[weakref.ref[Connection]] = set()
         self._calls: dict[_Call, None] = {}  # In order of arrival.
@@ -109,7 +110,9 @@ class Pool:
         """An idle connection, which its taker uses alone and then gives back."""
         if background or len(self._all) - len(self._idle) < FOR_CALLERS:
             try:
-                return self._idle.pop()
+                # An interrupt can land just after a call of `pop`, and its result would be lost.
+                for connection in self._pops:
+                    return connection
             except IndexError:
                 pass
         return None

@@ -313,6 +313,7 @@ class Service:
         self.told.put(hold)
 
 
+@pytest.mark.usefixtures("small_heap")
 def test_a_callback_that_refers_to_its_hold_does_not_keep_it_for_an_ended_owner(it):
     starter, told = it.stage.actor(), queue.SimpleQueue()
     service = Service(starter(it.lock(ttl=TTL)), told)

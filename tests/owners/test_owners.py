@@ -126,6 +126,7 @@ def test_a_callback_does_not_count_as_keeping_the_hold(client):
         told.get(timeout=10).check()
 
 
+@pytest.mark.usefixtures("small_heap")
 def test_callbacks_of_several_ended_owners_do_not_keep_each_others_holds(client):
     class Service:
         def take(self, name, ttl):

@@ -187,6 +187,7 @@ def test_a_handles_release_never_ends_a_with_block(client, job):
     lock.__exit__(None, None, None)
 
 
+@pytest.mark.usefixtures("small_heap")
 def test_renewal_stops_with_the_handle_though_a_callback_refers_to_it(it, job):
     told = queue.SimpleQueue()
 

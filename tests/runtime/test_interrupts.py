@@ -201,6 +201,7 @@ def test_an_interrupt_just_after_a_thread_started_does_not_lead_to_a_second(serv
     drive(runtime.stop())
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # In a finaliser.
 def test_a_storm_of_interrupts_costs_the_pool_no_connection(server, cleanup, no_alerts):
     """Their tracebacks are kept, and with them whatever a frame had taken from the pool."""
     armed, caught = [], []

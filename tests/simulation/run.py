@@ -52,7 +52,7 @@ def run(seed, steps=60, trace=False, stop_at=None, **choices):
     """`choices` are for `Plan.of`. A violation of the kind `stop_at` ends the run early."""
     plan = Plan.of(seed, **choices)
     skew = QUORUM_SKEW if plan.quorum else 0.0
-    connections = mock.patch.object(pool, "SHARED_CONNECTIONS", plan.connections)
+    connections = mock.patch.object(pool, "FOR_CALLERS", plan.connections)
     with _no_collections(), connections, _small_scripts(plan.small_scripts):
         world = World(
             seed,
