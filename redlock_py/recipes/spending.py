@@ -192,7 +192,8 @@ class Spending:
         steps = self._refunds()
         if self._placed:
             parts = {window: Part(window, 1, (1, 0, 0)) for window in self._needs}
-            leaving = Waiter(self._turn.id, ticket=0, lead=0, lasts=0, who=b"")
+            # With no ticket, the script would take it for a newcomer, which has no place to leave.
+            leaving = Waiter(self._turn.id, ticket=1, lead=0, lasts=0, who=b"")
             steps += steps_for(self._session, b"look", parts, leaving)
         for errand in (Errand(step, hurried=True) for step in steps):
             try:

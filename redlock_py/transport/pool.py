@@ -20,8 +20,8 @@ from redlock_py.transport.faults import TimedOut
 from redlock_py.transport.request import Request, provider_time
 from redlock_py.transport.settings import Address
 
-FOR_CALLERS = 7  # A caller gets no connection while so many are in use.
-FOR_BACKGROUND = 9  # Background work still does, so that no crowd can hold up a renewal.
+FOR_CALLERS = 7
+FOR_BACKGROUND = 2  # More of them, so that no crowd of callers can hold up a renewal.
 BATCH_BYTES = 100_000  # About 400 acquires, which the server runs in some milliseconds.
 SMALL_BATCH = 8  # So many calls are never split.
 TICK = 0.025  # How often the waiting calls are looked at.
@@ -66,6 +66,7 @@ class Pool:
         self._send = send
         self._connect = connect
         self._idle: list[Connection] = []  # All open, and the latest to be used last.
+        self._reserve = 0  # Callers leave so many idle, as they were opened for background work.
         self._pops = iter(self._idle.pop, None)
         # Weak, so that one which an interrupt has made its taker drop frees its place.
         self._all: set[weakref.ref[Connection]] = set()
@@ -73,10 +74,11 @@ class Pool:
         self._background_calls: dict[_Call, None] = {}  # These go first.
         self._senders = [
             runtime.ticker("redlock-sender", partial(self._serve, number))
-            for number in range(FOR_BACKGROUND)
+            for number in range(FOR_CALLERS + FOR_BACKGROUND)
         ]
         self._sending: dict[int, int] = {}  # How many calls each sender that is at work has.
         self._crowded = False  # A call that took a connection for itself would waste it.
+        self._opening: set[bool] = set()  # One at a time for callers, and one for the background.
         self._grow_at = 0.0
         self._looked_at = 0.0
         self._timeouts = runtime.alarm(self._time_out)
@@ -108,7 +110,7 @@ class Pool:
 
     def take(self, background: bool = False) -> Connection | None:
         """An idle connection, which its taker uses alone and then gives back."""
-        if background or len(self._all) - len(self._idle) < FOR_CALLERS:
+        if background or len(self._idle) > self._reserve:
             try:
                 # An interrupt can land just after a call of `pop`, and its result would be lost.
                 for connection in self._pops:
@@ -193,34 +195,34 @@ class Pool:
             return True
         if not self._timeouts.wake_by(self._runtime.clock() + TICK):
             return False
-        if self._has_room() and (self._idle or self._may_grow()):
+        background = bool(self._background_calls)
+        if len(self._idle) > (0 if background else self._reserve) or self._may_open(background):
             for number, sender in enumerate(self._senders):
                 if number not in self._sending:
                     return sender.wake_by(0)
         return True
 
-    def _has_room(self) -> bool:
-        limit = FOR_BACKGROUND if self._background_calls else FOR_CALLERS
-        return len(self._all) - len(self._idle) < limit
-
-    def _may_grow(self) -> bool:
-        return not self._all or self._runtime.clock() >= self._grow_at
+    def _may_open(self, background: bool) -> bool:
+        room = FOR_CALLERS + (FOR_BACKGROUND if background else self._reserve) - len(self._all)
+        paused = self._all and self._runtime.clock() < self._grow_at
+        return room > 0 and background not in self._opening and not paused
 
     async def _serve(self, number: int) -> None:
         """Send batches on one connection until no call waits."""
         with self._runtime.mutex:
-            first = next(iter(self._background_calls or self._calls), None)
-            if first is None or not self._has_room():
+            if (first := next(iter(self._background_calls or self._calls), None)) is None:
                 return
-            if (connection := self.take(background=True)) is None:
-                if not self._may_grow():
+            if (connection := self.take(background := bool(self._background_calls))) is None:
+                if not self._may_open(background):
                     return
+                if background and self._all:
+                    self._reserve = min(self._reserve + 1, FOR_BACKGROUND)
+                self._opening.add(background)
                 self._count(connection := Connection(self._runtime, self._address))
-                self._grow_at = math.inf  # One is opened at a time.
             self._sending[number] = 0
         try:
             if connection.wire is None:
-                await self._open(connection, first.timeout)
+                await self._open(connection, first.timeout, background)
             while connection.wire is not None and (batch := self._next_batch(number)):
                 await self._send_batch(connection, batch)
         finally:
@@ -229,17 +231,18 @@ class Pool:
                 self._crowded = self._crowded and bool(self._sending)
             await self.give(connection)
 
-    async def _open(self, connection: Connection, timeout: float) -> None:
+    async def _open(self, connection: Connection, timeout: float, background: bool) -> None:
         """The calls stay in their queue meanwhile, as another connection may come free first."""
-        pause = 0.0
         try:
             await self._connect(connection, timeout)
         except Exception as error:
-            pause = GROWTH_PAUSE
-            if not any(each.wire for each in self.all()):  # Else one of those will serve them.
+            self._grow_at = self._runtime.clock() + GROWTH_PAUSE
+            # The calls make do with those that are open, and callers get at least one of them.
+            if not (working := sum(each.wire is not None for each in self.all())):
                 self._fail(error)
+            self._reserve = min(self._reserve, max(working - 1, 0))
         finally:
-            self._grow_at = self._runtime.clock() + pause
+            self._opening.discard(background)
 
     def _next_batch(self, number: int) -> list[_Call]:
         """The first call, and as many like it as are this connection's share.
@@ -249,7 +252,7 @@ class Pool:
         with self._runtime.mutex:
             self._sending[number] = 0
             queue = self._background_calls
-            if not queue and len(self._all) - len(self._idle) <= FOR_CALLERS:
+            if not queue and len(self._idle) >= self._reserve:
                 queue = self._calls
             share = (len(queue) + sum(self._sending.values())) / max(len(self._all) - 1, 1)
             batch = list(itertools.islice(queue, max(int(share), SMALL_BATCH)))

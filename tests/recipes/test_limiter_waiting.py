@@ -270,6 +270,22 @@ def test_a_heavy_waiter_that_has_gone_holds_up_nobody(world, end, costs):
     assert light.result().remaining == 4
 
 
+def test_waiters_that_are_cancelled_together_all_leave_their_places(server):
+    async def main():
+        async with redlock_py.asyncio.Client(server.url) as client:
+            limiter = client.rate_limiter("x", 1, 600)
+            await limiter.spend()
+            waits = [asyncio.create_task(limiter.spend()) for _ in range(10)]
+            while len((await client.inspect("x")).waiters) < 3:
+                await asyncio.sleep(0.01)
+            for each in waits:
+                each.cancel()
+            await asyncio.wait(waits)
+            return (await client.inspect("x")).waiters
+
+    assert asyncio.run(main()) == ()
+
+
 def test_in_an_outage_those_with_no_timeout_give_up_together(world):
     async def main():
         limiter = world.client(ttl=5).rate_limiter("api", 1, 3600)

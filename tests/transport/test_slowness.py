@@ -12,6 +12,7 @@ import redis.asyncio
 import redlock_py.asyncio
 from redlock_py import Unavailable
 from redlock_py.transport.pool import FOR_CALLERS
+from redlock_py.transport.request import pack
 from tests.cli.test_command_line import redlock
 from tests.simulation import World
 from tests.simulation.runtime import Client
@@ -224,6 +225,52 @@ def test_no_crowd_of_callers_holds_up_a_renewal(real, proxy):
         assert not traps[-1].sprung.is_set()
         proxy.disarm()
         assert not any(call.result(15) for call in calls)
+
+
+def test_a_connection_that_hangs_as_it_opens_does_not_keep_a_renewal_from_opening_another(
+    real, proxy, no_alerts
+):
+    client = real.client(f"{proxy.url}?socket_timeout=30")
+    (lock := client.lock("x", ttl=2)).acquire()
+    busy, opening = proxy.trap("hold_reply", b"{slow}"), proxy.trap("swallow", pack(b"INFO"))
+    real.other(client.lock("slow")).soon.locked()
+    busy.wait()
+    real.other(client.lock("queued")).soon.locked()
+    opening.wait()
+    assert not lock.hold.wait_lost(2.2)
+
+
+def test_callers_that_wait_for_a_provider_leave_the_watchdog_its_connection(start_server, cleanup):
+    proxy, hangs = cleanup.enter_context(Proxy(start_server(password="secret").port)), []
+
+    class Provider(redis.CredentialProvider):
+        async def get_credentials_async(self):
+            await asyncio.sleep(600 if hangs else 0)
+            return ("secret",)
+
+    async def main():
+        theirs = redis.asyncio.Redis(host=HOST, port=proxy.port, credential_provider=Provider())
+        async with redlock_py.asyncio.Client(theirs) as client, client.lock("x", ttl=2):
+            busy = proxy.trap("hold_reply", b"{slow}")
+            slow = asyncio.create_task(client.lock("slow").locked())
+            await asyncio.to_thread(eventually, lambda: proxy.count(marker("RENEW")))
+            busy.go.set()
+            await slow
+            hangs.append(True)
+            proxy.trap("lose_request", b"{cut}")
+            calls = []
+            for name in ("cut", "a", "b", "c"):
+                calls.append(asyncio.create_task(client.lock(name).locked()))
+                await asyncio.sleep(0.03)
+            await asyncio.sleep(2.2)
+            for call in calls:
+                call.cancel()
+            await asyncio.gather(*calls, return_exceptions=True)
+            hangs.clear()
+
+    if not hasattr(redis.CredentialProvider, "get_credentials_async"):
+        pytest.skip("this redis-py has no asynchronous providers")
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("then", ["goes away", "admits no new connection"])
