@@ -3,6 +3,7 @@
 import functools
 import re
 import string
+from collections.abc import Sequence
 from importlib.resources import files
 
 from redlock_py.transport.request import Script
@@ -30,7 +31,7 @@ class _Trimmed(Script):
         return "\n".join(map(str.lstrip, kept.split("\n"))).encode()
 
 
-def script(name: str, format: str = "") -> Script:
+def script(name: str, format: str = "", after: Sequence[Script] = ()) -> Script:
     """The script in `lua/NAME.lua`, where each `--#include` brings in a file the first time.
 
     `--#include $FORMAT` stands for `lib/FORMAT_format.lua`.
@@ -44,7 +45,7 @@ def script(name: str, format: str = "") -> Script:
         parts = _parts_of(f"lib/{format}_format" if path == "$FORMAT" else path)
         return "".join(read(part) if index % 2 else part for index, part in enumerate(parts))
 
-    return ALL.setdefault(f"{name} {format}".strip(), _Trimmed(read(name)))
+    return ALL.setdefault(f"{name} {format}".strip(), _Trimmed(read(name), after))
 
 
 @functools.cache

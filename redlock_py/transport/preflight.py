@@ -9,7 +9,7 @@ from redlock_py.errors import LockError, Outage, UnexpectedReply, UnsafeServer
 from redlock_py.transport import compat
 from redlock_py.transport.connection import Connection
 from redlock_py.transport.replica_report import ReplicaReport, read_report
-from redlock_py.transport.request import Script, Seal
+from redlock_py.transport.request import Script, seal_of
 from redlock_py.transport.settings import Address, HostPort
 
 OLDEST_SERVER = (6, 0)
@@ -37,7 +37,7 @@ class Requirements:
 
     @cached_property
     def seal(self) -> Script:
-        return Seal(self.scripts)
+        return seal_of(self.scripts)
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,9 @@ class Script:
     """A Lua script, and the commands that load it and call it. Most processes call only a few, so
     what is made from the source waits for its first use."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, after: Sequence[Script] = ()) -> None:
         self.source = source
+        self.after = after  # Others that are loaded first, whenever this one is.
 
     @functools.cached_property
     def body(self) -> bytes:
@@ -51,7 +52,7 @@ class Script:
     @property
     def loads(self) -> list[bytes]:
         """What to send if the server lacks it."""
-        return [pack(b"SCRIPT", b"LOAD", self.body)]
+        return [pack(b"SCRIPT", b"LOAD", each.body) for each in (*self.after, self)]
 
     def pack(self, keys: Sequence[bytes], arguments: Sequence[bytes], *more: bytes) -> bytes:
         return pack(b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *arguments, *more)
@@ -64,20 +65,13 @@ class Script:
         return call.replace(pack(b"EVALSHA", self.sha)[4:], pack(b"EVAL", self.body)[4:], 1)
 
 
-class Seal(Script):
+def seal_of(scripts: Sequence[Script]) -> Script:
     """A script that is only ever loaded after all of these, so a server that has it has them.
 
     Calling it needs no permission but EVALSHA, unlike SCRIPT EXISTS.
     """
-
-    def __init__(self, scripts: Sequence[Script]) -> None:
-        digest = _sha(b"".join(each.source_sha for each in scripts))
-        super().__init__(f"return {{'sealed', '{digest.decode()}'}}")
-        self._scripts = scripts
-
-    @property
-    def loads(self) -> list[bytes]:
-        return [*(load for each in self._scripts for load in each.loads), *super().loads]
+    digest = _sha(b"".join(each.source_sha for each in scripts))
+    return Script(f"return {{'sealed', '{digest.decode()}'}}", after=scripts)
 
 
 class Request:

@@ -7,6 +7,7 @@ import pytest
 
 import redlock_py.asyncio
 from redlock_py import Client, LockLost
+from redlock_py.stores.native.store import NativeStore
 from redlock_py.stores.results import Provisional
 from tests.support import eventually
 from tests.support.distance import Distance
@@ -43,6 +44,14 @@ def test_a_waiter_enters_before_it_has_any_reply(real, proxy, server):
     trap.go.set()
     lock.release()
     assert not stored_claims(real.redis)
+
+
+def test_the_request_for_the_full_lease_works_after_the_scripts_were_flushed(real, start_server):
+    """Its sender does not wait for the reply, so it would never learn to load its script."""
+    server = start_server()
+    lock = hand_over(real, server.url, server, server.redis.script_flush)
+    assert server.redis.script_exists(NativeStore.EXTEND.sha) == [True]
+    assert lock.hold.remaining > 20
 
 
 @pytest.mark.parametrize("fault", ["lose_request", "lose_reply", "swallow", "stall"])

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from redlock_py.stores import scripts
-from redlock_py.transport.request import Seal
+from redlock_py.transport.request import seal_of
 from tests.simulation import World
 from tests.simulation.coordination import SPENDING
 from tests.simulation.model import server as model
@@ -85,7 +85,7 @@ def test_commands_give_a_real_servers_replies_in_and_out_of_lua(both):
 
 def test_a_runs_requests_give_a_real_servers_replies_and_data(both, monkeypatch):
     requests, execute = [], model.Server.execute
-    seal = Seal(tuple(scripts.ALL.values()))  # It touches no data.
+    seal = seal_of(tuple(scripts.ALL.values()))  # It touches no data.
 
     def record(server, words, packet):
         if words[0] == b"EVALSHA" and server.name == "server0" and words[1] != seal.sha:

@@ -17,7 +17,7 @@ def mutated(source, **lines):
 
 
 def rewrite(script, source):
-    script.__dict__ = {"source": source}
+    script.__dict__ = {"source": source, "after": script.after}
 
 
 def in_lua(**lines):

@@ -26,12 +26,13 @@ STRAYS_PER_SCRIPT = 100
 class NativeStore(PrimaryStore):
     """The format of every lock but `simple_lock` and `redisson_lock`."""
 
-    ACQUIRE = script("native/acquire")
+    # Its sender waits for no reply, and so cannot load it. Those that lead to it bring it along.
+    EXTEND = script("native/extend")
+    ACQUIRE = script("native/acquire", after=[EXTEND])
     ACQUIRE_MANY = script("native/acquire_many")
     REJOIN = script("native/rejoin")
-    EXTEND = script("native/extend")
     HEARTBEAT = script("native/heartbeat")
-    RELEASE = script("native/release")
+    RELEASE = script("native/release", after=[EXTEND])
     RENEW = script("native/renew")
     FENCE = script("native/fence")
     LOCKED = script("native/locked")
