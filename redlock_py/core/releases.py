@@ -153,7 +153,9 @@ class Releases:
         now, lease, keep = self._runtime.clock(), claim.lease, claim.entry.keep
         longest = max(claim.entry.ttl, keep.seconds if keep else 0)
         give_up_at = max(lease.deadline if lease.since else 0, now + longest)
-        if now >= self.pending.setdefault(claim, give_up_at):
+        # One heartbeat keeps all of this client's places in a queue, whatever their ttl.
+        kept_alive = claim.resource in self._wait_queue.lines
+        if now >= self.pending.setdefault(claim, give_up_at) and not kept_alive:
             self._done(claim)
         elif not self.closing:
             self._timers.add(claim, now + RETRY_PAUSE)

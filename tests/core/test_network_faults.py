@@ -14,6 +14,7 @@ from tests.support import eventually
 from tests.support.proxy import Proxy
 from tests.support.stage import (
     MUTEXES,
+    await_listening,
     await_queue,
     await_waiters,
     marker,
@@ -158,6 +159,20 @@ def test_a_renewal_that_gets_no_answer_is_retried_within_the_lease(proxy, client
 
 
 @pytest.mark.slow
+def test_a_waiter_that_gave_up_is_withdrawn_while_another_keeps_its_place_alive(real, proxy):
+    """They share one heartbeat, so its place does not lapse after its `ttl`."""
+    observer, client = real.client(), real.client(proxy.url)
+    observer.fair_lock("x").acquire()
+    real.other(client.fair_lock("x")).soon.acquire()
+    await_listening(real.redis, "x")
+    time.sleep(0.1)  # For the reply to that request.
+    traps = [proxy.trap("lose_request", marker("RELEASE")) for _ in range(8)]
+    with pytest.raises(Unavailable):
+        client.fair_lock("x", ttl=0.1).acquire(timeout=0.05)
+    eventually(lambda: len(observer.inspect("x").waiters) == 1)
+    assert traps[-1].sprung.is_set()
+
+
 def test_short_fixed_leases_do_not_hurry_the_renewal_of_a_long_one(proxy, client):
     """A renewal that was given a quarter of the short ttl would time out, and be sent again."""
     with client.lock("long", ttl=3) as hold:
