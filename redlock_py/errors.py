@@ -91,4 +91,8 @@ def lock_lost(name: str, reason: str) -> LockLost:
 
 
 def not_owner(name: str) -> NotOwner:
-    return NotOwner(f"lock {name!r} cannot be released: this owner does not hold it", name=name)
+    message = (
+        f"lock {name!r} cannot be released: this owner does not hold it. If another thread or "
+        "task took it, pass its Hold along and call hold.release()"
+    )
+    return NotOwner(message, name=name)

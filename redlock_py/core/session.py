@@ -112,14 +112,14 @@ class Session(ABC):
     def new_id(self) -> bytes:
         return b"%b:%d" % (self._id, next(self._numbers))
 
-    def check_open(self, name: str | None = None) -> None:
+    def check_open(self, name: str | None = None, noun: str = "lock") -> None:
         if self.closed:
-            raise public(ClientClosed("the client is closed"), name)
+            raise public(ClientClosed("the client is closed"), name, noun)
 
     async def query(self, request: Coro[T], name: str | None = None, noun: str = "lock") -> T:
         """Run a request that begins and ends no claim. Its error is raised as users see it."""
         with contextlib.closing(request):
-            self.check_open(name)
+            self.check_open(name, noun)
             began = self.runtime.clock()
             try:
                 return await request

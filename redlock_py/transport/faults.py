@@ -96,12 +96,12 @@ def from_reply(error: Exception, address: Address) -> LockError:
         return LockError(unknown[1])
     if re.search(_PASSING, text):
         kind = SlotMigrating if "TRYAGAIN" in text else Stalled
-        return kind(f"{address} cannot serve locks just now: {text}")
+        return kind(f"{address} cannot serve requests just now: {text}")
     if re.search(_DENIED, text):
         return UnsafeServer(f"{address} refused a command that locks need; check the ACL: {text}")
     if re.search(_LACKING, text):
         return UnsafeServer(f"{address} lacks a command that locks need: {text}")
     if re.search(r"user_script|Error running script", text):
-        advice = "if the lock's key was edited, force_release mends it"
+        advice = "if its key was edited, force_release mends it"
         return UnexpectedReply(f"a script failed at {address} ({advice}): {text}")
     return UnexpectedReply(f"{address} answered with an error: {text}")
