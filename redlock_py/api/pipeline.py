@@ -8,7 +8,7 @@ from redlock_py.errors import LockError, LockLost
 from redlock_py.stores.fence import fence, obstacle_to_fencing
 from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Refused
-from redlock_py.transport.compat import Commands, reply_readers
+from redlock_py.transport.compat import EMPTY_RESPONSE, Commands, reply_readers
 
 MOST_WORDS = 7900  # Lua cannot pass a command 8,000 arguments.
 COUNTERS = ("INCR", "INCRBY", "DECR", "DECRBY", "HINCRBY")  # Large ones come back as text.
@@ -60,13 +60,17 @@ class BasePipeline(Commands):
         if not hold._held.depth:
             reason = "it has been released"
             raise LockLost(f"lock {hold.name!r}: {reason}", name=hold.name, reason=reason)
-        writes = [words for _, words, _ in commands]
+        # redis-py knows the reply to a command that the server would refuse, as for `mget([])`.
+        writes = [words for _, words, options in commands if EMPTY_RESPONSE not in options]
         replies = await session.query(fence(self._store, hold._claims, writes), hold.name)
         if isinstance(replies, Refused):
             lost = hold._claims[replies.lost]
             session.losses.declare(lost, forgotten(lost))
             raise cast(LockLost, session.losses.error(lost))
 
+        for index, (_, _, options) in enumerate(commands):
+            if EMPTY_RESPONSE in options:
+                replies.insert(index, options.pop(EMPTY_RESPONSE))
         for index, (command, _, options) in enumerate(commands):
             reply = replies[index]
             if isinstance(reply, Exception):

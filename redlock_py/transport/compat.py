@@ -8,13 +8,14 @@ from typing import Any
 import redis
 import redis.asyncio
 from redis._parsers import _AsyncHiredisParser, _AsyncRESP2Parser, _HiredisParser, _RESP2Parser
+from redis.client import EMPTY_RESPONSE
 from redis.commands.core import CoreCommands
 from redis.connection import Encoder  # type: ignore[attr-defined]
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as CLUSTER_SLOTS
 from redis.crc import key_slot
 from redis.utils import HIREDIS_AVAILABLE
 
-__all__ = ["CLUSTER_SLOTS", "key_slot"]
+__all__ = ["CLUSTER_SLOTS", "EMPTY_RESPONSE", "key_slot"]
 
 MORE = object()  # What `own_parser` gives while it needs more bytes.
 

@@ -14,6 +14,7 @@ def commands(pipe):
     pipe.hset("h", mapping={"a": 1, "é": 2.5}).hgetall("h").hmget("h", "nope", "a")
     pipe.zadd("z", {"m": 1.5}).zrange("z", 0, -1, withscores=True).zscore("z", "m")
     pipe.sadd("set", "a").smembers("set").rpush("l", "a", "b").lrange("l", 0, -1).lrange("no", 0, 1)
+    pipe.mget([]).mget("n", "missing").mget([])
     return pipe.incrbyfloat("f", 0.1).expire("s", 100).delete("s", "n", "h", "z", "set", "l", "f")
 
 
