@@ -1,11 +1,11 @@
 """What operators do: look at the server and at names, and force names free."""
 
 from dataclasses import replace
-from typing import cast
+from typing import cast, get_args
 
 from redlock_py.api import arguments
 from redlock_py.core.session import Session, all_sessions
-from redlock_py.info import HolderInfo, LockInfo
+from redlock_py.info import HolderInfo, Kind, LockInfo
 from redlock_py.stores.limiter.admin import clear
 from redlock_py.stores.limiter.store import LimiterStore
 from redlock_py.stores.native import admin
@@ -17,10 +17,15 @@ def _native(session: Session) -> NativeStore:
 
 
 async def inspect(session: Session, name: str) -> LockInfo | None:
+    return next(iter(await inspect_all(session, name)), None)
+
+
+async def inspect_all(session: Session, name: str) -> list[LockInfo]:
+    """A name may be in use as a lock, a rate limiter and a latch at once."""
     arguments.text(name)
     store = _native(session)
     found = await session.query(admin.inspect(store, admin.keys_of(store, name)), name)
-    return next(iter(_with_own_depths(session, found)), None)
+    return _with_own_depths(session, found)
 
 
 async def list_locks(session: Session, pattern: str) -> list[LockInfo]:
@@ -47,11 +52,16 @@ def _with_own_depths(session: Session, found: list[LockInfo]) -> list[LockInfo]:
     ]
 
 
-async def force_release(session: Session, name: str) -> bool:
-    limiters = session.store_for(LimiterStore)
+async def force_release(session: Session, name: str, kind: Kind | None) -> bool:
+    limiters, ended = session.store_for(LimiterStore), False
     key = limiters.key(arguments.text(name))
-    ended = await session.query(admin.force_release(_native(session), name), name)
-    return await session.query(clear(limiters, key), name) or ended
+    if kind is not None and kind not in get_args(Kind):
+        raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}")
+    if kind != "rate_limiter":
+        ended = await session.query(admin.force_release(_native(session), name, kind), name)
+    if kind in (None, "rate_limiter"):
+        ended |= await session.query(clear(limiters, key), name, "rate limiter")
+    return ended
 
 
 async def ping(session: Session) -> float:

@@ -23,7 +23,7 @@ from redlock_py.asyncio.lock import Lock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
-from redlock_py.info import LockInfo
+from redlock_py.info import Kind, LockInfo
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.session import OwnersSession
 from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
@@ -214,9 +214,12 @@ class Client(AsyncClient, BaseServerClient[Lock]):
         """Every name that is held or waited for and matches a shell-style pattern, sorted."""
         return await admin.list_locks(self._session(), pattern)
 
-    async def force_release(self, name: str) -> bool:
-        """End every hold of the name, and say whether there was one. Holders learn of the loss."""
-        return await admin.force_release(self._session(name), name)
+    async def force_release(self, name: str, *, kind: Kind | None = None) -> bool:
+        """End every hold of the name, and say whether there was one. Holders learn of the loss.
+
+        With `kind`, it ends only what `list` shows as that kind, such as `"rate_limiter"`.
+        """
+        return await admin.force_release(self._session(name), name, kind)
 
 
 class Redlock(AsyncClient, BaseRedlock[Lock]):

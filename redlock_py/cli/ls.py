@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass
 
 from redlock_py import Client, HolderInfo, LockInfo, Unavailable, WaiterInfo
 from redlock_py.cli.deadlocks import Wait, cycles, endless_waits
-from redlock_py.cli.options import make_client
-from redlock_py.cli.output import duration, say, table, who
+from redlock_py.cli.options import make_client, place_of
+from redlock_py.cli.output import duration, printable, say, table, who
 from redlock_py.cli.status import OK
 from redlock_py.stores.base import OWN_HASH
 
@@ -28,11 +28,12 @@ class Report:
 
 def main(options: argparse.Namespace) -> int:
     with make_client(options) as client:
-        _show(_survey(client, options.pattern), options)
+        place = place_of(client, options)
+        _show(_survey(client, options.pattern), options, place)
         while options.watch:
             time.sleep(REFRESH)
             try:
-                _show(_survey(client, options.pattern), options)
+                _show(_survey(client, options.pattern), options, place)
             except Unavailable as error:  # A failover is just when somebody is watching.
                 say(str(error))
     return OK
@@ -52,19 +53,24 @@ def _survey(client: Client, pattern: str) -> Report:
     return Report(locks, [ring for ring in cycles(waits) if contended & {w.name for w in ring}])
 
 
-def _show(report: Report, options: argparse.Namespace) -> None:
+def _show(report: Report, options: argparse.Namespace, place: str) -> None:
     if options.json:
         text = json.dumps(asdict(report))
     else:
-        text = "\n".join(_lines(report))
+        matching = "" if options.pattern == "*" else f" that match {options.pattern!r}"
+        text = "\n".join(_lines(report)) or printable(f"no locks{matching} {place}")
         if options.watch:
             text = f"{CLEAR_SCREEN if os.isatty(1) else ''}{time.strftime('%X')}\n{text}\n"
     print(text, flush=True)
 
 
+def table_of(locks: Sequence[LockInfo]) -> list[str]:
+    rows = [row for lock in locks for row in _rows(lock)]
+    return table([HEADINGS, *rows]) if rows else []
+
+
 def _lines(report: Report) -> Iterator[str]:
-    rows = [row for lock in report.locks for row in _rows(lock)]
-    yield from table([HEADINGS, *rows]) if rows else ["no locks"]
+    yield from table_of(report.locks)
     for ring in report.deadlocks:
         yield "\nDEADLOCK"
         for wait in ring:

@@ -6,12 +6,14 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast, get_args
 
 from redlock_py import Client, __version__
 from redlock_py.api import embedded
 from redlock_py.cli.durations import seconds
 from redlock_py.cli.status import USAGE, Failure
+from redlock_py.info import Kind
+from redlock_py.stores.primary import PrimaryStore
 
 _QUOTED = r""":? ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")"""
 CONTACT_TIME = 5.0  # How long a command that waits for no lock rides out a silent server.
@@ -73,6 +75,14 @@ def make_client(options: argparse.Namespace, ttl: float = CONTACT_TIME) -> Clien
     if embedded.is_url(url):
         raise Failure("an embedded server is private to one process: pass a redis:// URL", USAGE)
     return Client(url, ttl=ttl, **client_keywords(options))
+
+
+def place_of(client: Client, options: argparse.Namespace) -> str:
+    """Where it looks for locks, for when it finds none. It shows no credentials."""
+    settings = cast(PrimaryStore, client._session().store).server.settings
+    server = f"Sentinel service {settings.service!r}" if settings.sentinels else settings.address
+    database = settings.address.options.get("db") or 0
+    return f"at {server}, database {database}, under the prefix {options.prefix!r}"
 
 
 def _server_options() -> Parser:
@@ -147,6 +157,12 @@ def _parser(server: Parser) -> Parser:
     release = action("release", "take a lock away from its holders")
     release.add_argument("name", metavar="NAME", help="the lock")
     release.add_argument("--force", action="store_true", help="required: holders may still run")
+    release.add_argument(
+        "--kind",
+        choices=get_args(Kind),
+        metavar="KIND",
+        help="end only what ls shows as this kind, such as rate_limiter (default: all)",
+    )
 
     action("check", "say what the server is, what works there, and what to change")
     action("demo", "race buyers for 100 items, on an embedded server unless --url is given")

@@ -13,7 +13,7 @@ from redlock_py.api.client import BaseClient, BaseRedlock, BaseServerClient
 from redlock_py.api.naming import Name
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
-from redlock_py.info import LockInfo
+from redlock_py.info import Kind, LockInfo
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.session import OwnersSession
 from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
@@ -167,9 +167,12 @@ class Client(SyncClient, BaseServerClient[Lock]):
         """Every name that is held or waited for and matches a shell-style pattern, sorted."""
         return drive(admin.list_locks(self._session(), pattern))
 
-    def force_release(self, name: str) -> bool:
-        """End every hold of the name, and say whether there was one. Holders learn of the loss."""
-        return drive(admin.force_release(self._session(), name))
+    def force_release(self, name: str, *, kind: Kind | None = None) -> bool:
+        """End every hold of the name, and say whether there was one. Holders learn of the loss.
+
+        With `kind`, it ends only what `list` shows as that kind, such as `"rate_limiter"`.
+        """
+        return drive(admin.force_release(self._session(), name, kind))
 
 
 class Redlock(SyncClient, BaseRedlock[Lock]):

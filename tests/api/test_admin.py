@@ -57,3 +57,18 @@ def test_force_release_serves_the_waiters_and_tells_the_holders(stage):
         with pytest.raises(LockLost, match="forced"):
             reader.release()
     assert len(client.inspect("x").holders) == 1
+
+
+@pytest.mark.parametrize("cleared", ["semaphore", "rate_limiter", "latch", "once"])
+def test_force_release_with_a_kind_leaves_the_names_other_uses_alone(stage, cleared):
+    client, uses = stage.client(), {"semaphore", "rate_limiter", "latch"}
+    client.semaphore("x", 2).acquire()
+    client.rate_limiter("x", 1, 60).spend()
+    client.latch("x", 2).count_down()
+    assert client.force_release("x", kind=cleared) is (cleared in uses)
+    assert {info.kind for info in client.list()} == uses - {cleared}
+
+
+def test_force_release_refuses_a_kind_that_it_does_not_know(stage):
+    with pytest.raises(ValueError, match=r"kind must be one of .*rate_limiter.*not 'limiter'"):
+        stage.client().force_release("x", kind="limiter")

@@ -110,7 +110,7 @@ def test_a_wrong_password_is_reported_but_not_shown(start_server):
 def test_a_server_that_may_evict_is_refused_until_the_flag_allows_it(start_server):
     server = start_server("maxmemory 100mb", "maxmemory-policy allkeys-lru")
     assert_fails(redlock("ls", "--url", server.url), 78, "--allow-eviction")
-    assert redlock("ls", "--url", server.url, "--allow-eviction").output == "no locks\n"
+    assert redlock("ls", "--url", server.url, "--allow-eviction").output.startswith("no locks")
 
 
 def test_a_server_that_denies_info_works_with_both_flags(start_server):

@@ -4,8 +4,9 @@ import fnmatch
 from collections.abc import Sequence
 
 from redlock_py.errors import LockError, UnexpectedReply
-from redlock_py.info import LockInfo
+from redlock_py.info import Kind, LockInfo
 from redlock_py.runtime import REQUEST_TIMEOUT, log
+from redlock_py.stores.base import OWN_HASH
 from redlock_py.stores.native import codec
 from redlock_py.stores.native.reports import decode_inspection
 from redlock_py.stores.native.store import NativeStore
@@ -82,12 +83,18 @@ async def _in_use(store: NativeStore, keys: Sequence[bytes]) -> list[bytes]:
     return in_use
 
 
-async def force_release(store: NativeStore, name: str) -> bool:
-    """For all of its keys but the rate limiter's, which has a format of its own."""
+async def force_release(store: NativeStore, name: str, kind: Kind | None) -> bool:
+    """For any kind but the rate limiter, which has a format of its own."""
     await store.server.start()
     of_locks, *others = (key for key in keys_of(store, name) if not key.endswith(codec.RATE_KEY))
+    if kind is None:
+        keys = [of_locks, *await _in_use(store, others)]
+    elif kind in OWN_HASH:
+        keys = await _in_use(store, [of_locks + OWN_HASH[kind].suffix])
+    else:
+        keys = [of_locks for info in await inspect(store, [of_locks]) if info.kind == kind]
     ended = False
-    for key in (of_locks, *await _in_use(store, others)):
+    for key in keys:
         try:
             ended |= await _force(store, key)
         except Deposed:  # It found nothing, or its effect is about to be thrown away.
