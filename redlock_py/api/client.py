@@ -12,6 +12,7 @@ from redlock_py.api import arguments, embedded, process
 from redlock_py.api.arguments import Duration, LockOptions
 from redlock_py.api.multi import Multi
 from redlock_py.api.naming import is_async
+from redlock_py.api.pickling import Origin
 from redlock_py.core.events import Listener
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options, Target
@@ -40,6 +41,7 @@ class BaseClient(ABC, Generic[L]):
     _library: ModuleType  # `redis` or `redis.asyncio`.
     _cancels: bool | None  # The default of cancel_on_loss.
     _handle: Callable[[Any, Target | Multi], L]
+    _origin: Origin
 
     def _set_up(self, deployment: Deployment, ttl: float, max_ttl: float, on_event: Any) -> None:
         if not (on_event is None or callable(on_event)):
@@ -86,7 +88,7 @@ class BaseClient(ABC, Generic[L]):
         return lambda name: self._lock(name, kind, options)
 
     def __reduce__(self) -> Any:
-        raise TypeError("a client cannot be pickled: pass the URL, and make one in each process")
+        return self._origin.reduce(type(self))
 
 
 class BaseRedlock(BaseClient[L]):
@@ -116,6 +118,8 @@ class BaseRedlock(BaseClient[L]):
         )
         lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
         self._set_up(deployment, lease, longest, on_event)
+        shared = {"prefix": prefix, "allow_eviction": allow_eviction, "on_event": on_event}
+        self._origin = Origin(list(servers), {**shared, "ttl": ttl, "max_ttl": max_ttl})
 
 
 class BaseServerClient(BaseClient[L]):
@@ -131,6 +135,8 @@ class BaseServerClient(BaseClient[L]):
         allow_eviction: bool = False,
         on_event: Listener | None = None,
     ) -> None:
+        shared = {"prefix": prefix, "allow_eviction": allow_eviction, "on_event": on_event}
+        self._origin = Origin(server, {**shared, "ttl": ttl, "replicas": replicas})
         # Kept, as a FakeRedis has its data only for as long as it lives.
         self._server = server = embedded.resolve(server, self._library)
         deployment = one_deployment(

@@ -151,8 +151,3 @@ def test_errors_survive_pickling(kind):
         error.reason, error.interrupted = "why", True
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (kind, "lock 'x': something", vars(error))
-
-
-def test_a_client_says_why_it_cannot_be_pickled(client):
-    with pytest.raises(TypeError, match="pass the URL"):
-        pickle.dumps(client)
