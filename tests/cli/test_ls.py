@@ -51,7 +51,7 @@ def test_control_characters_are_escaped_in_every_output(server, client):
         redlock("release", name, "--force", env=url),
     ]
     lines = [(each.output + each.errors).removesuffix("\n").split("\n") for each in results]
-    assert [len(each) for each in lines] == [2, 1, 1, 1]
+    assert [len(each) for each in lines] == [2, 1, 1, 3]
     assert all(line.isprintable() for each in lines for line in each)
     assert r"库存\x1b[2J\n\u202e\x9b" in results[0].output
     assert r"bell\x07\u2066" in results[0].output

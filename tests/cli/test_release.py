@@ -33,7 +33,7 @@ def test_release_with_a_kind_spares_the_others_and_names_them_if_there_is_none(s
 
 def test_finding_nothing_says_where_without_the_password(start_server):
     server = start_server(password="hunter2")
-    options = ("--url", f"{server.url}/3", "--prefix", "app")
+    options = ("--url", f"redis://:hunter2@127.0.0.1:{server.port}/3", "--prefix", "app")
     place = f"at 127.0.0.1:{server.port}, database 3, under the prefix 'app'"
     assert redlock("ls", "job:*", *options).output == f"no locks that match 'job:*' {place}\n"
     assert_fails(redlock("release", "x", "--force", *options), 1, f"'x' is not held {place}")
