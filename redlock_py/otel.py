@@ -8,6 +8,7 @@ from typing import Any
 try:
     from opentelemetry import metrics, trace
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+    from opentelemetry.instrumentation.utils import is_instrumentation_enabled
 except ImportError as error:
     raise ImportError(
         "redlock_py.otel needs the 'otel' extra of redlock-toolkit: "
@@ -27,6 +28,8 @@ SPANS = {
     **dict.fromkeys(("acquired", "busy", "unavailable"), "wait"),
     **dict.fromkeys(("released", "lost"), "hold"),
 }
+
+ERRORS = {"lost": "redlock_py.LockLost", "unavailable": "redlock_py.Unavailable"}
 
 
 class RedlockInstrumentor(BaseInstrumentor):
@@ -51,11 +54,13 @@ class RedlockInstrumentor(BaseInstrumentor):
                 "redlock.renewal_failures", "{hold}", "Holds whose renewals began to fail"
             ),
         }
-        meter.create_observable_gauge("redlock.holds", [self._holds], "{hold}", "Names held now")
-        meter.create_observable_gauge(
+        meter.create_observable_up_down_counter(
+            "redlock.holds", [self._holds], "{hold}", "Names held now"
+        )
+        meter.create_observable_up_down_counter(
             "redlock.waiters", [self._waiters], "{waiter}", "Calls waiting now"
         )
-        self._primitives = {"lock"}  # Those seen so far, so that a gauge goes back to 0.
+        self._primitives = {"lock"}  # Those seen so far, so that each count goes back to 0.
         events.everywhere.append(self._record)
         atexit.register(process.flush_events)  # Before the SDK's handler, which was there first.
 
@@ -66,20 +71,22 @@ class RedlockInstrumentor(BaseInstrumentor):
 
     def _record(self, event: Event) -> None:
         """Runs in a copy of the caller's context, so the caller's span is the parent."""
-        if event.primitive is None:
+        if event.primitive is None or not is_instrumentation_enabled():
             return
         labels = {"redlock.primitive": event.primitive}
         if counter := self._counters.get(event.kind):
             counter.add(1, labels)
         if part := SPANS.get(event.kind):
             labels["redlock.outcome"] = event.kind
+            if error := ERRORS.get(event.kind):
+                labels["error.type"] = error
             self._durations[part].record(event.seconds, labels)
             span = self._tracer.start_span(
                 f"redlock {part}",
                 attributes={**labels, "redlock.name": event.name or ""},
                 start_time=int((event.time - event.seconds) * 1e9),
             )
-            if event.kind in ("lost", "unavailable"):
+            if error:
                 span.set_status(trace.StatusCode.ERROR, event.reason)
             span.end(int(event.time * 1e9))
 
@@ -96,7 +103,7 @@ class RedlockInstrumentor(BaseInstrumentor):
         return self._count(primitives)
 
     def _count(self, primitives: Iterable[str]) -> Iterable[metrics.Observation]:
-        if self._record not in events.everywhere:  # A gauge cannot be taken back.
+        if self._record not in events.everywhere:  # An instrument cannot be taken back.
             return ()
         counts = Counter(primitives)
         self._primitives |= counts.keys()

@@ -6,15 +6,17 @@ import re
 import subprocess
 import sys
 import sysconfig
+import threading
 
 import pytest
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, Sum
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from redlock_py import LockLost
+from redlock_py import Client, LockLost, Unavailable
 from redlock_py.api.process import flush_events
 from redlock_py.otel import RedlockInstrumentor
 from tests.support import eventually
@@ -96,6 +98,64 @@ def test_waiters_that_hold_nothing_are_counted_too(real, telemetry):
         real.other(client.lock("y")).soon.wait_free()
         await_waiters(client, 3)
         eventually(lambda: waiting() == {"rate_limiter", "latch", "wait_free"})
+
+
+def test_a_span_exists_once_its_block_has_ended_however_late_the_librarys_thread_is(
+    real, telemetry
+):
+    def outcomes():
+        return [
+            each.attributes["redlock.outcome"] for each in telemetry.exporter.get_finished_spans()
+        ]
+
+    gate = threading.Event()
+    client = real.client(on_event=lambda _: gate.wait(30))
+    try:
+        with client.lock("x"):
+            pass
+        assert outcomes() == ["acquired", "released"]
+        with pytest.raises(LockLost), client.lock("x"):
+            assert not real.other(client.lock("x")).acquire(blocking=False)
+            client.force_release("x")
+        client.rate_limiter("x", 1, 1).spend()
+        assert outcomes()[2:] == ["busy", "acquired", "lost", "acquired"]
+    finally:
+        gate.set()
+
+
+def test_a_suppressed_call_leaves_no_span(server, telemetry):
+    with Client(server.url) as client:
+        with suppress_instrumentation(), client.lock("hidden"):
+            pass
+        with client.lock("shown"):
+            pass
+    assert {each.attributes["redlock.name"] for each in telemetry.spans()} == {"shown"}
+
+
+def test_a_failure_has_its_error_type(real, proxy, telemetry):
+    client = real.client(proxy.url)
+    with pytest.raises(LockLost), client.lock("x"):
+        client.force_release("x")
+    proxy.go_down()
+    with pytest.raises(Unavailable):
+        client.lock("x").acquire(blocking=False)
+    types = [each.attributes.get("error.type") for each in telemetry.spans()]
+    assert types == [None, "redlock_py.LockLost", "redlock_py.Unavailable"]
+    (held,) = telemetry.points("redlock.hold.duration")
+    assert held.attributes["error.type"] == "redlock_py.LockLost"
+
+
+def test_holds_and_waiters_can_be_added_up_and_have_the_label_of_their_spans(real, telemetry):
+    client = real.client()
+    with client.multi_lock("x", "y"):
+        real.other(client.multi_lock("x", "y")).soon.acquire()
+        await_waiters(client, 1)
+        (scope,) = telemetry.reader.get_metrics_data().resource_metrics[0].scope_metrics
+        sums = {each.name: each.data for each in scope.metrics}
+        for name, count in (("redlock.holds", 2), ("redlock.waiters", 1)):
+            assert isinstance(sums[name], Sum) and not sums[name].is_monotonic
+            points = [(*p.attributes.values(), p.value) for p in sums[name].data_points if p.value]
+            assert points == [("multi_lock", count)]
 
 
 def test_uninstrument_ends_it(real, telemetry):

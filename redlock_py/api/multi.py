@@ -22,8 +22,8 @@ NAMES_PER_REQUEST = 200  # Keeps the server's pause to a few milliseconds.
 RETRY_PAUSE = 0.05
 
 
-class _Part(Target):
-    """The first names must last as long as the wait for the last one."""
+class Part(Target):
+    """One of the names. The first must last as long as the wait for the last one."""
 
     limited_from_grant = False
 
@@ -41,7 +41,7 @@ class Multi:
         more = f" and {len(ordered) - 5} more" if len(ordered) > 5 else ""
         self.name = ", ".join(ordered[:5]) + more
         self.options = options
-        self.parts: list[Target] = [_Part(name, LOCK, options) for name in ordered]
+        self.parts: list[Target] = [Part(name, LOCK, options) for name in ordered]
 
     def key_in(self, session: Session) -> object:
         """Under which an owner keeps its `Bundle` of these names."""

@@ -1,6 +1,6 @@
 """Makes events of acquires and releases."""
 
-from redlock_py.api.multi import Bundle, Multi
+from redlock_py.api.multi import Bundle, Multi, Part
 from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
@@ -14,7 +14,7 @@ Held = Claim | Bundle
 
 
 def primitive_of(target: Target | Multi) -> str:
-    if isinstance(target, Multi):
+    if isinstance(target, Multi | Part):
         return "multi_lock"
     return getattr(target.store, "primitive", "") or KINDS[target.kind].name
 
@@ -28,7 +28,7 @@ def acquiring(
         elif outcome.depth == 1:
             with session.runtime.mutex:
                 report.waited()
-                outcome.report = report
+                outcome.report, report.holding = report, True
                 for claim in outcome.claims:
                     claim.reports += (report,)
                     if claim.lease.loss is not None:
@@ -50,3 +50,4 @@ async def releasing(session: Session, held: Held, release: Coro[None]) -> None:
             report.released(slot, ended=not held.depth)
             for claim in () if held.depth else held.claims:
                 claim.reports = tuple(each for each in claim.reports if each is not report)
+        report.record()

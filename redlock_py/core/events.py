@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,7 +21,7 @@ MOST_QUEUED = 100_000
 FLUSH_TIME = 1.0
 
 everywhere: list[Listener] = []
-"""Those that hear every client of the process. It is only ever changed in place."""
+"""Those that hear every client of the process: see `Report.record`. Only ever changed in place."""
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class Slot:
     context: Context  # The caller's, so that a listener sees its trace or request id.
     event: Event | None = None
     ready: bool = False
+    report: Report | None = None
 
 
 class Events:
@@ -51,8 +53,8 @@ class Events:
             self._dropped += 1
         return slot
 
-    def fill(self, slot: Slot, event: Event | None) -> None:
-        slot.event, slot.ready = event, True
+    def fill(self, slot: Slot, event: Event | None, report: Report | None = None) -> None:
+        slot.event, slot.report, slot.ready = event, report, True
         self._ticker.wake_by(0)
 
     def unavailable(self, name: str | None, seconds: float, reason: str) -> None:
@@ -69,9 +71,10 @@ class Events:
 
     async def _deliver(self) -> None:
         while self._queue and (slot := self._queue[0]).ready:
-            for listener in (*everywhere, self.listener):
-                if listener is not None and slot.event is not None:
-                    await self._tell(listener, slot.event, slot.context)
+            if slot.report is not None:
+                slot.report.record()
+            if self.listener is not None and slot.event is not None:
+                await self._tell(self.listener, slot.event, slot.context)
             self._queue.popleft()
         if dropped := self._dropped:
             self._dropped -= dropped
@@ -104,6 +107,25 @@ class Report:
         self._since = events.runtime.clock()
         self._ended = False
         self._release: Slot | None = None
+        self.holding = False  # The wait has given a hold.
+        self._unrecorded: deque[Event] = deque()
+        self._recording = threading.RLock()
+
+    def record(self) -> None:
+        """Have `everywhere` hear its events so far. Not under the mutex.
+
+        The caller does this as its call or block ends, as the process may be frozen right after.
+        """
+        if everywhere and self._recording.acquire(timeout=FLUSH_TIME):  # A fork can leave it taken.
+            try:
+                while self._unrecorded:
+                    event = self._unrecorded.popleft()
+                    for listener in everywhere[:]:
+                        self._context.copy().run(listener, event)
+            except Exception:
+                log.exception("an event could not be recorded")
+            finally:
+                self._recording.release()
 
     def waited(self, obstacle: str | None = None) -> None:
         """The wait is over. Unless something was in the way, any hold begins."""
@@ -140,15 +162,19 @@ class Report:
         if not slot.ready:
             event = self._event("released", None) if ended and not self._ended else None
             self._ended, self._release = self._ended or ended, None
-            self._events.fill(slot, event)
+            self._events.fill(slot, event, self)
 
     def _emit(self, kind: EventKind, reason: str | None) -> None:
         slot = self._release if kind == "lost" else None
-        self._events.fill(slot or self._events.reserve(self._context), self._event(kind, reason))
+        slot = slot or self._events.reserve(self._context)
+        self._events.fill(slot, self._event(kind, reason), self)
 
     def _event(self, kind: EventKind, reason: str | None) -> Event:
         seconds = self._events.runtime.clock() - self._since
-        return Event(kind, self._name, self._primitive, seconds, reason, time.time())
+        event = Event(kind, self._name, self._primitive, seconds, reason, time.time())
+        if everywhere:
+            self._unrecorded.append(event)
+        return event
 
 
 async def reported(
@@ -162,6 +188,9 @@ async def reported(
         outcome = await wait
     except BaseException as error:
         report.failed(error)
+        report.record()
         raise
     tell(report, outcome)
+    if not report.holding:  # Else an interrupt in there would leave a hold that nobody knows of.
+        report.record()
     return outcome
