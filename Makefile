@@ -24,6 +24,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m tests.lint_docs
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m tests.lint_lua
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, assert_type
 
+import redis.asyncio
+
 import redlock_py
 import redlock_py.asyncio
 
@@ -19,12 +21,18 @@ def with_threads(client: redlock_py.Client, quorum: redlock_py.Redlock) -> None:
     assert_type(quorum.lock("x").acquire(timeout=1), bool)
     assert_type(client.list(), list[redlock_py.LockInfo])
     with client.rw_lock("x").read as hold, client.semaphore("y", 2).attempt() as maybe:
-        assert_type(hold.token, int | None)
+        assert_type(hold.token, int)
         assert_type(maybe, redlock_py.Hold | None)
         hold.on_lost(lambda lost: lost.release())
         pipe = hold.pipeline()
         pipe.hset("h", "field", 1)
-        assert_type(pipe.execute(), list[Any])
+        assert_type(pipe.decr("n").execute(), list[Any])
+    with client.simple_lock("x") as tokenless, client.redisson_lock("y").attempt() as tried:
+        assert_type((tokenless.token, tried.token if tried else None), tuple[None, None])
+    redlock_py.Client(redis.Redis())
+    redlock_py.Client(6379)  # type: ignore[arg-type]
+    redlock_py.Client(redis.asyncio.Redis())  # type: ignore[arg-type]
+    redlock_py.Redlock([6379])  # type: ignore[list-item]
 
 
 def beyond_locks(client: redlock_py.Client) -> None:
@@ -87,4 +95,6 @@ async def with_tasks(client: redlock_py.asyncio.Client) -> None:
         assert_type(await hold.to_thread(len, "x"), int)
         pipe = hold.pipeline()
         pipe.set("k", 1)
-        await pipe.execute()
+        assert_type(await pipe.decr("n").execute(), list[Any])
+    async with client.simple_lock("x") as tokenless:
+        assert_type(tokenless.token, None)

@@ -24,10 +24,19 @@ class LockOptions(TypedDict, total=False):
     """The keywords that every primitive takes."""
 
     ttl: Duration | None
+    """How long the lock outlives a holder that has died. It does not limit the work."""
+
     renew: bool
+    """With `False`, the lease is not renewed, and ends after `ttl`."""
+
     timeout: Duration | None
+    """How long to wait for the lock. `None` is for ever, and 0 tries once."""
+
     max_hold: Duration | None
+    """When to stop renewing, so that work which hangs gives the lock up."""
+
     cancel_on_loss: bool
+    """In asyncio: whether an `async with` block is cancelled if its lease is lost."""
 
 
 def options(defaults: Options, given: LockOptions) -> Options:

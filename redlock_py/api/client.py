@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Generic, Literal, TypeVar, Unpack
+from typing import Any, Generic, Literal, TypeVar, Unpack, cast
 
 import redis
 
@@ -23,6 +23,8 @@ from redlock_py.stores.foreign import ForeignStore, RedissonStore, SimpleStore
 from redlock_py.transport.settings import settings_for
 
 L = TypeVar("L")
+F = TypeVar("F")  # A face's lock in another library's format.
+S = TypeVar("S")  # What it takes for a server.
 
 DEFAULT_TTL = 30.0
 
@@ -56,7 +58,12 @@ class BaseClient(ABC, Generic[L]):
         process.clients.add(self)
 
     def lock(self, name: str, **options: Unpack[LockOptions]) -> L:
-        """A reentrant mutex. Order is not promised, but no waiter starves."""
+        """A reentrant mutex. Order is not promised, but no waiter starves.
+
+        `timeout` is how long `with` waits for it, by default for ever. `ttl` is how long it
+        outlives a holder that has died. That does not limit the work, as the lease is renewed.
+        Both are in seconds, or a `timedelta`. Every other kind of lock takes them too.
+        """
         return self._lock(name, LOCK, self._options(options))
 
     @abstractmethod
@@ -91,12 +98,12 @@ class BaseClient(ABC, Generic[L]):
         return self._origin.reduce(type(self))
 
 
-class BaseRedlock(BaseClient[L]):
+class BaseRedlock(BaseClient[L], Generic[L, S]):
     """A client of a quorum."""
 
     def __init__(
         self,
-        servers: Sequence[object],
+        servers: Sequence[S],
         *,
         max_ttl: Duration = 60,
         prefix: str = "redlock",
@@ -122,12 +129,12 @@ class BaseRedlock(BaseClient[L]):
         self._origin = Origin(list(servers), {**shared, "ttl": ttl, "max_ttl": max_ttl})
 
 
-class BaseServerClient(BaseClient[L]):
+class BaseServerClient(BaseClient[L], Generic[L, F, S]):
     """A client of one deployment."""
 
     def __init__(
         self,
-        server: object,
+        server: S,
         *,
         prefix: str = "redlock",
         ttl: Duration = DEFAULT_TTL,
@@ -138,9 +145,9 @@ class BaseServerClient(BaseClient[L]):
         shared = {"prefix": prefix, "allow_eviction": allow_eviction, "on_event": on_event}
         self._origin = Origin(server, {**shared, "ttl": ttl, "replicas": replicas})
         # Kept, as a FakeRedis has its data only for as long as it lives.
-        self._server = server = embedded.resolve(server, self._library)
+        self._server = embedded.resolve(server, self._library)
         deployment = one_deployment(
-            settings_for(server, self._library),
+            settings_for(self._server, self._library),
             arguments.key_prefix(prefix),
             None if replicas is None else arguments.count(replicas, "replicas", least=0),
             arguments.flag(allow_eviction, "allow_eviction"),
@@ -176,13 +183,13 @@ class BaseServerClient(BaseClient[L]):
         *,
         like: Literal["python-redis-lock"] | None = None,
         **options: Unpack[LockOptions],
-    ) -> L:
+    ) -> F:
         """`SET name id NX PX`, which excludes redis-py's `Lock(name)`. Not reentrant.
 
         With `like`, it has that library's key for the name, and wakes that library's waiters.
         """
         if like is None:
-            return self._lock(name, LOCK, self._options(options), SimpleStore)
+            return cast(F, self._lock(name, LOCK, self._options(options), SimpleStore))
         if like != "python-redis-lock":
             raise ValueError(
                 f"like must be 'python-redis-lock', not {like!r}. For another library, leave it "
@@ -191,8 +198,8 @@ class BaseServerClient(BaseClient[L]):
             )
         signal, checked = b"lock-signal:" + arguments.text(name), self._options(options)
         target = Target(name, LOCK, checked, SimpleStore, details=signal, before_name=b"lock:")
-        return self._handle(self, target)
+        return cast(F, self._handle(self, target))
 
-    def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> L:
+    def redisson_lock(self, name: str, **options: Unpack[LockOptions]) -> F:
         """The same lock as Java's `redisson.getLock(name)`."""
-        return self._lock(name, LOCK, self._options(options), RedissonStore)
+        return cast(F, self._lock(name, LOCK, self._options(options), RedissonStore))

@@ -19,7 +19,7 @@ def resolve(server: object, library: ModuleType) -> object:
     return client(library, str(server).strip()[len(SCHEME) :]) if is_url(server) else server
 
 
-def client(library: ModuleType, name: str | None = None) -> object:
+def client(library: ModuleType, name: str | None = None) -> Any:
     """With no name, its server is private."""
     try:
         import fakeredis

@@ -84,12 +84,12 @@ class BaseHold:
         return self._held.target.name
 
     @property
-    def token(self) -> int | None:
+    def token(self) -> int:
         """The fencing token: greater than that of every earlier grant of the name.
 
         `None` for `simple_lock` and `redisson_lock`. For `multi_lock`, the greatest of `tokens`.
         """
-        return max(claim.lease.token for claim in self._claims) or None
+        return max(claim.lease.token for claim in self._claims) or None  # type: ignore[return-value]
 
     @property
     def tokens(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The fenced write: Redis commands that are applied only if the hold still stands."""
 
-from typing import Any, Self, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from redlock_py.api.hold import BaseHold
 from redlock_py.core.losses import forgotten
@@ -8,10 +9,25 @@ from redlock_py.errors import LockError, LockLost
 from redlock_py.stores.fence import fence, obstacle_to_fencing
 from redlock_py.stores.primary import PrimaryStore
 from redlock_py.stores.results import Refused
-from redlock_py.transport.compat import EMPTY_RESPONSE, Commands, reply_readers
+from redlock_py.transport.compat import EMPTY_RESPONSE, reply_readers
 
 MOST_WORDS = 7900  # Lua cannot pass a command 8,000 arguments.
 COUNTERS = ("INCR", "INCRBY", "DECR", "DECRBY", "HINCRBY")  # Large ones come back as text.
+
+
+if TYPE_CHECKING:
+
+    class Commands:
+        """redis-py's are typed to return their replies, which a pipeline's do not."""
+
+        def __init__(self, encoding: str, errors: str) -> None: ...
+
+        def __getattr__(self, command: str) -> Callable[..., Self]: ...
+
+        def get_encoder(self) -> Any: ...
+
+else:
+    from redlock_py.transport.compat import Commands
 
 
 class BasePipeline(Commands):
@@ -42,7 +58,7 @@ class BasePipeline(Commands):
         self._commands.append((command, words, options))
         return self
 
-    def reset(self) -> None:  # type: ignore[override]
+    def reset(self) -> None:
         """Drop the queued commands."""
         self._commands = []
 

@@ -19,7 +19,7 @@ from redlock_py.asyncio.election import Election
 from redlock_py.asyncio.hold import at_home
 from redlock_py.asyncio.latch import Latch
 from redlock_py.asyncio.limiter import Grant, RateLimiter
-from redlock_py.asyncio.lock import Lock
+from redlock_py.asyncio.lock import Lock, TokenlessLock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
@@ -35,6 +35,7 @@ from redlock_py.runtime.loop import LoopRuntime
 from redlock_py.runtime.threads import drive, helper_threads
 from redlock_py.transport.wires.loop import LoopWire
 
+Server = str | redis.asyncio.Redis | redis.asyncio.RedisCluster
 Loop = asyncio.AbstractEventLoop
 
 
@@ -144,7 +145,7 @@ class AsyncClient(BaseClient[Lock]):
         return session
 
 
-class Client(AsyncClient, BaseServerClient[Lock]):
+class Client(AsyncClient, BaseServerClient[Lock, TokenlessLock, Server]):
     """Locks on one Redis deployment. Takes what `redlock_py.Client` takes, with `redis.asyncio`
     clients.
 
@@ -222,5 +223,5 @@ class Client(AsyncClient, BaseServerClient[Lock]):
         return await admin.force_release(self._session(name), name, kind)
 
 
-class Redlock(AsyncClient, BaseRedlock[Lock]):
+class Redlock(AsyncClient, BaseRedlock[Lock, str | redis.asyncio.Redis]):
     """Locks on a majority of independent servers. Takes what `redlock_py.Redlock` takes."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Literal, ParamSpec, Self, cast
+from typing import Any, ParamSpec, Self, cast
 
 from redlock_py.api.arguments import Duration
 from redlock_py.api.hold import BaseHold, release_once
@@ -24,8 +24,6 @@ def at_home(session: Session, job: Coro[T]) -> Awaitable[T]:
 
 class Pipeline(BasePipeline):
     """Redis commands that are applied, in one atomic step, only if the hold still stands."""
-
-    _is_async_client: Literal[True] = True  # Selects among redis-py's typed overloads.
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
         """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""

@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
@@ -133,3 +134,22 @@ class Lock(BaseLock[Hold]):
         await hold._after_threads(self._leave(block, loss or leaving))
         if loss is not None and loss is not leaving:
             raise loss from leaving
+
+
+if TYPE_CHECKING:
+
+    class TokenlessHold(Hold):
+        """One of a `simple_lock` or `redisson_lock`, whose formats have no token."""
+
+        token: None  # type: ignore[assignment]
+
+    class TokenlessLock(Lock):
+        """A `Lock` whose holds are those. Only type checkers tell the two apart."""
+
+        hold: TokenlessHold | None
+        attempt: Callable[[], contextlib.AbstractAsyncContextManager[TokenlessHold | None]]  # type: ignore[assignment]
+
+        async def __aenter__(self) -> TokenlessHold: ...
+
+else:
+    TokenlessLock = Lock

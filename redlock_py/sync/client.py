@@ -26,9 +26,11 @@ from redlock_py.sync.decorator import F, synchronize
 from redlock_py.sync.election import Election
 from redlock_py.sync.latch import Latch
 from redlock_py.sync.limiter import Grant, RateLimiter
-from redlock_py.sync.lock import Lock
+from redlock_py.sync.lock import Lock, TokenlessLock
 from redlock_py.sync.once import Once
 from redlock_py.transport.wires.thread import ThreadWire
+
+Server = str | redis.Redis | redis.RedisCluster
 
 
 def _disconnect(sessions: dict[None, Session]) -> None:
@@ -96,7 +98,7 @@ class SyncClient(BaseClient[Lock]):
         return self._made[None]
 
 
-class Client(SyncClient, BaseServerClient[Lock]):
+class Client(SyncClient, BaseServerClient[Lock, TokenlessLock, Server]):
     """Locks on one Redis deployment: a server, a Sentinel service or a Cluster.
 
     `server` is a URL or a redis-py client, which is never changed or closed. Making a client does
@@ -175,7 +177,7 @@ class Client(SyncClient, BaseServerClient[Lock]):
         return drive(admin.force_release(self._session(), name, kind))
 
 
-class Redlock(SyncClient, BaseRedlock[Lock]):
+class Redlock(SyncClient, BaseRedlock[Lock, str | redis.Redis]):
     """Locks on a majority of independent servers.
 
     `max_ttl`, which must be the same for all clients, bounds every lease, and is how long a node

@@ -1,6 +1,6 @@
 """A hold, and its fenced pipeline."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from redlock_py.api.arguments import Duration
 from redlock_py.api.hold import BaseHold, release_once
@@ -11,8 +11,6 @@ from redlock_py.runtime.threads import drive
 
 class Pipeline(BasePipeline):
     """Redis commands that are applied, in one atomic step, only if the hold still stands."""
-
-    _is_async_client: Literal[False] = False  # Selects among redis-py's typed overloads.
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
         """Apply the queued commands, or raise `LockLost` and apply none. Never sent twice."""

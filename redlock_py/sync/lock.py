@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
@@ -119,3 +120,22 @@ class Lock(BaseLock[Hold]):
             drive(self._release_for(session, outcome, interrupt))
             raise
         return block
+
+
+if TYPE_CHECKING:
+
+    class TokenlessHold(Hold):
+        """One of a `simple_lock` or `redisson_lock`, whose formats have no token."""
+
+        token: None  # type: ignore[assignment]
+
+    class TokenlessLock(Lock):
+        """A `Lock` whose holds are those. Only type checkers tell the two apart."""
+
+        hold: TokenlessHold | None
+        attempt: Callable[[], contextlib.AbstractContextManager[TokenlessHold | None]]  # type: ignore[assignment]
+
+        def __enter__(self) -> TokenlessHold: ...
+
+else:
+    TokenlessLock = Lock

@@ -38,7 +38,7 @@ def test_the_pages_suite_passes_and_its_fixture_isolates_tests(tmp_path):
     (tmp_path / "test_state.py").write_text(LEAVES_STATE)
     command = [sys.executable, "-m", "pytest", "-W", "error"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and " 7 passed" in result.stdout, result.stdout
+    assert result.returncode == 0 and " 9 passed" in result.stdout, result.stdout
 
 
 @pytest.fixture
