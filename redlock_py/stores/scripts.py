@@ -53,3 +53,8 @@ def _parts_of(path: str) -> list[str]:
     """A file's text, split at its includes. Every second part is the path that one names."""
     text = LUA.joinpath(f"{path}.lua").read_text(encoding="utf-8")
     return re.split(r"--#include (\S+)(?=\n)", text)
+
+
+def pyinstaller_hooks() -> list[str]:
+    """An entry point, by which a frozen program gets these files."""
+    return [str(files(__package__) / "pyinstaller")]
