@@ -4,6 +4,7 @@ Each of those counts its turns with fenced writes. A reply that went to the wron
 write that was lost or sent twice, would show as a wrong count.
 """
 
+import sys
 import textwrap
 
 import pytest
@@ -87,6 +88,8 @@ PATCH = "from gevent import monkey; monkey.patch_all()\n"
 @pytest.mark.parametrize("link", ["plain", "tls"])
 @pytest.mark.parametrize("storm", STORMS)
 def test_the_other_callers_get_every_reply_and_only_their_own(request, program, storm, link):
+    if storm == "signals" and sys.version_info[:2] == (3, 14):
+        pytest.skip("in Python 3.14 a signal can make any `with` of a threading lock skip its exit")
     if link == "tls":
         url = "rediss://{}:{}?ssl_ca_certs={}".format(HOST, *request.getfixturevalue("tls"))
     else:
