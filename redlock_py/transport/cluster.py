@@ -56,7 +56,8 @@ class ClusterTopology(Topology):
         return _tag_for_slot(self._slots.index(node) if node in self._slots else 0)
 
     def reassign(self, key: bytes, node: Node) -> None:
-        self._slots[key_slot(key)], self.moved_at = node, self._runtime.clock()
+        self._slots[key_slot(key)] = node
+        self.note_move()
         self._migrating.pop(key_slot(key), None)
 
     def note_migration(self, key: bytes) -> None:
@@ -112,7 +113,7 @@ class ClusterTopology(Topology):
         before, self._slots = self._slots, [node or primary for node in slots]
         self._members = members
         if self._slots != before:
-            self.moved_at = self._runtime.clock()
+            self.note_move()
 
     async def _spans_at(self, address: Address) -> Any:
         timeout = address.allowing(ANSWER_TIME)

@@ -102,6 +102,10 @@ class Node:
             await self._pool.give(connection)
         return None
 
+    def doubt(self) -> None:
+        """Have its next reply checked in full, however steady its replicas have been."""
+        self._replicas.steady_until = 0.0
+
     async def close(self) -> None:
         """Close all connections. A request made later gets one just for itself."""
         await self._pool.close()

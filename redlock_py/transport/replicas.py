@@ -39,6 +39,7 @@ class Authority(Protocol):
     """Whoever knows which server is the primary."""
 
     grace: float  # How long after a replica falls silent the authority is sure to know why.
+    moved_at: float  # When it last named another primary. What it said before that is void.
     remembers_replicas: bool  # Whether it lists every replica that it may have promoted.
 
     def replicas_listed(self, address: Address) -> int:
@@ -144,6 +145,7 @@ class SomeReplicas(Replicas):
             count = wanted and await self._count(trip, wanted, trip.timeout / 2)
         if count < wanted:
             raise Outage(f"{count} of the {wanted} required replicas of {self._address} confirmed")
+        self.steady_until = math.inf
 
     async def check(self, trip: RoundTrip) -> None:
         pass
@@ -343,7 +345,7 @@ class AllReplicas(Replicas):
 
     async def _be_confirmed(self, since: float = -math.inf) -> None:
         """Have the authority confirm the primary, unless it did so lately, and after `since`."""
-        since = max(since, self._runtime.clock() - CONFIRMATION_LASTS)
+        since = max(since, self._runtime.clock() - CONFIRMATION_LASTS, self._authority.moved_at)
         while self._confirmed_at < since:
             await self._confirmation.run()
 

@@ -69,7 +69,7 @@ class SentinelTopology(Topology):
         agreed = sum(each.place == newest.place for each in opinions) >= self._majority
         if newest.epoch >= self._epoch or agreed:
             if newest.place != self._place:
-                self.moved_at = self._runtime.clock()
+                self.note_move()
             self._epoch, self._place = newest.epoch, newest.place
 
     def replicas_listed(self, address: Address) -> int:

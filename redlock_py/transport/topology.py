@@ -79,6 +79,12 @@ class Topology(ABC):
             return [0.0] * len(facts)
         return [age / 1e6 for age in reply[1:]]
 
+    def note_move(self) -> None:
+        """Requests may still be on their way to the old primary, which must not be believed."""
+        self.moved_at = self._runtime.clock()
+        for node in list(self.nodes.values()):
+            node.doubt()
+
     def remapped(self, place: HostPort) -> HostPort:
         """Where to dial an address that a server announced."""
         return self._settings.remap(place) if self._settings.remap else place

@@ -78,10 +78,10 @@ def test_a_chore_that_can_get_no_thread_holds_up_no_alarm_and_runs_once_it_can(
 def test_on_lost_is_called_once_the_process_can_start_a_thread_again(client, monkeypatch):
     told = threading.Event()
     (lock := client.lock("x", ttl=1, renew=False)).acquire()
-    lock.hold.on_lost(lambda _: told.set())
+    (hold := lock.hold).on_lost(lambda _: told.set())
     with monkeypatch.context() as patch:
         refuse_threads(patch)
-        eventually(lambda: lock.hold._held.lease.loss)
+        eventually(lambda: hold._held.lease.loss)
         time.sleep(0.1)
     assert told.wait(10)
 

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import pytest
@@ -5,7 +6,12 @@ import redis
 import redis.asyncio
 
 from redlock_py import Unavailable
+from redlock_py import asyncio as aio
 from redlock_py.runtime import system_clock
+from redlock_py.transport import replicas
+from redlock_py.transport.faults import Deposed
+from redlock_py.transport.policies import WRITE
+from redlock_py.transport.request import Request, pack
 from tests.support import eventually
 from tests.support.servers import HOST, SentinelGroup, free_port, ignoring_errors
 from tests.support.stage import Stage, await_queue
@@ -99,3 +105,24 @@ def test_a_replaced_primary_that_still_takes_writes_grants_nothing(cleanup, both
     for index, client in enumerate(clients):
         with client.lock(f"x{index}", timeout=30) as hold:
             assert b"%d" % hold.token in new.redis.hget(f"redlock:{{x{index}}}", "state")
+
+
+def test_a_primary_that_is_known_to_be_replaced_is_not_believed(start_server, monkeypatch):
+    """A request may have been waiting for one of its connections when the news came."""
+    monkeypatch.setattr(replicas, "CONFIRMATION_LASTS", 60)
+    monkeypatch.setattr(replicas, "REPORT_LASTS", 60)
+    old, new = start_server(), start_server()
+    sentinel = start_server(f"sentinel monitor locks {HOST} {old.port} 1", sentinel=True)
+
+    async def write_to_the_old_one():
+        async with aio.Client(f"redis+sentinel://{HOST}:{sentinel.port}/locks") as client:
+            async with client.lock("x"):
+                topology = client._session().store.server.topology
+            (node,) = topology.primaries()
+            sentinel.redis.sentinel_remove("locks")
+            sentinel.redis.sentinel_monitor("locks", HOST, new.port, 1)
+            await topology.discover()
+            return await node.call([Request(b"k", pack(b"SET", b"k", b"v"), WRITE)], 1)
+
+    (reply,) = asyncio.run(write_to_the_old_one())
+    assert isinstance(reply, Deposed)

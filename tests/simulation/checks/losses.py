@@ -92,10 +92,13 @@ class Losses(Check):
     def _judge_silence(self, tenure):
         for part, absent_at in tenure.absent.items():
             answered = {server for server, packet in self._releases[part.id] if packet.answered}
+            found_since = any(at >= absent_at for at in self._receipts[part.id].values())
             excuses = {
                 "release reached no server": len(answered) < len(self.truth.servers),
                 "ran out, and was never dropped": part.id in self._never_dropped,
                 "server went back to before the loss": self.truth.went_back(absent_at),
+                # What ended it had reached no replica, so nobody was told that it had ended.
+                "a failover undid the loss": found_since and not self.truth.quorum,
             }
             text = f"{tenure} was gone, and its release did not raise"
             self.history.judge("hidden loss", part.name, text, excuses)
