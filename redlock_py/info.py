@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "lock", "fair_lock", "rw_lock", "semaphore", "once", "election", "rate_limiter", "latch"
+    "lock", "fair_lock", "rw_lock", "semaphore", "pool", "once", "election", "rate_limiter", "latch"
 ]
 Mode = Literal["exclusive", "read", "permit", "watch"]
+Item = str | int
 RunState = Literal["running", "done", "failed", "dead"]
 
 
@@ -25,6 +26,8 @@ class HolderInfo:
     lease_left: float
     value: str | None = None  # A leader's.
     state: RunState | None = None  # Of a run of `once`, from when it has begun.
+    where: str | None = None  # The line that asked, as in `orders.py:42`.
+    item: Item | None = None  # What a pool has given it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,7 @@ class WaiterInfo:
     permits: int
     waited_for: float
     limit: int | None  # A semaphore admits each waiter under the limit that it asked for.
+    where: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,3 +85,4 @@ class Event:
     seconds: float
     reason: str | None
     time: float
+    where: str | None = None  # The line that asked, as in `orders.py:42`.

@@ -81,9 +81,10 @@ class RedlockInstrumentor(BaseInstrumentor):
             if error := ERRORS.get(event.kind):
                 labels["error.type"] = error
             self._durations[part].record(event.seconds, labels)
+            details = {"name": event.name, "where": event.where, "reason": event.reason}
             span = self._tracer.start_span(
                 f"redlock {part}",
-                attributes={**labels, "redlock.name": event.name or ""},
+                attributes=labels | {f"redlock.{k}": v for k, v in details.items() if v},
                 start_time=int((event.time - event.seconds) * 1e9),
             )
             if error:

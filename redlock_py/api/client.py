@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast
 
@@ -16,6 +16,7 @@ from redlock_py.api.pickling import Origin
 from redlock_py.core.events import Listener
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE, Options, Target
+from redlock_py.core.where import caller
 from redlock_py.errors import ClientClosed, public
 from redlock_py.stores.base import FAIR, LOCK, PERMIT, READ, WRITE
 from redlock_py.stores.deployments import Deployment, one_deployment, quorum_of
@@ -91,7 +92,8 @@ class BaseClient(ABC, Generic[L]):
 
     def _decorator_handles(self, fair: bool, given: LockOptions) -> Callable[[str], L]:
         kind = FAIR if arguments.flag(fair, "fair") else LOCK
-        options = self._options(given)
+        # A decorated function is often called by a framework, whose line would say nothing.
+        options = replace(self._options(given), where=caller())
         return lambda name: self._lock(name, kind, options)
 
     def __reduce__(self) -> Any:

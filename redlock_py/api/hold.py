@@ -97,6 +97,11 @@ class BaseHold:
         return {each.target.name: each.lease.token for each in self._claims if each.lease.token}
 
     @property
+    def item(self) -> Any:
+        """Which of a pool's items it has: a `str` or an `int`, as in the list. Otherwise `None`."""
+        return self._claims[0].entry.item
+
+    @property
     def lost(self) -> bool:
         """Whether the lease ended before release. Needs no I/O, and never turns false again."""
         return self._loss() is not None

@@ -6,7 +6,7 @@ from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.core.target import Target
 from redlock_py.runtime import Coro
-from redlock_py.stores.base import KINDS
+from redlock_py.stores.base import BEFORE_ITEM, KINDS
 from redlock_py.stores.results import Busy
 
 Held = Claim | Bundle
@@ -16,6 +16,8 @@ Held = Claim | Bundle
 def primitive_of(target: Target | Multi) -> str:
     if isinstance(target, Multi | Part):
         return "multi_lock"
+    if target.value.startswith(BEFORE_ITEM):
+        return "pool"
     return getattr(target.store, "primitive", "") or KINDS[target.kind].name
 
 

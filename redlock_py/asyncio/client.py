@@ -23,12 +23,13 @@ from redlock_py.asyncio.lock import Lock, TokenlessLock
 from redlock_py.asyncio.once import Once
 from redlock_py.core.events import Events
 from redlock_py.core.session import Session
-from redlock_py.info import Kind, LockInfo
+from redlock_py.info import Item, Kind, LockInfo
 from redlock_py.owners.identity import current_owner
 from redlock_py.owners.session import OwnersSession
 from redlock_py.recipes.latch import DEFAULT_LATCH_TTL
 from redlock_py.recipes.limiter import spend_several
 from redlock_py.recipes.once import OnceOptions, Rules
+from redlock_py.recipes.pool import pool
 from redlock_py.recipes.transfer import adoption
 from redlock_py.runtime import Coro, forks
 from redlock_py.runtime.loop import LoopRuntime
@@ -191,6 +192,11 @@ class Client(AsyncClient, BaseServerClient[Lock, TokenlessLock, Server]):
     ) -> Coro[Grant]:
         """Spend permits of up to 16 limiters at one instant, or of none. `timeout=0` tries once."""
         return spend_several(self, Grant, permits, timeout)
+
+    def pool(self, name: str, items: Iterable[Item], **options: Unpack[LockOptions]) -> Lock:
+        """A semaphore that says which one you got: each acquire takes another of up to 1,024 items,
+        and has it as `hold.item`. No two holders have the same, even if their lists differ."""
+        return Lock(self, pool(name, items, self._options(options)))
 
     def adopt(self, transfer: str, **options: Unpack[LockOptions]) -> Lock:
         """A lock whose acquire takes over the hold that `hold.detach()` gave this string for.

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
@@ -11,6 +12,7 @@ from redlock_py.api.hold import Take, take
 from redlock_py.asyncio.guard import Guard
 from redlock_py.asyncio.hold import Hold
 from redlock_py.core.state import Owner
+from redlock_py.core.where import asked_at, caller
 from redlock_py.errors import LockLost
 from redlock_py.owners.blocks import Block
 from redlock_py.owners.identity import current_owner
@@ -34,7 +36,7 @@ class Lock(BaseLock[Hold]):
     ) -> Coro[bool]:
         """As `threading.RLock.acquire`. `False` means that somebody else has it."""
         wait = acquire_time(blocking, timeout, self._target.options.timeout)
-        return self._acquire(current_owner(), wait)
+        return self._acquire(current_owner(), wait, self._target.options.where or caller())
 
     def release(self) -> Coro[None]:
         """Undo one acquire by this owner. Raises `NotOwner`, or `LockLost` if it was lost."""
@@ -77,10 +79,9 @@ class Lock(BaseLock[Hold]):
 
     async def __aenter__(self) -> Hold:
         frame = sys._getframe().f_back
-        block = await self._open(self._target.options.timeout)
+        block = await self._open(self._target.options.timeout, frame)
         if isinstance(block, Busy):
             raise self._timeout_error(block)
-        block.frame = frame
         self._guard(block)
         self._blocks.append(block)
         hold: Hold = block.hold
@@ -89,7 +90,8 @@ class Lock(BaseLock[Hold]):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._close(self._take_block(sys._getframe().f_back), error)
 
-    async def _acquire(self, owner: Owner, timeout: float) -> bool:
+    async def _acquire(self, owner: Owner, timeout: float, where: bytes) -> bool:
+        asked_at.set(where)
         outcome = await take(self._client._session(self.name), self._target, owner, timeout)
         return not isinstance(outcome, Busy)
 
@@ -101,12 +103,15 @@ class Lock(BaseLock[Hold]):
             raise self._not_held()
         await hold.release()
 
-    async def _open(self, timeout: float, take: Take = take) -> Block | Busy:
+    async def _open(
+        self, timeout: float, frame: FrameType | None = None, take: Take = take
+    ) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session(self.name)
+        asked_at.set(self._target.options.where or caller(frame))
         outcome = await take(session, self._target, me.acting_as or me, timeout)
         if isinstance(outcome, Busy):
             return outcome
-        (block := Block(Hold._of(session, outcome), me)).begin()
+        (block := Block(Hold._of(session, outcome), me, frame)).begin()
         return block
 
     async def _enter(self) -> Block:

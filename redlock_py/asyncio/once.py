@@ -22,11 +22,10 @@ class Once(BaseOnce[Lock]):
 
     async def __aenter__(self) -> Hold | None:
         frame, lock = sys._getframe().f_back, self._lock
-        block = await lock._open(0, self._take)
+        block = await lock._open(0, frame, self._take)
         if isinstance(block, Busy):
             lock._blocks.append(self._skip(block, frame))
             return None
-        block.frame = frame
         lock._guard(block)
         lock._blocks.append(block)
         self._begin(block)

@@ -37,10 +37,10 @@ class Child:
         for number in (*heeded, signal.SIGCHLD, signal.SIGCONT):
             signal.signal(number, lambda *_: None)
 
-    def start(self, token: int | None) -> None:
+    def start(self, variables: dict[bytes, bytes]) -> None:
         if self._interactive and self._terminal.ours:
             self._terminal.give(self._group)
-        self._guardian.start(token)
+        self._guardian.start(variables)
 
     def wake(self) -> None:
         """Have `wait` look at its condition. For any thread."""

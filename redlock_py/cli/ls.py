@@ -17,7 +17,7 @@ from redlock_py.stores.base import OWN_HASH
 
 REFRESH = 1.0
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
-HEADINGS = ("NAME", "KIND", "STATE", "HOST", "PID", "OWNER", "FOR", "LEASE", "TOKEN")
+HEADINGS = ("NAME", "KIND", "STATE", "HOST", "PID", "OWNER", "FOR", "LEASE", "TOKEN", "WHERE")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
 
     def row(verb: str, claim: HolderInfo | WaiterInfo, *rest: str) -> Sequence[str]:
         state = f"{verb} {_terms(lock, claim)}".rstrip()
-        return (lock.name, kind, state, claim.host, str(claim.pid or "-"), claim.owner, *rest)
+        party = (claim.host, str(claim.pid or "-"), claim.owner)
+        return (lock.name, kind, state, *party, *rest, claim.where or "-")
 
     for holder in lock.holders:
         times = map(duration, (holder.held_for, holder.lease_left))
@@ -100,7 +101,9 @@ def _rows(lock: LockInfo) -> Iterator[Sequence[str]]:
 
 def _terms(lock: LockInfo, claim: HolderInfo | WaiterInfo) -> str:
     words = []
-    if claim.mode == "permit":
+    if isinstance(claim, HolderInfo) and claim.item is not None:
+        words.append(reprlib.repr(claim.item))
+    elif claim.mode == "permit":
         words.append(str(claim.permits))
     elif claim.mode == "read":
         words.append("read")

@@ -63,6 +63,7 @@ def as_flags(message: str, name: str | None = None) -> str:
     message = re.sub(r"^once\((.*)\) is skipped", r"\1 is skipped", message)
     message = re.sub(r"^wait (must .*) math\.inf", r"--timeout \1 inf", message)
     message = message.replace("allow_eviction=True", "--allow-eviction")
+    message = re.sub("^(each of )?items must", r"\1--pool's items must", message)
     message = re.sub("^within must", "--once-within must", message)
     return re.sub(r"replicas=(\d*)", lambda found: f"--replicas {found[1] or 'N'}", message)
 
@@ -139,6 +140,12 @@ def _parser(server: Parser) -> Parser:
     mode = run.add_mutually_exclusive_group()
     mode.add_argument("--shared", action="store_true", help="run beside other --shared commands")
     mode.add_argument("--limit", type=int, metavar="N", help="let up to N commands run at once")
+    mode.add_argument(
+        "--pool",
+        type=lambda text: [item.strip() for item in text.split(",")],
+        metavar="ITEM,...",
+        help="give each command another of these, in $REDLOCK_ITEM",
+    )
     mode.add_argument(
         "--once-within",
         type=seconds,

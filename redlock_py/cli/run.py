@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from redlock_py import Client, Hold, Lock, LockLost, LockTimeout, Unavailable
 from redlock_py.cli.child import ENDING, Child
@@ -19,6 +20,7 @@ from redlock_py.cli.options import CONTACT_TIME, make_client
 from redlock_py.cli.output import Say, duration, say, who
 from redlock_py.cli.status import LOST, NOT_EXECUTABLE, NOT_FOUND, OK, Failure
 from redlock_py.cli.terminal import Terminal
+from redlock_py.core.where import file_name
 from redlock_py.recipes.once import NotBegun
 
 LONGEST_GRACE = 2.0
@@ -34,6 +36,7 @@ def main(options: argparse.Namespace) -> int:
         # `once` rides out an outage for the client's ttl.
         client = make_client(options, options.ttl if once else CONTACT_TIME)
         stack.callback(client.close)
+        client._defaults = replace(client._defaults, where=file_name(options.command[0]))
         guardian = Guardian(_plan(options))
         stack.callback(guardian.close)
         if once:
@@ -134,6 +137,8 @@ def _lock(client: Client, options: argparse.Namespace) -> Lock:
     name, ttl, timeout = options.name, options.ttl, options.timeout
     if options.shared:
         return client.rw_lock(name, ttl=ttl, timeout=timeout).read
+    if options.pool is not None:
+        return client.pool(name, options.pool, ttl=ttl, timeout=timeout)
     if options.limit is not None:
         return client.semaphore(name, options.limit, ttl=ttl, timeout=timeout)
     return client.lock(name, ttl=ttl, timeout=timeout)
@@ -161,7 +166,7 @@ def _supervise(hold: Hold, guardian: Guardian) -> tuple[Child, int]:
         stack.enter_context(_reporting_lease(hold, guardian))
         child = Child(terminal, guardian)
         hold.on_lost(lambda _: child.wake())
-        child.start(hold.token)
+        child.start(_variables(hold))
         try:
             child.wait(lambda: hold.lost)
         except OSError as error:
@@ -171,6 +176,11 @@ def _supervise(hold: Hold, guardian: Guardian) -> tuple[Child, int]:
     if child.ended_for:
         say(f"ended what the command left running, as lock {hold.name!r} is being released")
     return child, child.status
+
+
+def _variables(hold: Hold) -> dict[bytes, bytes]:
+    item = {} if hold.item is None else {b"REDLOCK_ITEM": os.fsencode(hold.item)}
+    return {b"REDLOCK_TOKEN": b"%d" % hold.token, **item}
 
 
 def _cut_short(hold: Hold, child: Child, plan: Plan) -> Failure:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 
+from redlock_py.core.where import asked_at
 from redlock_py.errors import LockError, Unavailable
 from redlock_py.info import Event, EventKind
 from redlock_py.runtime import Coro, Runtime, T, log, running_loop
@@ -104,6 +105,7 @@ class Report:
         self._name = name
         self._primitive = primitive
         self._context = copy_context()
+        self._where = asked_at.get().decode() or None
         self._since = events.runtime.clock()
         self._ended = False
         self._release: Slot | None = None
@@ -171,7 +173,7 @@ class Report:
 
     def _event(self, kind: EventKind, reason: str | None) -> Event:
         seconds = self._events.runtime.clock() - self._since
-        event = Event(kind, self._name, self._primitive, seconds, reason, time.time())
+        event = Event(kind, self._name, self._primitive, seconds, reason, time.time(), self._where)
         if everywhere:
             self._unrecorded.append(event)
         return event

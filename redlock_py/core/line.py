@@ -40,6 +40,7 @@ class Waiter:
         self.wait = Wait(
             target.name, since + timeout, claim.entry.ttl, target.patience, target.stop
         )
+        self.warns_after = target.long_wait  # For ever, once it has warned.
         self.signal = runtime.signal()
         self.request_at = math.inf  # When it has a reason of its own to send a request.
         self._mail: Mail = Wake.DUE
@@ -96,7 +97,7 @@ class Line:
         self.request_at = math.inf  # When its head is to ask.
         self.heard = ServerTime(0.0, 0)  # Its last heartbeat or request that was answered.
         self.vacated = vacated  # Some waiter has left it, and may come back as a stray.
-        self.checked_at = 0.0  # When it last looked for a holder in this very client.
+        self.warned_at = -math.inf  # When one of them last warned of a long wait.
 
     def request_by(self, when: float, awake: Waiter | None = None) -> None:
         """Needs the mutex."""

@@ -31,6 +31,7 @@ from redlock_py.core.target import Target
 from redlock_py.core.turns import Turns
 from redlock_py.core.wait_queue import WaitQueue
 from redlock_py.core.watches import Watch
+from redlock_py.core.where import asked_at
 from redlock_py.errors import (
     ClientClosed,
     LockError,
@@ -162,7 +163,7 @@ class Session(ABC):
         self, target: Target, owner: Owner, resource: Resource, parent: bytes, ticket: int
     ) -> Claim:
         claim_id, options = b"%b:%d" % (self._id, next(self._numbers)), target.options
-        terms = target.terms + owner.who + target.value
+        terms = b"%b%b\t%b%b" % (target.terms, owner.who, asked_at.get(), target.value)
         entry = Entry(claim_id, resource[1], terms, options.ttl, parent, ticket)
         entry.details = target.details
         # Only the watchdog would mend a failure to get the full lease.

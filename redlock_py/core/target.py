@@ -23,6 +23,7 @@ class Options:
     timeout: float = math.inf
     max_hold: float = math.inf
     cancel_on_loss: bool | None = None  # None on the sync face, which cannot cancel.
+    where: bytes = b""  # What to show in place of the line that acquires: see `where.py`.
 
     @property
     def patience(self) -> float:
@@ -49,7 +50,7 @@ class Target:
     permits: int = 1
     limit: int = 1
     details: Any = None  # For that store.
-    value: bytes = b""  # What follows the owner in its terms.
+    value: bytes = b""  # What ends its terms.
     before_name: bytes = b""  # What another library puts before the name, in its key.
     stop: Flag | None = None  # Ends its wait, as if the time were up.
     patience: float = 0.0  # It rides out an outage for so long, even as a try or at first contact.
@@ -66,6 +67,11 @@ class Target:
     @property
     def stopped(self) -> bool:
         return self.stop is not None and self.stop.is_set
+
+    @property
+    def long_wait(self) -> float:
+        """When its wait is worth a warning. One with endless patience is meant to wait."""
+        return math.inf if self.patience == math.inf else self.options.ttl
 
     @property
     def reenters(self) -> bool:

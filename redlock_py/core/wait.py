@@ -1,10 +1,10 @@
 """The wait of an acquire whose first request gave no hold: sleep, and ask again."""
 
-import logging
 import math
 
 from redlock_py.core.calls import allowance, backoff
 from redlock_py.core.line import HandedOff, Mail, Waiter, Wake
+from redlock_py.core.long_waits import warn_of_long_wait
 from redlock_py.core.session import Session
 from redlock_py.core.state import Claim
 from redlock_py.errors import LockError, NotPrimary, Outage
@@ -94,15 +94,18 @@ async def _sleep(session: Session, waiter: Waiter) -> Mail:
         now = session.runtime.clock()
         if now >= (deadline := waiter.gives_up_at) or _called_off(claim):
             return Wake.OVER
-        request_at, check_at = waiter.request_at, math.inf
+        request_at, warn_at = waiter.request_at, math.inf
         if (line := waiter.line) is not None and waiter.is_head:
             request_at = min(request_at, line.request_at)
-            if now > (check_at := max(waiter.since, line.checked_at) + claim.entry.ttl):
-                line.checked_at, check_at = now, now + claim.entry.ttl
-                _warn_if_stuck(session, claim, now)
+            # A crowd of waiters has one warning for each ttl.
+            warn_at = max(waiter.since, line.warned_at) + waiter.warns_after
         if now >= request_at:
             return waiter.take_mail()
-        await waiter.signal.wait(min(request_at, check_at, deadline) - now)
+        if line is not None and now >= warn_at:
+            line.warned_at, waiter.warns_after = now, math.inf
+            await warn_of_long_wait(session, claim.target, claim.owner)
+        else:
+            await waiter.signal.wait(min(request_at, warn_at, deadline) - now)
 
 
 async def _enter_at_once(session: Session, waiter: Waiter, grant: Provisional) -> bool:
@@ -144,19 +147,3 @@ def _called_off(claim: Claim) -> bool:
     """Whether it was stopped, or is to re-enter what its owner got in a concurrent call."""
     may_reenter = claim.entry.parent == NOBODY and claim.target.reenters
     return claim.target.stopped or (may_reenter and bool(claim.owner.held(claim.resource)))
-
-
-def _warn_if_stuck(session: Session, claim: Claim, now: float) -> None:
-    if claim.target.patience == math.inf:  # It is meant to wait, however long.
-        return
-    ttl = claim.entry.ttl
-    for held in session.held():
-        if held.resource == claim.resource and now - held.lease.since > ttl and not held.warned:
-            held.warned = True
-            session.runtime.log(
-                logging.WARNING,
-                "%s has waited over %g s for lock %r, which %s holds in this very client. If "
-                "the holder is waiting for it, let it re-enter with hold.as_owner()",
-                *(claim.owner.label, ttl, claim.target.name, held.owner.label),
-            )
-            return

@@ -84,6 +84,5 @@ class Watch:
         elif waits:
             turn.ticket = question.ticket
             turn.order = min(turn.order, (question.rank, self._clock(), turn.id))
-            if check := self._before_sleep:
-                self._before_sleep = None
-                await check()
+            if self._before_sleep is not None:
+                await self._before_sleep()

@@ -104,7 +104,7 @@ class Identity(Owner):
         name = runner.get_name() if is_task else threading.current_thread().name  # type: ignore[attr-defined]
         label = f"{name}#{next(_numbers)}"
         who = f"{os.getpid()} {_host} {label}".encode(errors="replace")
-        who = who.replace(b"\0", b"")  # That is where a leader's value begins.
+        who = who.replace(b"\0", b"").replace(b"\t", b" ")  # Those end the owner in the terms.
         # For a bare context, it shows only when the context ends that its thread outlives it.
         super().__init__(label, who, transient=runner is not _thread.life)
         self._thread = weakref.ref(_thread.life)

@@ -13,6 +13,7 @@ from redlock_py.api.hold import BaseHold, release_once, take
 from redlock_py.core.calls import Wait
 from redlock_py.core.flag import Flag
 from redlock_py.core.target import Nesting, Target
+from redlock_py.core.where import asked_at, caller
 from redlock_py.errors import LockError, LockLost, Unavailable
 from redlock_py.info import Leader
 from redlock_py.owners.identity import current_owner
@@ -82,7 +83,7 @@ class BaseElection:
     def __init__(self, client: BaseClient[Any], name: str, value: object, ttl: object) -> None:
         arguments.text(name)
         encoded = arguments.text(value, "value", least=0, most=LONGEST_VALUE)
-        options = client._defaults
+        options = replace(client._defaults, where=caller())  # `run` is often a whole task.
         if ttl is not None:
             options = replace(options, ttl=arguments.lease(ttl, "ttl"))
         self.name = name
@@ -112,6 +113,7 @@ class BaseElection:
         if self._stop.is_set:
             return None
         session = self._client._session(self.name)
+        asked_at.set(self._target.options.where)
         claim = await take(session, self._target, current_owner(), math.inf)
         if isinstance(claim, Busy):
             return None

@@ -21,6 +21,7 @@ from redlock_py.core.line import HEARTBEAT_LASTS
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Nesting, Options, Target
+from redlock_py.core.where import caller
 from redlock_py.errors import DeadlockError
 from redlock_py.owners.blocks import Block
 from redlock_py.owners.identity import current_owner
@@ -110,9 +111,8 @@ class BaseOnce(Generic[L]):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("once cannot decorate a generator: use `with client.once(...)` in it")
         name_for = namer(self._name, function, "once")
-        return lambda *args, **kwargs: type(self)(
-            self._client, name_for(*args, **kwargs), self._rules
-        )
+        rules = replace(self._rules, options=replace(self._rules.options, where=caller()))
+        return lambda *args, **kwargs: type(self)(self._client, name_for(*args, **kwargs), rules)
 
     def _take(self, session: Session, target: Target, owner: Owner, _: float) -> Coro[Held | Busy]:
         arguments.text(self._name)  # Only a decorator has the arguments for a callable.

@@ -13,14 +13,15 @@ from redlock_py.core.state import DONE, Claim
 from redlock_py.core.target import Nesting, Options, Target
 from redlock_py.errors import LockError, Unavailable, not_owner
 from redlock_py.runtime import Coro, forks
-from redlock_py.stores.base import PERMIT, ClaimView, Entry, Keep
+from redlock_py.stores.base import BEFORE_ITEM, PERMIT, ClaimView, Entry, Keep
 from redlock_py.stores.native import codec
+from redlock_py.stores.native.reports import decode_terms, item_word
 from redlock_py.stores.native.store import NativeStore, VariantStore
 from redlock_py.stores.scripts import script
 
 # Queues keep these across deploys, so docs/format.md describes them.
 MARK = "redlock1."
-_FIELDS = re.compile(rb"([lfwrs]) (\d+) (\d+) (\S+) (.+)", re.DOTALL)
+_FIELDS = re.compile(rb"(?:item (\S+) )?([lfwrs]) (\d+) (\d+) (\S+) (.+)", re.DOTALL)
 
 
 class Adoption(Target):
@@ -39,6 +40,7 @@ class AdoptionStore(VariantStore):
 
     def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
         entry.seq += 1
+        entry.item = decode_terms(entry.terms).item
         arguments = (*codec.acquire_arguments(entry, b"", False), entry.details)
         return self.pack(self.ACQUIRE, (entry.key,), arguments)
 
@@ -76,7 +78,8 @@ async def _detach(session: Session, held: Claim | Bundle, ttl: float) -> str:
         if not held.lease.depth:
             await session.releases.clean_up([held], error)
         raise
-    return _encode(b"%b%b %b" % (held.target.terms, held.entry.id, held.target.encoded))
+    item = b"" if held.entry.item is None else b"item %b " % item_word(held.entry.item)
+    return _encode(b"%b%b%b %b" % (item, held.target.terms, held.entry.id, held.target.encoded))
 
 
 def adoption(transfer: object, options: Options) -> Target:
@@ -86,8 +89,8 @@ def adoption(transfer: object, options: Options) -> Target:
     with contextlib.suppress(ValueError):
         fields = base64.urlsafe_b64decode(text.removeprefix(MARK) + "==")[4:]
         if _encode(fields) == text and (found := _FIELDS.fullmatch(fields)):
-            kind, permits, limit, claim_id, name = found.groups()
-            terms = (int(permits), int(limit), claim_id)
+            item, kind, permits, limit, claim_id, name = found.groups()
+            terms = (int(permits), int(limit), claim_id, BEFORE_ITEM + item if item else b"")
             return Adoption(name.decode(), kind, options, AdoptionStore, *terms)
     raise ValueError(f"transfer must be the whole string from hold.detach(), not {text[:40]!r}")
 

@@ -13,6 +13,7 @@ from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.results import (
     ASK_NOW,
     AcquireResult,
+    Busy,
     Heartbeat,
     Provisional,
     ReleaseResult,
@@ -58,6 +59,7 @@ KINDS = {
 OWN_HASH = {kind.name: kind for kind in KINDS.values() if kind.suffix}
 
 NOBODY = b"-"
+BEFORE_ITEM = b"\t"  # In the terms of a pool's claim, even before it has an item.
 
 
 class Keep(NamedTuple):
@@ -75,6 +77,7 @@ class Entry:
     """
 
     details: Any = None  # Its target's, for a store that needs more than the terms.
+    item: Any = None  # What a pool has given it.
     keep: Keep | None = None
     seq: int = 0  # The number of its latest request.
     sent: bool = False  # The server may know of it.
@@ -98,7 +101,7 @@ class Entry:
     ) -> None:
         self.id = id
         self.key = key
-        self.terms = terms  # "kind permits limit pid host owner", and a leader's NUL and value.
+        self.terms = terms  # What it asks for, and who does: see docs/format.md.
         self.ttl = ttl
         self.parent = parent  # The same owner's write hold, which lets a reader in.
         self.ticket = ticket  # Its place among the waiters, or 0.
@@ -217,6 +220,10 @@ class Store(ABC):
 
     @abstractmethod
     async def locked(self, key: bytes, kind: bytes) -> bool: ...
+
+    async def obstacle(self, key: bytes) -> Busy:
+        """Who holds a name, as far as the format shows."""
+        return Busy()
 
     @abstractmethod
     def channel(self, key: bytes) -> bytes:

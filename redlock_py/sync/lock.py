@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from redlock_py.api.arguments import Default, Duration, acquire_time, wait_time
 from redlock_py.api.handle import BaseLock
 from redlock_py.api.hold import Take, release_once, take
+from redlock_py.core.where import asked_at, caller
 from redlock_py.owners.blocks import Block
 from redlock_py.owners.custody import Custody
 from redlock_py.owners.identity import current_owner
@@ -31,6 +32,7 @@ class Lock(BaseLock[Hold]):
         """As `threading.RLock.acquire`. `False` means that somebody else has it."""
         wait = acquire_time(blocking, timeout, self._target.options.timeout)
         owner, session = current_owner(), self._client._session()
+        asked_at.set(self._target.options.where or caller())
         held = drive(take(session, self._target, owner, wait))
         if isinstance(held, Busy):
             return False
@@ -105,6 +107,7 @@ class Lock(BaseLock[Hold]):
         self, timeout: float, blocks: list[Block], frame: FrameType | None, take: Take = take
     ) -> Block | Busy:
         me, session = current_owner(acting=False), self._client._session()
+        asked_at.set(self._target.options.where or caller(frame))
         outcome = drive(take(session, self._target, me.acting_as or me, timeout))
         if isinstance(outcome, Busy):
             return outcome

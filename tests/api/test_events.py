@@ -21,7 +21,7 @@ def kinds(events):
 def test_each_hold_has_one_event_for_its_start_and_one_for_its_end(stage, kind):
     client = stage.client(on_event=(events := []).append)
     with (lock := MUTEXES[kind](client, "x")):
-        if kind not in ("semaphore", "simple_lock"):
+        if kind not in ("semaphore", "pool", "simple_lock"):
             with lock:
                 pass
         assert not stage.other(lock).acquire(timeout=0.05)

@@ -215,7 +215,7 @@ def test_a_cancel_at_any_step_leaves_nothing_behind(server, nodes, monkeypatch, 
 
     async def work(client):
         async with make(client, "x"):
-            if kind not in ("semaphore", "simple_lock"):
+            if kind not in ("semaphore", "pool", "simple_lock"):
                 async with make(client, "x"):
                     pass
 

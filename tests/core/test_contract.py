@@ -23,7 +23,7 @@ from tests.support.stage import (
 )
 
 TTL = 0.6  # Short enough to outlive in a test, long enough for a busy machine to renew.
-NOT_REENTRANT = ("semaphore", "simple_lock")
+NOT_REENTRANT = ("semaphore", "pool", "simple_lock")
 CASES = [(kind, backend) for kind in MUTEXES for backend in ("redis", "fakeredis")]
 CASES.remove(("quorum", "fakeredis"))  # It has no uptime, and no identity.
 CASES += [(kind, "evicting") for kind in MUTEXES if kind not in FOREIGN]

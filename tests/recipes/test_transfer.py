@@ -9,7 +9,7 @@ from tests.support import eventually
 from tests.support.stage import MUTEXES, await_queue, await_waiters, marker, stored_claims
 
 HANDLES = {
-    **{kind: MUTEXES[kind] for kind in ("lock", "fair_lock", "write", "semaphore")},
+    **{kind: MUTEXES[kind] for kind in ("lock", "fair_lock", "write", "semaphore", "pool")},
     "read": lambda client, name: client.rw_lock(name).read,
 }
 

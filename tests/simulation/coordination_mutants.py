@@ -104,6 +104,7 @@ MUTANTS = {
         "gap",
         in_lua(undo_adopt="elseif false then"),
     ),
+    "adoption frees the item": ("shared item", in_lua(item_adopted="")),
     "latches open at one": (
         "latch opened early",
         in_lua(latch_is_open="return latch.seq >= latch.limit - 1"),

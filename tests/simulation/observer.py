@@ -11,7 +11,7 @@ from tests.simulation.server_faults import GRACES
 from tests.simulation.truth import DATA
 
 # These take the same arguments, and the same promises hold for them.
-COUNTS_AS = dict.fromkeys(("adopt", "once", "rejoin"), "acquire") | {"keep": "release"}
+COUNTS_AS = dict.fromkeys(("adopt", "once", "pool", "rejoin"), "acquire") | {"keep": "release"}
 TAKING_NOTHING = ("watch", "latch_wait", "count_down")
 
 
@@ -81,7 +81,7 @@ class Observer:
     def _attribute(self, packet, name, arguments):
         """Find the call behind a claim. Its owner is named after its task."""
         who = self._truth.owners[arguments[0]] if name in FOREIGN else arguments[1]
-        label = who.partition(b"\0")[0].rpartition(b" ")[2].partition(b"#")[0].decode()
+        label = who.partition(b"#")[0].rpartition(b" ")[2].decode()
         call = self._truth.calls[label]
         for suffix in (b"", RAN, DETACHED):
             self._truth.call_of[arguments[0] + suffix] = call

@@ -18,6 +18,7 @@ FAMILIES = (
     ("fair", "fair"),
     ("read", "read", "write"),
     ("permit", "permit", "two permits"),
+    ("pool", "pool", "new pool"),
     ("simple",),
     ("redisson",),
 )

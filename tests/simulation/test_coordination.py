@@ -57,6 +57,7 @@ HABITATS = {
     "values are not kept": {"coordination": WATCH},
     "watchers miss a new leader": {"coordination": WATCH, "coordinators": 1},
     "transfers outlast their adoption": {"coordination": DETACH},
+    "adoption frees the item": {"coordination": DETACH, "uses": ("pool",)},
     "transfers end early": {"coordination": DETACH},
     "adopters keep the token": {"coordination": DETACH},
     "adoptions are refused early": {"coordination": DETACH},

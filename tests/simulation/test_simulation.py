@@ -27,6 +27,7 @@ HABITATS = {
     "one permit too many": {"uses": ("permit", "two permits")},
     "new permits go first": {"uses": ("permit", "two permits")},
     "permits are never given": {"uses": ("permit",)},
+    "items are given twice": {"uses": ("pool", "new pool")},
     "killed waiters get offers": {
         "long_holds": 0.05,
         "ttls": (4,),

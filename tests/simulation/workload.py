@@ -13,6 +13,7 @@ from tests.simulation.truth import DATA
 
 READ = Need("read")
 LIMIT = 3
+POOL = Need("permit", 1, 4)  # Its callers disagree about the list, and have four items in all.
 BURST = 60  # So many calls in a row, most of which release at once.
 
 # For each use: the names, how it takes up room, and how to make its handle.
@@ -33,6 +34,8 @@ USES = {
         Need("permit", 2, LIMIT),
         lambda client: functools.partial(client.semaphore, limit=LIMIT, permits=2),
     ),
+    "pool": (("pool",), POOL, lambda client: functools.partial(client.pool, items=[*"abc"])),
+    "new pool": (("pool",), POOL, lambda client: functools.partial(client.pool, items=[*"dc"])),
     "multi": (("other", "plain"), Need(), lambda client: client.multi_lock),
     "simple": (("simple",), Need(), lambda client: client.simple_lock),
     "redisson": (("redisson",), Need(), lambda client: client.redisson_lock),

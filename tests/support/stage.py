@@ -9,6 +9,7 @@ import fakeredis
 
 import redlock_py
 import redlock_py.asyncio
+from redlock_py.recipes.pool import PoolStore
 from redlock_py.recipes.runs import RunStore
 from redlock_py.recipes.transfer import AdoptionStore
 from redlock_py.stores import foreign
@@ -23,6 +24,7 @@ MUTEXES = {
     "fair_lock": lambda client, name, **options: client.fair_lock(name, **options),
     "write": lambda client, name, **options: client.rw_lock(name, **options).write,
     "semaphore": lambda client, name, **options: client.semaphore(name, 1, **options),
+    "pool": lambda client, name, **options: client.pool(name, ["only"], **options),
     "multi_lock": lambda client, name, **options: client.multi_lock(name, f"{name}+", **options),
     "simple_lock": lambda client, name, **options: client.simple_lock(name, **options),
     "redisson_lock": lambda client, name, **options: client.redisson_lock(name, **options),
@@ -34,7 +36,7 @@ ONE_SERVER = [kind for kind in MUTEXES if kind != "quorum"]
 
 def marker(script, kind="lock"):
     """The bytes by which a proxy knows a call of ACQUIRE, RELEASE, RENEW and so on."""
-    stores = FOREIGN | {"once": RunStore}
+    stores = FOREIGN | {"once": RunStore, "pool": PoolStore}
     if script == "ADOPT":
         return AdoptionStore.ACQUIRE.sha
     home = admin if script in ("FORCE", "INSPECT") else stores.get(kind, NativeStore)

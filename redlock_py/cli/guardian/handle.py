@@ -85,12 +85,12 @@ class Guardian:
             return "gone", None
         return word, value
 
-    def start(self, token: int | None) -> None:
+    def start(self, variables: dict[bytes, bytes]) -> None:
         if self._channel.poll():
             raise ChildProcessError("the command was not started, as its guardian was killed")
         self.started = True
         self.resume()
-        self.tell("start", token)
+        self.tell("start", variables)
 
     def resume(self) -> None:
         """In case somebody has stopped it."""

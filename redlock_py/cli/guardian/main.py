@@ -18,6 +18,7 @@ It makes these reports, and exits once no process of the command's is left:
 """
 
 import contextlib
+import marshal
 import math
 import os
 import select
@@ -26,7 +27,7 @@ import sys
 import time
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import program
 from .descendants import POLL, Descendants, adopt_orphans, signal_group
@@ -76,10 +77,10 @@ class _Guard:
 
         # The command's process is made now, so that little can fail once the lock is taken.
         adopted = adopt_orphans()
-        tokens, self._token_pipe = os.pipe()
+        start, self._start_pipe = os.pipe()
         self._pid = os.fork()
         if not self._pid:
-            self._become_command(tokens, mask)
+            self._become_command(start, mask)
         os.setpgid(self._pid, self._pid)
         self._descendants = Descendants(self._pid, adopted)
 
@@ -87,21 +88,21 @@ class _Guard:
         self._report("ready", self._pid)
         with contextlib.suppress(EOFError, OSError):  # `redlock` has been killed.
             self._watch()
-        os.close(self._token_pipe)
+        os.close(self._start_pipe)
         if self._busy():
             self._descendants.end(min(self._plan.grace, self._kill_by - time.monotonic()))
 
-    def _become_command(self, tokens: int, mask: Iterable[int]) -> NoReturn:
+    def _become_command(self, start: int, mask: Iterable[int]) -> NoReturn:
         try:
-            os.close(self._token_pipe)
-            if token := os.read(tokens, 64):
+            os.close(self._start_pipe)
+            if variables := os.read(start, 65536):
                 # Undo what Python does as it starts.
                 for number in (signal.SIGPIPE, signal.SIGXFSZ):
                     signal.signal(number, signal.SIG_DFL)
                 if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
                     signal.signal(signal.SIGINT, signal.SIG_DFL)
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                environment = self._plan.environment | {b"REDLOCK_TOKEN": token}
+                environment = self._plan.environment | marshal.loads(variables)
                 program.execute(self._plan.command, environment)
         except OSError as error:
             self._report("unstarted", error)
@@ -132,7 +133,7 @@ class _Guard:
                 if not self._exited:  # Else its process id is free, and may be a stranger's.
                     self._obey(order, value)
 
-    def _read_orders(self) -> list[tuple[str, int]]:
+    def _read_orders(self) -> list[tuple[str, Any]]:
         """Note what is said of the lease, and return the other orders."""
         orders, grace = [], self._plan.grace
         while self._redlock.poll():
@@ -145,14 +146,14 @@ class _Guard:
                 orders.append((order, value))
         return orders
 
-    def _obey(self, order: str, value: int) -> None:
+    def _obey(self, order: str, value: Any) -> None:
         if order == "signal":
             signal_group(self._pid, value)
         else:
             self._deadlines["max_hold"] = time.monotonic() + self._plan.max_hold
             self._started = True
             signal_group(self._pid, signal.SIGCONT)  # Somebody may have stopped it as it waited.
-            os.write(self._token_pipe, b"%d" % value)
+            os.write(self._start_pipe, marshal.dumps(value))
 
     def _reap(self) -> None:
         while not self._exited:

@@ -54,7 +54,7 @@ def decode_acquire(reply: Any) -> AcquireResult:
         case [b"queued", ticket, delay, requeued, ahead, now]:
             return Busy(delay / 1e6, requeued=bool(requeued), ahead=ahead, arrived=ticket, now=now)
         case [b"busy", *_]:
-            return _decode_busy(reply)
+            return decode_busy(reply)
         case [b"again", _]:  # Only a quorum sees this. It asks again at once.
             return Busy()
         case [b"gone"]:
@@ -78,16 +78,19 @@ def decode_release(reply: Any) -> Release | HandOff | Busy:
             return _RELEASES[tag]
         case [b"handed off", token]:
             return HandOff(token)
-    return _decode_busy(reply)
+    return decode_busy(reply)
 
 
-def _decode_busy(reply: Any) -> Busy:
+def decode_busy(reply: Any) -> Busy:
     _, now, terms, held_for, waiting = reply
-    text = "held by others"
+    text, where = "held by others", None
     with contextlib.suppress(UnexpectedReply):  # There are no terms, or they are damaged.
-        host, pid, *_ = decode_terms(terms).party
+        holder = decode_terms(terms)
+        (host, pid, *_), where = holder.party, holder.where
         text = f"held by {host} pid {pid} for {round(max(held_for, 0) / 1e6, 1):g} s"
     obstacle = f"{text}, {waiting} more waiting" if waiting else text
+    if where:
+        obstacle += f" (holder: {where})"
     return Busy(obstacle=obstacle, arrived=now, holder_kind=terms[:1])
 
 

@@ -2,13 +2,15 @@
 
 import re
 from typing import Any, NamedTuple
+from urllib.parse import quote_from_bytes, unquote
 
 from redlock_py.errors import UnexpectedReply
-from redlock_py.info import HolderInfo, Kind, Leader, LockInfo, Mode, RunState, WaiterInfo
+from redlock_py.info import HolderInfo, Item, Kind, Leader, LockInfo, Mode, RunState, WaiterInfo
 from redlock_py.stores.base import KINDS, LEADER, LOCK, ONCE, OWN_HASH
 
 _ENDINGS: dict[int, RunState] = {0: "done", 1: "dead", 2: "failed"}  # See `left_behind.lua`.
 _TERMS = re.compile(rb"(.) (\d+) (\d+) (\d+) (\S+) ([^\0]*)\0?(.*)", re.DOTALL)
+_NOTES = re.compile(r"(.*?#\d+)\t([^\t]*)(?:\t(\S*))?", re.DOTALL)  # Owner, where and item.
 
 
 class Terms(NamedTuple):
@@ -18,6 +20,17 @@ class Terms(NamedTuple):
     limit: int | None
     party: tuple[str, int, str, Mode, int]  # The fields that holders and waiters both begin with.
     value: str | None
+    where: str | None
+    item: Item | None
+
+
+def item_word(item: Item) -> bytes:
+    """A pool's item as one word. The server tells items apart without the mark of a number."""
+    return b"#%d" % item if isinstance(item, int) else quote_from_bytes(item.encode()).encode()
+
+
+def item_of(word: str) -> Item:
+    return int(word[1:]) if re.fullmatch(r"#-?\d+", word) else unquote(word)
 
 
 def decode_terms(terms: bytes) -> Terms:
@@ -25,10 +38,15 @@ def decode_terms(terms: bytes) -> Terms:
         raise UnexpectedReply("its key is damaged: force_release mends it")
     letter, permits, limit, pid = found.groups()[:4]
     host, owner, value = (each.decode(errors="replace") for each in found.groups()[4:])
+    owner, where, item = notes.groups() if (notes := _NOTES.fullmatch(owner)) else (owner, "", None)
     kind, mode, *_ = KINDS.get(letter, KINDS[LOCK])  # As in the Lua, any other kind is exclusive.
-    party = (host, int(pid), owner, mode, int(permits))
     return Terms(
-        kind, int(limit) if mode == "permit" else None, party, value if letter == LEADER else None
+        kind if item is None else "pool",
+        int(limit) if mode == "permit" else None,
+        (host, int(pid), owner, mode, int(permits)),
+        value if letter == LEADER else None,
+        where or None,
+        item_of(item) if item else None,
     )
 
 
@@ -47,12 +65,13 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
     for _, (tag, text, order, *numbers) in sorted(unique.items()):
         terms = decode_terms(text)
         host, pid, owner, mode, permits = terms.party
+        waited = max(numbers[0], 0) / 1e6
         if tag == b"watcher":
-            waiters.append(WaiterInfo(host, pid, owner, "watch", 0, max(numbers[0], 0) / 1e6, None))
+            waiters.append(WaiterInfo(host, pid, owner, "watch", 0, waited, None, terms.where))
             continue
         asked_for.append(terms)
         if tag == b"waiter":
-            waiters.append(WaiterInfo(*terms.party, max(numbers[0], 0) / 1e6, terms.limit))
+            waiters.append(WaiterInfo(*terms.party, waited, terms.limit, terms.where))
             continue
         depth, held, left, seq = numbers
         state: RunState | None = None
@@ -61,9 +80,9 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
         if own := OWN_HASH.get(terms.kind):
             depth, permits = 0, (terms.limit or 0) - seq if own.counts_down else permits
         times = (max(held, 0) / 1e6, left / 1e6)
-        holders.append(
-            HolderInfo(host, pid, owner, mode, permits, depth, order, *times, terms.value, state)
-        )
+        lease = (depth, order, *times)
+        notes = (terms.value, state, terms.where, terms.item)
+        holders.append(HolderInfo(*(host, pid, owner, mode, permits, *lease, *notes)))
     if not asked_for:
         return None
     return LockInfo(name, asked_for[0].kind, asked_for[0].limit, tuple(holders), tuple(waiters))

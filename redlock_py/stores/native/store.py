@@ -36,6 +36,7 @@ class NativeStore(PrimaryStore):
     RENEW = script("native/renew")
     FENCE = script("native/fence")
     LOCKED = script("native/locked")
+    OBSTACLE = script("native/obstacle")
     KEEP = script("native/keep")
     STRAYS = script("native/strays")
     decode_release = staticmethod(codec.decode_release)
@@ -89,12 +90,16 @@ class NativeStore(PrimaryStore):
         (own,) = self.subscriptions(key)
         return b"s" if own.sharded else b"p", own.name.removesuffix(self.sender.id)
 
+    def heartbeat_of(self, entry: Entry) -> bytes:
+        """For an acquire that may wait."""
+        (channel,) = self.subscriptions(entry.key)
+        entry.subscribed = self.server.is_subscribed(entry.key, channel)
+        return self._heartbeat(entry.key, channel, entry.subscribed)
+
     def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
         key, heartbeat, takes_grant = entry.key, b"", False
         if waits:
-            (channel,) = self.subscriptions(key)
-            entry.subscribed = self.server.is_subscribed(key, channel)
-            heartbeat = self._heartbeat(key, channel, entry.subscribed)
+            heartbeat = self.heartbeat_of(entry)
             takes_grant = entry.takes_grant and self.server.topology.node_for(key).can_post
         entry.seq += 1
         arguments = codec.acquire_arguments(entry, heartbeat, takes_grant)
@@ -178,7 +183,7 @@ class NativeStore(PrimaryStore):
             arguments += (keep.how.encode(), b"%d" % (keep.seconds * 1e6))
             return self.pack(self.KEEP, (claim.entry.key,), arguments)
         arguments += (b"1" if self.server.traits.one_slot else b"0",)
-        if successor is not None:
+        if successor is not None and successor.details is None:  # Else it needs its own script.
             arguments += codec.hand_off_arguments(successor)
         return self.pack(self.RELEASE, (claim.entry.key,), arguments)
 
@@ -212,6 +217,12 @@ class NativeStore(PrimaryStore):
             requests = [request(key, cursor) for key, (_, _, cursor) in pages if cursor]
         return others
 
+    def obstacle_request(self, key: bytes) -> Request:
+        return Request(key, self.OBSTACLE.pack((key,), ()))
+
+    async def obstacle(self, key: bytes) -> Busy:
+        return codec.decode_busy(await self.server.request(self.obstacle_request(key)))
+
     def locked_request(self, key: bytes) -> Request:
         return Request(key, self.LOCKED.pack((key,), ()), policies.READ)
 
@@ -225,7 +236,9 @@ class NativeStore(PrimaryStore):
 
 
 class VariantStore(NativeStore):
-    """Gets a hold of a name's lock with a script of its own, and never queues for it."""
+    """Gets a hold of a name's lock with a script of its own."""
+
+    queues = False  # Whether that script can give it a place in the queue.
 
     def __init__(self, home: Store) -> None:
         assert isinstance(home, NativeStore), "a quorum has only its own lock"
@@ -233,4 +246,4 @@ class VariantStore(NativeStore):
         self.home = home
 
     async def acquire(self, claim: ClaimView, policy: Policy, timeout: float) -> AcquireResult:
-        return await super().acquire(claim, policies.TRY, timeout)
+        return await super().acquire(claim, policy if self.queues else policies.TRY, timeout)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from redlock_py.errors import ClientClosed, LockError, UnsafeServer
 from redlock_py.runtime import REQUEST_TIMEOUT
 from redlock_py.stores.base import LOCK, ClaimView, Entry, Store
-from redlock_py.stores.native.codec import Inside
+from redlock_py.stores.native.codec import Inside, decode_busy
 from redlock_py.stores.primary import RENEWALS_PER_SCRIPT
 from redlock_py.stores.quorum.member import Answers
 from redlock_py.stores.quorum.node_set import NodeSet, valid
@@ -135,6 +135,12 @@ class QuorumStore(Store):
         if len(valid(answers)) < nodes.majority:
             raise nodes.failure(answers)
         return any(taken(answers)) and taken(answers).count(False) < nodes.majority
+
+    async def obstacle(self, key: bytes) -> Busy:
+        poll = self._nodes.round().send(lambda member: member.store.obstacle_request(key))
+        answers = await poll.until(lambda answers: len(valid(answers)) >= self._nodes.majority)
+        found = map(decode_busy, valid(answers))
+        return max(found, key=lambda busy: busy.holder_kind == WINNER, default=Busy())
 
     def _open_votes(self, entry: Entry, vote_id: bytes) -> Votes:
         # Recorded first, so that a `withdraw` at any later point leads to their release.

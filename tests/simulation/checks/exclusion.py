@@ -18,11 +18,22 @@ class Exclusion(Check):
             others = [each for each in inside if each.call is not tenure.call and _believes(each)]
             if not tenure.need.fits([each.need for each in others]) and _believes(tenure):
                 self._judge(tenure, name, id, others)
+            if tenure.hold.item is not None and _believes(tenure):
+                self._check_item(tenure, name, id, others)
             inside[tenure] = id
 
     def leaving(self, tenure):
         for part in tenure.parts:
             del self._inside[part.name][tenure]
+
+    def _check_item(self, tenure, name, id, others):
+        for other in others:
+            if other.hold.item == tenure.hold.item:
+                self.truth.note_absence(tenure)
+                self.truth.note_absence(other)
+                excuses = self.truth.why_forgotten(id, self._inside[name][other])
+                text = f"{tenure} got {tenure.hold.item!r}, which {other} has"
+                self.history.judge("shared item", name, text, excuses)
 
     def _judge(self, tenure, name, id, others):
         ids = self._inside[name]

@@ -1,6 +1,6 @@
 -- Leases that outlast their claim: the window of a run of once(), and a detached hold. Each has an
 -- id of its own, so no late request of the claim can reach it.
---#include lib/hash
+--#include lib/pool
 
 -- A window's `seq` says how its run has gone. One that is BEGUN and has no hold beside it is dead.
 local DONE, BEGUN, FAILED, UNDONE = 0, 1, 2, 3
@@ -11,6 +11,7 @@ local MOVED, MOVED_PATTERN = '%d >%s', '^(%d+) >(.+)'  -- when its lease was to 
 
 local function note_move(hash, hold, field)
   put_tombstone(hash, hold.id, format(MOVED, hold.ends, field))
+  move_item(hash, hold.id, field)
 end
 
 -- As scan(), for the holds. One that has moved since the first page is found by its tombstone.

@@ -22,6 +22,8 @@ if not get(hash, asked.id) then
   remove(hash, detached)
   --@transfer_moved
   turn_away(hash, detached.id, format(MOVED, detached.ends, hold.id))  -- also for 'undo adopt'
+  --@item_adopted
+  move_item(hash, detached.id, hold.id)
   enter(hash.state, hold)
   grant(hash.state, hold, hash.now, asked.ttl)
   -- It is the same hold, also to those who wait for it to end.
