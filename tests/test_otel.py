@@ -60,7 +60,9 @@ def test_a_wait_and_a_hold_are_spans_under_the_callers(real, telemetry):
     assert (wait.name, hold.name) == ("redlock wait", "redlock hold")
     assert wait.parent == hold.parent == parent.get_span_context()
     assert wait.start_time < wait.end_time < hold.end_time and hold.status.is_ok
+    assert re.fullmatch(r"actors\.py:\d+", wait.attributes["redlock.where"])
     assert dict(hold.attributes) == {
+        "redlock.where": wait.attributes["redlock.where"],
         "redlock.name": "order:7",
         "redlock.primitive": "fair_lock",
         "redlock.outcome": "released",

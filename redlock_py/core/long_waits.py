@@ -13,10 +13,14 @@ from redlock_py.stores.results import Busy
 
 async def warn_of_long_wait(session: Session, target: Target, owner: Owner) -> None:
     store, key = resource = session.resource(target)
+    own = next((each for each in session.held() if each.resource == resource), None)
+    if own is not None and own.warned:
+        return
     obstacle = Busy().obstacle
     with contextlib.suppress(LockError):  # The wait has its own way with an outage.
         obstacle = (await store.obstacle(key)).obstacle
-    if own := next((each for each in session.held() if each.resource == resource), None):
+    if own is not None:
+        own.warned = True
         obstacle += (
             f". {own.owner.label} holds it in this very client. If the holder is waiting for this "
             "caller, let that re-enter with hold.as_owner()"

@@ -90,6 +90,7 @@ class Claim:
     sleepers: tuple[Signal, ...] = ()  # To set when it is lost or released.
     report: Report | None = None  # For events, if it is a hold by itself and anybody listens.
     reports: tuple[Report, ...] = ()  # That one, and those of the multi-locks that it is in.
+    warned: bool = False  # That a waiter in the same client may be stuck behind it.
 
     def __init__(
         self, target: Target, owner: Owner, resource: Resource, store: Store, entry: Entry

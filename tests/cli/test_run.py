@@ -77,6 +77,25 @@ def test_two_share_the_lock_while_a_third_waits_silently(run, client, mode, thir
     assert (last.output, last.errors) == ("in\n", "")
 
 
+def test_each_command_of_a_pool_is_told_its_item_and_listed_by_its_name(run, client, server):
+    pair = [run('echo "$REDLOCK_ITEM"; cat', "--pool", "0, $é 1") for _ in range(2)]
+    assert {each.hear() for each in pair} == {"0", "$é 1"}
+    assert not client.pool("job", [0]).acquire(blocking=False)
+    rows = redlock("ls", "--url", server.url).output.splitlines()[1:]
+    assert len(rows) == 2 and all("pool(2)" in row and row.endswith("  sh") for row in rows)
+    assert any("holds '0'" in row for row in rows)
+    refused = run("echo ran", "--pool", "0", "-n")
+    refused.finish()
+    assert_fails(refused, 75, "(holder: sh)")
+
+
+@pytest.mark.parametrize(("items", "why"), [("0,0", "must all differ"), ("0,", "must be 1 to")])
+def test_a_bad_pool_is_a_usage_error(run, items, why):
+    command = run("echo ran", "--pool", items)
+    command.finish()
+    assert_fails(command, 64, f"--pool's items {why}")
+
+
 def test_ctrl_c_ends_a_wait_quietly(run, client):
     with client.lock("job"):
         command = run("echo ran")

@@ -125,7 +125,7 @@ def test_the_item_of_a_lost_hold_is_given_out_again(stage, end):
 def test_a_resent_acquire_has_one_item(real, proxy):
     client = real.client(proxy.url)
     client.start()
-    proxy.trap("cut_reply", PoolStore.ACQUIRE.sha)
+    proxy.trap("lose_reply", PoolStore.ACQUIRE.sha)
     with client.pool("gpu", GPUS) as hold:
         assert proxy.count(PoolStore.ACQUIRE.sha) == 2
         assert [each.item for each in client.inspect("gpu").holders] == [hold.item] == ["0"]

@@ -11,6 +11,7 @@ from tests.checks import Need
 FOREIGN = ("simple", "redisson")
 SURVIVOR = "survivor"  # The name with which one client stays in use after all others have gone.
 ONCE, RETRIED, LEADER, LATCH = "once", "retried", "leader", "latch"  # Names.
+POOL = "pool"  # The name on which it is items that conflict, and not their number.
 SHARED, TENANT = RATES = ("shared", "tenant")  # Those of rate limiters.
 RAN, DETACHED = b".ran", b".detached"  # After a claim's id: the lease that its release has left.
 _SUFFIXES = {SHARED: RATE_KEY, TENANT: RATE_KEY, LATCH: OWN_HASH["latch"].suffix}

@@ -21,6 +21,7 @@ class Record(NamedTuple):
     kind: str = "l"
     need: Need = Need()
     provisional: bool = False  # A hold that its client has yet to take up.
+    item: str = ""  # Of a pool.
 
 
 @functools.lru_cache(256)
@@ -28,11 +29,10 @@ def decode(text):
     """`None` for a field that is absent, or is not a claim's."""
     if text is None or text[:2] not in (b"h ", b"o ", b"w "):
         return None
-    status, ends, seq, number, _, depth, kind, permits, limit, _ = text.decode().split(" ", 9)
+    status, ends, seq, number, _, depth, kind, permits, limit, rest = text.decode().split(" ", 9)
     need = Need(_MODES.get(kind, "exclusive"), int(permits), int(limit))
-    return Record(
-        status, int(ends), int(seq), int(number), kind, need, status == HOLDER and depth == "0"
-    )
+    provisional, item = status == HOLDER and depth == "0", rest.partition("\0")[0].split("\t")[2:]
+    return Record(status, int(ends), int(seq), int(number), kind, need, provisional, *item)
 
 
 def in_value(name, value, expiry):

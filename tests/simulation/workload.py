@@ -7,13 +7,12 @@ import itertools
 
 from redlock_py import LockError, LockLost, LockTimeout, Unavailable
 from tests.checks import Need
-from tests.simulation.calls import Call, Force, Tenure, Write
+from tests.simulation.calls import POOL, Call, Force, Tenure, Write
 from tests.simulation.runtime import ObservedClient
 from tests.simulation.truth import DATA
 
 READ = Need("read")
 LIMIT = 3
-POOL = Need("permit", 1, 4)  # Its callers disagree about the list, and have four items in all.
 BURST = 60  # So many calls in a row, most of which release at once.
 
 # For each use: the names, how it takes up room, and how to make its handle.
@@ -34,8 +33,9 @@ USES = {
         Need("permit", 2, LIMIT),
         lambda client: functools.partial(client.semaphore, limit=LIMIT, permits=2),
     ),
-    "pool": (("pool",), POOL, lambda client: functools.partial(client.pool, items=[*"abc"])),
-    "new pool": (("pool",), POOL, lambda client: functools.partial(client.pool, items=[*"dc"])),
+    # Callers that disagree about the list. Each gets in no later than a semaphore would let it.
+    "pool": ((POOL,), Need("permit", 1, 3), lambda c: functools.partial(c.pool, items=[*"abc"])),
+    "new pool": ((POOL,), Need("permit", 1, 2), lambda c: functools.partial(c.pool, items=[*"dc"])),
     "multi": (("other", "plain"), Need(), lambda client: client.multi_lock),
     "simple": (("simple",), Need(), lambda client: client.simple_lock),
     "redisson": (("redisson",), Need(), lambda client: client.redisson_lock),

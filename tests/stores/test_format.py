@@ -14,7 +14,7 @@ from tests.support import eventually
 from tests.support.stage import await_queue, marker, stored_claims
 
 KEY = "redlock:{x}"
-ID, N, WHO = r"[0-9a-f]{16}:\d+", r"\d+", r"\d+ \S+ actor\d+#\d+"
+ID, N, WHO = r"[0-9a-f]{16}:\d+", r"\d+", r"\d+ \S+ actor\d+#\d+\tactors\.py:\d+"
 
 
 def now(stage):
@@ -180,6 +180,19 @@ def test_what_the_other_primitives_write(stage):
         *("#a=i 0 ", receipt),
         key=f"{KEY}:latch",
     )
+
+
+def test_what_a_pool_writes(stage):
+    with stage.client().pool("x", [7, "a b"]) as first, stage.client().pool("x", [7, "a b"]):
+        assert_fields(
+            stage,
+            *(rf"state=1 {N} {N} {N} 0 0 2 {N} {ID}", rf"tidy={N}"),
+            rf"{ID}=h {N} 1 {N} {N} 1 s 1 2 {WHO}\t#7",
+            rf"{ID}=h {N} 1 {N} {N} 1 s 1 2 {WHO}\ta%20b",
+            rf"items=i 0 {ID} 7 {ID} a%20b ",
+        )
+        fields = base64.urlsafe_b64decode(first.detach(60).removeprefix("redlock1.") + "==")[4:]
+    assert re.fullmatch(rf"item #7 s 1 2 {ID} x", fields.decode())
 
 
 def test_what_a_rate_limiter_writes(stage):

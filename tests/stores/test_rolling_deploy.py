@@ -27,6 +27,7 @@ HANDLES = {
     "fair_lock": "client.fair_lock('x')",
     "write": "client.rw_lock('x').write",
     "semaphore": "client.semaphore('x', 1)",
+    "pool": "client.semaphore('x', 1)",  # What its users had before.
     "multi_lock": "client.multi_lock('x', 'x+')",
     "simple_lock": "client.simple_lock('x')",
     "redisson_lock": "client.redisson_lock('x')",
@@ -178,6 +179,20 @@ def test_each_can_force_the_others_hold(real, server, start_old):
     assert server.redis.get("written") == b"1"
 
 
+@LATEST
+def test_the_release_can_list_and_force_a_pool_and_refuses_its_transfer(real, start_old):
+    client, old = real.client(), start_old()
+    with client.pool("x", ["a"]) as hold:
+        transfer = hold.detach(600)
+    assert old("[(each.kind, len(each.holders)) for each in client.list()]") == [("semaphore", 1)]
+    assert "whole string" in refusal_of(old, f"client.adopt({transfer!r})")
+    assert old("client.force_release('x')") and old("client.semaphore('x', 1).acquire(False)")
+    (holder,) = client.inspect("x").holders
+    assert (holder.owner, holder.where, holder.item) == ("MainThread#1", None, None)
+    with client.pool("x", ["a", "b"]) as hold:
+        assert hold.item == "a"
+
+
 def test_the_release_respects_runs_transfers_and_leaders_and_can_list_them(real, start_old):
     client, old = real.client(), start_old()
     with client.once("a", 600), client.lock("b") as hold:
@@ -218,7 +233,7 @@ def test_limiters_latches_and_watchers_are_not_in_the_releases_way(real, start_o
 
 def refusal_of(old, call):
     """What `call` raises in the old process."""
-    program = f"try:\n  {call}\nexcept redlock_py.LockError as error:\n  raised = str(error)"
+    program = f"try:\n  {call}\nexcept (redlock_py.LockError, ValueError) as error:\n  raised = str(error)"
     return old(f"(raised := '', exec({program!r}, globals()), raised)[2]")
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from tests.simulation.calls import POOL
 from tests.simulation.checks.base import Check
 
 
@@ -16,10 +17,10 @@ class Exclusion(Check):
         for name, id, _ in tenure.parts:
             inside = self._inside[name]
             others = [each for each in inside if each.call is not tenure.call and _believes(each)]
-            if not tenure.need.fits([each.need for each in others]) and _believes(tenure):
-                self._judge(tenure, name, id, others)
-            if tenure.hold.item is not None and _believes(tenure):
+            if name == POOL and _believes(tenure):
                 self._check_item(tenure, name, id, others)
+            elif not tenure.need.fits([each.need for each in others]) and _believes(tenure):
+                self._judge(tenure, name, id, others)
             inside[tenure] = id
 
     def leaving(self, tenure):

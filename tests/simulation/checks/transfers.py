@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from redlock_py import LockLost
 from tests.simulation import journal, records
-from tests.simulation.calls import DETACHED, Transfer, claim_behind, is_left_behind
+from tests.simulation.calls import DETACHED, POOL, Transfer, claim_behind, is_left_behind
 from tests.simulation.checks.base import Check
 from tests.simulation.records import WAITER
 
@@ -102,5 +102,9 @@ class Transfers(Check):
             for other, each in records.on_server(step.server, step.name).items()
             if each.status != WAITER and other != id and not is_left_behind(other)
         ]
-        if not new.need.fits(others + [each.tenure.need for each in standing]):
+        if step.name == POOL:
+            fits = new.item not in [each.tenure.hold.item for each in standing]
+        else:
+            fits = new.need.fits(others + [each.tenure.need for each in standing])
+        if not fits:
             self.history.violation("gap", step.name, f"{id.decode()} entered beside {standing}")
