@@ -21,7 +21,7 @@ from redlock_py.sync.limiter import Grant, RateLimiter
 from redlock_py.sync.lock import Lock
 from redlock_py.sync.once import Once
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Client",

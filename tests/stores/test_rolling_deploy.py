@@ -233,7 +233,7 @@ def test_limiters_latches_and_watchers_are_not_in_the_releases_way(real, start_o
 
 def refusal_of(old, call):
     """What `call` raises in the old process."""
-    program = f"try:\n  {call}\nexcept (redlock_py.LockError, ValueError) as error:\n  raised = str(error)"
+    program = f"try:\n  {call}\nexcept Exception as error:\n  raised = str(error)"
     return old(f"(raised := '', exec({program!r}, globals()), raised)[2]")
 
 

@@ -1,4 +1,4 @@
-"""Every excuse that the checker makes. Each rests on a sentence of docs/guarantees.md."""
+"""Every excuse that the checker makes. Each rests on a sentence of docs/verification.md."""
 
 import bisect
 from collections import defaultdict

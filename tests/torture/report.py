@@ -22,7 +22,7 @@ class Report(NamedTuple):
     violations: list
 
     def __str__(self):
-        """The columns of the table in docs/guarantees.md."""
+        """The columns of the table in docs/verification.md."""
         return (
             f"{self.acquisitions:,} acquisitions, {self.contended:,} contended, "
             f"{self.landed.total():,} faults, {self.losses:,} holds lost, "
