@@ -31,8 +31,8 @@ UNKNOWN_PRODUCT = Answer(404, "unknown_product", "There is no such product.")
 NOT_STARTED = Answer(409, "not_started", "The sale has not started yet.")
 RUSH_RUNNING = Answer(409, "rush_running", "A rush is running. Try again when it is over.")
 SOLD_OUT = Answer(410, "sold_out", "Sold out.")
-BUSY = Answer(429, "busy", "The shop was busy, and nothing was changed. Try again.")
-LOCK_LOST = Answer(503, "lock_lost", "The lock was lost before the work was done. Try again.")
+BUSY = Answer(429, "busy", "The shop was busy, and nothing was changed.")
+LOCK_LOST = Answer(503, "lock_lost", "The lock was lost before the work was done.")
 UNAVAILABLE = Answer(
     503, "unavailable", "Redis is unavailable. If you changed something, check before you retry."
 )

@@ -18,7 +18,7 @@ from . import answers
 from .answers import Answer, Refusal
 from .bodies import PurchaseBody, RushBody, StockBody, explain
 from .purchase import serve_buyer
-from .rush import Report, is_rushing, last_reports, rush
+from .rush import Report, last_reports, running_rush, rush
 from .shop import PRODUCT, RUSH_LOCK, STOCK_LOCK, Shop
 
 STATIC = Path(__file__).parent / "static"
@@ -45,11 +45,12 @@ def product_routes(shop: Shop) -> APIRouter:
     @routes.get("")
     async def state() -> dict[str, Any]:
         return {
+            # In this order, so that a rush that is over comes with its report and final figures.
+            "rushing": await running_rush(shop),
+            "rushes": await last_reports(shop),
             "sale": await shop.sale(),
             "lock": await shop.locks.inspect(STOCK_LOCK),
             "results": await shop.results(),
-            "rushing": await is_rushing(shop),
-            "rushes": await last_reports(shop),
         }
 
     @routes.post("/purchases")

@@ -12,6 +12,9 @@ from redlock_py.asyncio import Client
 from .shop import Shop
 
 CONNECTIONS = 20  # For the shop's own commands. The lock client has connections of its own.
+# Seconds for which a dead shop's locks outlive it, and its rush seems to run. The embedded server
+# dies with its shop, so it needs no short lease.
+LEASE = 5
 
 
 class CannotStart(Exception):
@@ -53,7 +56,8 @@ def embedded_shop() -> Shop:
 
 def shop_at(url: str) -> Shop:
     try:
-        locks = Client(url)  # Stricter than redis-py, which reads a missing host as localhost.
+        # Stricter than redis-py, which reads a missing host as localhost.
+        locks = Client(url, ttl=LEASE)
         pool = BlockingConnectionPool.from_url(
             url, max_connections=CONNECTIONS, socket_timeout=5, socket_connect_timeout=5
         )

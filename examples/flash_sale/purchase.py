@@ -14,7 +14,7 @@ from .shop import ORDERS_KEY, SALE_KEY, STOCK_LOCK, WAIT, Shop, order_field, que
 ORDER_TIME = 0.01
 
 
-async def purchase(shop: Shop, user: str, order: str | None = None) -> Answer:
+async def purchase(shop: Shop, user: str, order: str | None = None, wait: float = WAIT) -> Answer:
     """Sell one item at most, however many tasks and processes call this at once.
 
     An `order` id that has bought already gets its first answer again, and buys nothing.
@@ -26,7 +26,7 @@ async def purchase(shop: Shop, user: str, order: str | None = None) -> Answer:
             return receipt
 
         # The write is fenced, so a lost lock need not cancel it and leave its outcome in doubt.
-        async with shop.locks.lock(STOCK_LOCK, timeout=WAIT, cancel_on_loss=False) as hold:
+        async with shop.locks.lock(STOCK_LOCK, timeout=wait, cancel_on_loss=False) as hold:
             # Again, as another copy of the order may have bought while this one waited.
             if receipt := await shop.receipt(user, order):
                 return receipt
@@ -84,10 +84,10 @@ async def prepare_order() -> None:
 
 
 async def serve_buyer(
-    shop: Shop, user: str, order: str | None = None, *, locked: bool = True
+    shop: Shop, user: str, order: str | None = None, *, locked: bool = True, wait: float = WAIT
 ) -> Answer:
     """One try to buy, which appears in the last results however it ends."""
-    buying = purchase(shop, user, order) if locked else purchase_without_lock(shop, user)
+    buying = purchase(shop, user, order, wait) if locked else purchase_without_lock(shop, user)
     # `inspect` shows an owner by its task's name.
     answer = await asyncio.create_task(buying, name=user)
     if answer.outcome != "bought":  # A sale was recorded together with its write.

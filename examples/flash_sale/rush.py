@@ -2,24 +2,26 @@
 
 import asyncio
 import json
-import random
 import time
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .answers import BUSY, NOT_STARTED, RUSH_RUNNING, Answer, Refusal
+from .answers import BUSY, NOT_STARTED, RUSH_RUNNING, Refusal
 from .purchase import serve_buyer
 from .shop import RUSH_LOCK, RUSHES_KEY, Shop
 
 BUYERS = 200
-MOST_TRIES = 20
+# Seconds that each waits for the lock, which is long enough for the whole queue to be served.
+# If they gave up and came back, a slow server would spend all its time on joining and leaving.
+PATIENCE = 240
 
 
 @dataclass(frozen=True)
 class Report:
     """`offered`, `sold` and `stock` are read from Redis. `outcomes` is what buyers were told."""
 
+    token: int  # Of its hold on the rush lock, so a later rush has a greater one.
     lock: bool
     buyers: int
     offered: int
@@ -27,7 +29,6 @@ class Report:
     stock: int
     oversold: int
     outcomes: dict[str, int]
-    retries: int
     seconds: float
 
 
@@ -35,26 +36,29 @@ async def rush(shop: Shop, stock: int, *, locked: bool) -> Report:
     """Start the sale afresh and let the buyers in. One rush at a time, in all processes."""
     async with shop.locks.rw_lock(RUSH_LOCK).write.attempt() as hold:
         if hold is None:
-            raise Refusal(RUSH_RUNNING)
+            # A restock or a reset holds this lock too, for reading.
+            raise Refusal(RUSH_RUNNING if await running_rush(shop) else BUSY)
         await shop.start_sale(stock)
 
         began = time.perf_counter()
         users = [f"buyer-{number:03}" for number in range(1, BUYERS + 1)]
-        visits = await asyncio.gather(*(visit(shop, user, locked) for user in users))
+        told = await asyncio.gather(
+            *(serve_buyer(shop, user, locked=locked, wait=PATIENCE) for user in users)
+        )
         seconds = time.perf_counter() - began
 
         sale = await shop.sale()
         if sale is None:
             raise Refusal(NOT_STARTED)  # Redis was emptied meanwhile.
         report = Report(
+            token=hold.token,
             lock=locked,
-            buyers=len(visits),
+            buyers=len(told),
             offered=sale.offered,
             sold=sale.sold,
             stock=sale.stock,
             oversold=max(sale.sold - sale.offered, 0),
-            outcomes=dict(Counter(told[-1].outcome for told in visits)),
-            retries=sum(len(told) - 1 for told in visits),
+            outcomes=dict(Counter(answer.outcome for answer in told)),
             seconds=round(seconds, 3),
         )
         writes = hold.pipeline()
@@ -63,19 +67,11 @@ async def rush(shop: Shop, stock: int, *, locked: bool) -> Report:
         return report
 
 
-async def visit(shop: Shop, user: str, locked: bool) -> list[Answer]:
-    """All that one buyer is told. Only "busy" is retried, as it is sure to have bought nothing."""
-    told = [await serve_buyer(shop, user, locked=locked)]
-    while told[-1] == BUSY and len(told) < MOST_TRIES:
-        # Buyers who timed out together would otherwise come back together, and time out again.
-        await asyncio.sleep(random.uniform(0, len(told)))
-        told.append(await serve_buyer(shop, user, locked=locked))
-    return told
-
-
-async def is_rushing(shop: Shop) -> bool:
+async def running_rush(shop: Shop) -> int | None:
+    """The token of the rush that is running, in any process."""
     lock = await shop.locks.inspect(RUSH_LOCK)
-    return lock is not None and any(holder.mode == "exclusive" for holder in lock.holders)
+    holders = lock.holders if lock else ()
+    return next((holder.token for holder in holders if holder.mode == "exclusive"), None)
 
 
 async def last_reports(shop: Shop) -> dict[str, Any]:

@@ -194,7 +194,7 @@ async def test_an_outage_is_503_and_the_shop_recovers(start_server):
 
 
 @on_a_loop
-async def test_a_rush_too_slow_for_the_wait_retries_and_still_sells_out_exactly(orders):
+async def test_a_rush_keeps_others_out_and_sells_out_exactly(orders):
     async with visiting() as web:
         rushing = asyncio.create_task(web.rush())
         await orders.begun.wait()
@@ -203,12 +203,11 @@ async def test_a_rush_too_slow_for_the_wait_retries_and_still_sells_out_exactly(
         for response in [await web.rush(), await web.stock(1), await web.delete("1001/sale")]:
             assert told(response) == (409, "rush_running")
 
-        await web.until(lambda state: any(each["status"] == 429 for each in state["results"]))
         orders.go.set()
         report = (await rushing).json()
         assert (report["sold"], report["stock"], report["oversold"]) == (100, 0, 0)
         assert report["outcomes"] == {"bought": 100, "sold_out": 100}
-        assert report["retries"] > 0
+        assert report["token"] == state["rushing"]
         assert (await web.state())["rushes"] == {"on": report, "off": None}
 
 

@@ -12,7 +12,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
-from examples.flash_sale.shop import RUSH_LOCK, STOCK_LOCK
+from examples.flash_sale.shop import RUSH_LOCK, STOCK_LOCK, WAIT
 from redlock_py import Client
 from tests.conftest import require
 from tests.examples.test_flash_sale_processes import PRODUCT, ShopProcess
@@ -42,6 +42,19 @@ window.fetch = async (url, options) => {
 AbortSignal.timeout = (ms) =>
   realTimeout.call(AbortSignal, ms < 60000 ? Math.min(ms, faults.limit) : ms);
 window.setTimeout = (call) => realDelay(call, faults.delay);
+"""
+
+# A shop whose buyers stop between read and write until a file exists, so a rush lasts until then.
+GATED_SHOP = """
+import asyncio, os
+from examples.flash_sale import __main__, purchase
+
+async def prepare_order():
+    while not os.path.exists({gate!r}):
+        await asyncio.sleep(0.05)
+
+purchase.prepare_order = prepare_order
+__main__.main()
 """
 
 
@@ -89,6 +102,15 @@ class Page(webdriver.Chrome):
             self.execute_cdp_cmd("Input.dispatchMouseEvent", event)
         eventually(self[name].is_enabled, 60)
 
+    def can_see(self, name):
+        """Whether all of it is on the screen, with nothing over it."""
+        script = """
+        const { left, top, bottom } = arguments[0].getBoundingClientRect();
+        const seen = (y) => arguments[0].contains(document.elementFromPoint(left + 20, y));
+        return seen(top + 2) && seen(bottom - 2);
+        """
+        return self.execute_script(script, self[name])
+
     def stock(self, stock):
         self.fill("stock", str(stock), Keys.ENTER)
         self.shows("sale-answer", f"{stock} in stock")
@@ -122,6 +144,33 @@ def page(browser, shop, elsewhere):
     yield browser
     browser.execute_script("sessionStorage.clear()")
     browser.get("about:blank")
+
+
+@pytest.fixture
+def phone(page, cleanup):
+    screen = {"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    cleanup.callback(page.execute_cdp_cmd, "Emulation.clearDeviceMetricsOverride", {})
+    return page
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return tmp_path / "gate"
+
+
+@pytest.fixture
+def visit(page, cleanup, gate):
+    """Starts a shop with these arguments, and opens its page. If `gated`, buyers await `gate`."""
+
+    def start(*arguments, gated=False):
+        options = {"program": ("-c", GATED_SHOP.format(gate=str(gate)))} if gated else {}
+        shop = cleanup.enter_context(ShopProcess(*arguments, **options))
+        page.get(shop.address())
+        eventually(lambda: page["phase"].text != "Loading", 60)
+        return shop
+
+    return start
 
 
 def test_the_buy_button_is_disabled_while_a_purchase_runs(page, shop):
@@ -189,7 +238,7 @@ def test_buying_after_a_lost_reply_is_a_new_order_only_for_another_user(page, us
     page.shows("buy-answer", "not yet known whether")
     page.fill("user", user)
     page.click_at("buy", time.time() + 1)
-    page.shows("buy-answer", "Bought one")
+    page.shows("buy-answer", f"{user}: Bought one")
     assert page["sold"].text == sold
 
 
@@ -246,7 +295,7 @@ def test_an_answer_goes_when_the_sale_no_longer_bears_it_out(page, elsewhere):
     page.shows("buy-answer", "leaves 1")
     assert page["sale-answer"].text == ""
     elsewhere.post("purchases", json={"user": "other"})
-    page.reads("buy-answer", "Bought one.")
+    page.reads("buy-answer", "lucky: Bought one.")
     elsewhere.put("sale", json={"stock": 0})
     page.reads("buy-answer", "")
 
@@ -272,7 +321,7 @@ def test_the_news_of_a_rush_or_an_outage_goes_when_it_is_over(browser, start_ser
         with Client(server.url) as client, client.rw_lock(RUSH_LOCK).write:
             browser["start"].click()
             browser.shows("sale-answer", "A rush is running")
-        browser.reads("sale-answer", "Nothing was changed. Try again.")
+        browser.reads("sale-answer", "A rush was running, so nothing was changed.")
 
         server.kill()
         browser["reset"].click()
@@ -363,10 +412,8 @@ def test_a_rush_oversells_with_the_lock_off_and_sells_out_exactly_with_it_on(pag
     assert page["rush-answer"].text == ""
 
 
-def test_the_page_fits_a_phone(page, cleanup):
-    phone = {"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": True}
-    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    cleanup.callback(page.execute_cdp_cmd, "Emulation.clearDeviceMetricsOverride", {})
+@pytest.mark.usefixtures("phone")
+def test_the_page_fits_a_phone(page):
     page.fill("user", "W" * 40, Keys.ENTER)
     page.shows("results", "W" * 40)
     assert page.execute_script("return document.documentElement.scrollWidth") == 320
@@ -392,3 +439,147 @@ def test_the_picture_follows_another_process_and_says_when_the_shop_is_gone(brow
         browser.shows("holder", "Nobody")
     browser.shows("trouble", "The shop does not answer.")
     browser.get("about:blank")
+
+
+@pytest.mark.parametrize("reload", [False, True])
+def test_each_buyer_in_an_outage_gets_an_item_and_an_answer(page, visit, start_server, reload):
+    server = start_server("appendonly yes", "appendfsync always")
+    visit("--url", server.url)
+    page.stock(5)
+    server.kill()
+    for user in ["alice", "bob"]:
+        page.fill("user", user, Keys.ENTER)
+        page.shows("buy-answer", f"{user}: It is not yet known")
+    if reload:
+        page.refresh()
+    server.start()
+    for user in ["alice", "bob"]:
+        page.shows("buy-answer", f"{user}: Bought one")
+    page.reads("sold", "2")
+
+
+def test_a_buyer_can_order_while_another_waits_for_an_answer(page, visit, gate):
+    visit(gated=True)
+    page.stock(5)
+    page.fill("user", "alice", Keys.ENTER)
+    page.shows("holder", "alice")
+    page.fill("user", "bob", Keys.ENTER)
+    page.shows("buy-answer", "bob: ")
+    gate.touch()
+    page.shows("buy-answer", "alice: Bought one")
+    assert "bob: " in page["buy-answer"].text
+
+
+@pytest.mark.parametrize("user", ["\u05d3\u05df 7", "<b>x</b>"])
+def test_a_refusal_names_its_buyer_as_isolated_text(page, user):
+    page.fill("user", user, Keys.ENTER)
+    page.reads("buy-answer", f"{user}: The sale has not started yet.")
+    assert page["buy-answer"].find_element(By.TAG_NAME, "bdi").text == user
+
+
+@pytest.mark.parametrize("top", [0, 595])
+@pytest.mark.parametrize(
+    ("button", "output"),
+    [
+        ("start", "sale-answer"),
+        ("buy", "buy-answer"),
+        ("rush-off", "rush-answer"),
+        ("rush-on", "rush-answer"),
+    ],
+)
+def test_a_phone_shows_the_answer_to_a_button_at_its_edge(phone, button, output, top):
+    phone.fill("stock", "many")
+    phone.fill("user", " ")
+    scroll = "scrollBy(0, arguments[0].getBoundingClientRect().top - arguments[1])"
+    phone.execute_script(scroll, phone[button], top)
+    phone[button].click()
+    phone.shows(output, "must be")
+    assert phone.can_see(output)
+
+
+def test_a_phone_shows_trouble_however_far_it_has_scrolled(phone, visit):
+    shop = visit()
+    phone.execute_script("scrollTo(0, 700)")
+    shop.kill()
+    phone.shows("trouble", "The shop does not answer.")
+    assert phone.can_see("trouble")
+
+
+def test_no_advice_outlives_a_busy_lock_and_a_new_sale_removes_the_news(page, visit, server):
+    visit("--url", server.url)
+    with Client(server.url) as client, client.lock(STOCK_LOCK):
+        page["buy"].click()
+        page["rush-on"].click()
+        for output in ["buy-answer", "rush-answer"]:
+            page.shows(output, "was busy")
+    page.shows("holder", "Nobody")
+    assert "again" not in page["buy-answer"].text + page["rush-answer"].text
+    page.stock(5)
+    assert page["buy-answer"].text == page["rush-answer"].text == ""
+
+
+def test_a_rush_is_followed_to_its_end_after_a_reload(page, visit, gate):
+    visit(gated=True)
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    page.refresh()
+    page.shows("rush-answer", "A rush is running")
+    gate.touch()
+    page.reads("rush-answer", "Sold out exactly, with the lock on.")
+
+
+def test_a_rush_is_followed_to_its_end_after_the_shop_was_slow_to_answer(page, visit, gate):
+    shop = visit(gated=True)
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    page.execute_script("faults.limit = 300")
+    shop.send_signal(signal.SIGSTOP)
+    page.shows("trouble", "The shop does not answer.")
+    page.execute_script("faults.limit = Infinity")
+    shop.send_signal(signal.SIGCONT)
+    gate.touch()
+    page.reads("rush-answer", "Sold out exactly, with the lock on.")
+
+
+def test_the_buyers_of_a_slow_rush_keep_their_places_in_the_queue(page, visit, gate):
+    visit(gated=True)
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    time.sleep(WAIT + 2)  # A lone buyer would have given up by now.
+    assert page["results"].text == ""
+    page.reads("waiting", "199 waiting")
+
+
+def test_a_rush_whose_shop_has_died_is_not_said_to_be_running(page, visit, start_server):
+    server = start_server()
+    doomed = visit("--url", server.url, gated=True)
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    page.refresh()
+    page["start"].click()
+    page.shows("sale-answer", "A rush is running")
+    doomed.kill()
+    page.shows("trouble", "The shop does not answer.")
+    assert "is running" not in page.find_element(By.TAG_NAME, "body").text
+
+
+def test_another_shop_sees_a_rush_and_is_soon_free_when_it_dies(page, visit, start_server):
+    server = start_server()
+    doomed = visit("--url", server.url, gated=True)
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    visit("--url", server.url)
+    page.shows("rush-answer", "A rush is running")
+    with Client(server.url) as client:
+        for name in [RUSH_LOCK, STOCK_LOCK]:
+            assert client.inspect(name).holders[0].lease_left <= 5
+    doomed.kill()
+    page.reads("rush-answer", "The rush stopped before it finished.")
+    page.stock(5)
+
+
+def test_a_restock_is_not_mistaken_for_a_rush(page, visit, server):
+    visit("--url", server.url)
+    with Client(server.url) as client, client.rw_lock(RUSH_LOCK).read:
+        page["rush-on"].click()
+        page.shows("rush-answer", "The shop was busy")

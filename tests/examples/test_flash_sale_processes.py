@@ -18,8 +18,8 @@ PRODUCT = "/api/products/1001"
 
 
 class ShopProcess(subprocess.Popen):
-    def __init__(self, *arguments):
-        command = [sys.executable, "-m", "examples.flash_sale", "--port", "0", *arguments]
+    def __init__(self, *arguments, program=("-m", "examples.flash_sale")):
+        command = [sys.executable, *program, "--port", "0", *arguments]
         pipe = subprocess.PIPE
         super().__init__(
             command, cwd=Path(__file__).parents[2], stdout=pipe, stderr=pipe, text=True

@@ -1,10 +1,22 @@
 // Shows the answer to each action, for as long as the shop's state bears it out.
 
-import { byId } from "./draw.js";
+import { byId, element, verdict } from "./draw.js";
+import { inDoubt } from "./requests.js";
 
-const UNSURE = { tone: "warn", message: "That may not have gone through. Check the figures before you try again." };
-const UNCHANGED = { tone: "warn", message: "Nothing was changed. Try again." };
+const UNSURE = { outcome: "unsure", tone: "warn", message: "That may not have gone through." };
+const UNCHANGED = { outcome: "unchanged", tone: "warn", message: "A rush was running, so nothing was changed." };
+const STOPPED = { outcome: "stopped", tone: "warn", message: "The rush stopped before it finished." };
 const NOTHING = { message: "" };
+
+export function rushed(report) {
+  const { text, tone } = verdict(report);
+  return { ...report, outcome: "rushed", tone, message: `${text}, with the lock ${report.lock ? "on" : "off"}.` };
+}
+
+// `before` is undefined until a first state has been seen, and null before the sale.
+const restarted = (sale, before) =>
+  before !== undefined && (sale?.offered !== before?.offered || sale?.sold < before?.sold);
+const untilRestart = ({ sale }, _, before) => restarted(sale, before) && NOTHING;
 
 // For each outcome: given a newer state, what to show instead, or false to keep the answer.
 const REPLACEMENTS = {
@@ -13,50 +25,74 @@ const REPLACEMENTS = {
   not_started: ({ sale }) => sale && NOTHING,
   sold_out: ({ sale }) => sale?.stock !== 0 && NOTHING,
   // Others may buy before the buyer has read the answer, so only its figure goes.
-  bought: ({ sale }, { stock }, before) => {
-    if (before && (!sale || sale.offered !== before.offered || sale.sold < before.sold)) return NOTHING;
-    return stock !== null && sale?.stock !== stock && { ok: true, outcome: "bought", stock: null, message: "Bought one." };
+  bought: ({ sale }, answer, before) =>
+    restarted(sale, before) ? NOTHING : sale?.stock !== answer.stock && { ...answer, message: "Bought one." },
+  rushing: ({ rushing, rushes }, { token }) => {
+    if (rushing) return false;
+    const report = Object.values(rushes).find((each) => each?.token >= token);
+    return report ? rushed(report) : STOPPED;
   },
   rushed: ({ sale }, report) => ["offered", "stock", "sold"].some((name) => sale?.[name] !== report[name]) && NOTHING,
   rush_running: ({ rushing }) => !rushing && UNCHANGED,
   unavailable: () => UNSURE,
   no_answer: () => UNSURE,
+  busy: untilRestart,
+  lock_lost: untilRestart,
+  unsure: untilRestart,
+  unchanged: untilRestart,
+  stopped: untilRestart,
 };
 
-// For each output: its answer, the first poll that may judge it, and the sale at the last that did.
+// For each output element: its answer, the first poll that may judge it, and the sale at the last that did.
 const shown = new Map();
 let latest = null;
 
 export function say(output, answer, firstPoll = Infinity) {
+  // A rush that was seen to start needs no reply, as the state will tell how it ended.
+  if (inDoubt(answer) && shown.get(output)?.answer.outcome === "rushing") return;
   shown.set(output, { answer, firstPoll });
-  write(output, answer);
   if (latest) review(latest.state, latest.poll);
+  else write(output, answer);
 }
 
 export function review(state, poll) {
   latest = { state, poll };
   for (const [output, entry] of shown) {
-    if (poll < entry.firstPoll) continue; // This state may be older than the answer.
-    entry.answer = REPLACEMENTS[entry.answer.outcome]?.(state, entry.answer, entry.sale) || entry.answer;
-    entry.sale = state.sale;
-    write(output, entry.answer);
+    if (!output.isConnected) shown.delete(output);
+    // An earlier state may be older than the answer.
+    if (poll >= entry.firstPoll) {
+      if (state.ok) {
+        entry.answer = REPLACEMENTS[entry.answer.outcome]?.(state, entry.answer, entry.sale) || entry.answer;
+        entry.sale = state.sale;
+      } else if (entry.answer.outcome === "rush_running") entry.answer = UNCHANGED;
+    }
+    // With no state to go by, the rush may have died with its shop.
+    const outOfSight = !state.ok && entry.answer.outcome === "rushing";
+    write(output, outOfSight ? { tone: "warn", message: "It is not known how the rush is going." } : entry.answer);
   }
 }
 
-// A complaint is about what the fields held when they were sent.
-export function forgetComplaint(output) {
-  if (["invalid", "unknown_product"].includes(shown.get(output)?.answer.outcome)) say(output, NOTHING);
+// Follows a rush from the state alone, as it may be another tab's, or its reply may be lost.
+export function followRush(token, poll) {
+  const output = byId("rush-answer");
+  const { outcome } = shown.get(output)?.answer ?? {};
+  if (["invalid", "rush_running"].includes(outcome)) return; // A refused press keeps its answer.
+  say(output, { outcome: "rushing", token, tone: "muted", message: "A rush is running…" }, poll);
 }
 
-// After a reset or a rush, advice to try again is about a sale that no longer exists.
-export function forgetAdvice() {
+// A complaint is about what the fields held when they were sent.
+export function forgetComplaints(place) {
   for (const [output, { answer }] of shown) {
-    if (answer === UNSURE || answer === UNCHANGED || ["busy", "lock_lost"].includes(answer.outcome)) say(output, NOTHING);
+    if (place.contains(output) && ["invalid", "unknown_product"].includes(answer.outcome)) say(output, NOTHING);
   }
 }
 
 function write(output, { ok, tone, message }) {
+  const { buyer } = output.dataset;
+  // `bdi` keeps a right-to-left name from reordering the sentence.
+  const parts = !message ? [] : buyer ? [element("bdi", "", buyer), `: ${message}`] : [message];
   // A screen reader would read the same text out again.
-  if (byId(output).textContent !== message) byId(output).textContent = message;
-  byId(output).className = `answer ${tone ?? (ok ? "good" : "bad")}`;
+  if (output.textContent !== element("p", "", ...parts).textContent) output.replaceChildren(...parts);
+  output.classList.remove("good", "warn", "bad", "muted");
+  output.classList.add(tone ?? (ok ? "good" : "bad"));
 }

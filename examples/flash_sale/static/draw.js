@@ -36,7 +36,7 @@ function drawIfChanged(part, value, drawPart) {
   shown.set(part, json);
 }
 
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...children);
   return made;
@@ -90,7 +90,7 @@ function drawResults(results) {
 function drawReport(place, report) {
   if (!report) return place.replaceChildren(element("p", "muted", "Not run yet."));
   const { text, tone } = verdict(report);
-  const { offered, sold, stock, oversold, outcomes, retries, seconds } = report;
+  const { offered, sold, stock, oversold, outcomes, seconds } = report;
   const bar = element("div", "bar");
   for (const [className, items] of [["within", sold - oversold], ["beyond", oversold], ["unsold", offered - sold]]) {
     if (items > 0) bar.appendChild(element("span", className)).style.flexGrow = items;
@@ -100,6 +100,6 @@ function drawReport(place, report) {
     element("p", `verdict ${tone}`, text),
     bar,
     element("p", "", `${count(sold)} sold of ${count(offered)}; the stock reads ${count(stock)}`),
-    element("p", "muted", [...told, `retries: ${retries}`, duration(seconds)].join(" · ")),
+    element("p", "muted", [...told, duration(seconds)].join(" · ")),
   );
 }

@@ -6,7 +6,7 @@ export const PRODUCTS = "/api/products/";
 export const STATE_LIMIT_MS = 7000;
 // A change may first wait 3 s for the lock.
 const CHANGE_LIMIT_MS = 15000;
-// A rush's buyers may each try 20 times.
+// A rush's buyers may wait 240 s for the lock.
 export const RUSH_LIMIT_MS = 300000;
 
 let waiting = new AbortController();
