@@ -30,13 +30,14 @@ FLAGS = [
     "--disable-sync",
 ]
 
-# Lets a test lose the replies to purchases, and shorten the page's waits.
+# Lets a test lose the replies to purchases, hold back that to a rush, and shorten the page's waits.
 FAULTS = """
 window.faults = { replies: 0, limit: Infinity, delay: 100 };
 const [realFetch, realTimeout, realDelay] = [fetch, AbortSignal.timeout, setTimeout];
 window.fetch = async (url, options) => {
   const response = await realFetch(url, options);
   if (url.endsWith("/purchases") && faults.replies-- > 0) throw new TypeError("Failed to fetch");
+  if (url.endsWith("/rushes")) await faults.rushReply;
   return response;
 };
 AbortSignal.timeout = (ms) =>
@@ -583,3 +584,17 @@ def test_a_restock_is_not_mistaken_for_a_rush(page, visit, server):
     with Client(server.url) as client, client.rw_lock(RUSH_LOCK).read:
         page["rush-on"].click()
         page.shows("rush-answer", "The shop was busy")
+
+
+def test_a_rush_gives_its_verdict_only_when_its_buttons_work_again(page, visit, gate):
+    visit(gated=True)
+    page.execute_script("faults.rushReply = new Promise((resolve) => (faults.deliver = resolve))")
+    page["rush-on"].click()
+    page.shows("holder", "buyer-")
+    gate.touch()
+    page.shows("report-on", "Sold out exactly")
+    page.execute_async_script("setTimeout(arguments[0], 0)")
+    assert "Sold out" not in page["rush-answer"].text
+    page.execute_script("faults.deliver()")
+    page.shows("rush-answer", "Sold out exactly")
+    assert page["rush-off"].is_enabled()

@@ -1,12 +1,14 @@
 // Shows the answer to each action, for as long as the shop's state bears it out.
 
 import { byId, element, verdict } from "./draw.js";
-import { inDoubt } from "./requests.js";
 
 const UNSURE = { outcome: "unsure", tone: "warn", message: "That may not have gone through." };
 const UNCHANGED = { outcome: "unchanged", tone: "warn", message: "A rush was running, so nothing was changed." };
 const STOPPED = { outcome: "stopped", tone: "warn", message: "The rush stopped before it finished." };
 const NOTHING = { message: "" };
+
+// The state tells how this ends, so it needs no reply from the rush itself.
+export const rushUnderWay = (token) => ({ outcome: "rushing", token, tone: "muted", message: "A rush is running…" });
 
 export function rushed(report) {
   const { text, tone } = verdict(report);
@@ -48,8 +50,6 @@ const shown = new Map();
 let latest = null;
 
 export function say(output, answer, firstPoll = Infinity) {
-  // A rush that was seen to start needs no reply, as the state will tell how it ended.
-  if (inDoubt(answer) && shown.get(output)?.answer.outcome === "rushing") return;
   shown.set(output, { answer, firstPoll });
   if (latest) review(latest.state, latest.poll);
   else write(output, answer);
@@ -72,12 +72,12 @@ export function review(state, poll) {
   }
 }
 
-// Follows a rush from the state alone, as it may be another tab's, or its reply may be lost.
+// Shows a rush that began in another tab, or before a reload.
 export function followRush(token, poll) {
   const output = byId("rush-answer");
   const { outcome } = shown.get(output)?.answer ?? {};
   if (["invalid", "rush_running"].includes(outcome)) return; // A refused press keeps its answer.
-  say(output, { outcome: "rushing", token, tone: "muted", message: "A rush is running…" }, poll);
+  say(output, rushUnderWay(token), poll);
 }
 
 // A complaint is about what the fields held when they were sent.

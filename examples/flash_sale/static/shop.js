@@ -1,6 +1,6 @@
 // Sends what the user asks for, and keeps the picture fresh.
 
-import { followRush, forgetComplaints, review, rushed, say } from "./answers.js";
+import { followRush, forgetComplaints, review, rushUnderWay, rushed, say } from "./answers.js";
 import { byId, draw, element } from "./draw.js";
 import { UNSETTLED, openOrders, orderFor, place } from "./orders.js";
 import { onPress } from "./presses.js";
@@ -17,6 +17,7 @@ const lines = new Map(); // Each order's output, so that no buyer's answer repla
 let asked = 0;
 let drawn = 0;
 let reachable = false;
+let lastRush = null; // The token of the last rush that was seen running.
 let timer;
 
 async function refresh() {
@@ -31,7 +32,8 @@ async function refresh() {
   if (state.ok) draw(state);
   else if (byId("trouble").textContent !== state.message) byId("trouble").textContent = state.message;
   review(state, poll);
-  if (state.rushing) followRush(state.rushing, poll);
+  lastRush = state.rushing ?? lastRush;
+  if (state.rushing && !running.has(byId("rush-answer"))) followRush(state.rushing, poll);
   // A rush may take minutes, so its own limit would be slow to notice a frozen shop.
   if (state.outcome === "no_answer") stopWaiting();
   const active = running.size || state.lock || state.rushing;
@@ -49,7 +51,7 @@ async function act(output, progress, request) {
   const answer = await answering;
   const firstPoll = asked + 1;
   // The figures come first, so that they agree with the answer. A shop in trouble has none to give.
-  if (!inDoubt(answer) && answer !== UNSETTLED) await refresh();
+  if (!inDoubt(answer) && !["unsettled", "rushing"].includes(answer.outcome)) await refresh();
   say(output, answer, firstPoll);
   running.delete(output);
   enableButtons();
@@ -113,7 +115,9 @@ for (const side of ["off", "on"]) {
   onPress(`rush-${side}`, () =>
     act(byId("rush-answer"), { message: `Rushing with the lock ${side}…` }, async () => {
       const body = { stock: byId("stock").value, lock: side === "on" };
+      const earlierRush = lastRush;
       const answer = await send("POST", `${PRODUCT}/rushes`, body, RUSH_LIMIT_MS);
+      if (inDoubt(answer) && lastRush !== earlierRush) return rushUnderWay(lastRush);
       return answer.ok ? rushed(answer) : answer;
     }),
   );
