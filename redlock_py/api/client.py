@@ -97,7 +97,12 @@ class BaseClient(ABC, Generic[L]):
         return lambda name: self._lock(name, kind, options)
 
     def __reduce__(self) -> Any:
-        return self._origin.reduce(type(self))
+        return self._origin.reduce(type(self), self._on_event)
+
+    def __setstate__(self, listener: Listener) -> None:
+        if self._on_event is None:  # Else it is an earlier copy, and may be in use.
+            self._on_event = listener
+            self._reset()
 
 
 class BaseRedlock(BaseClient[L], Generic[L, S]):
@@ -127,7 +132,7 @@ class BaseRedlock(BaseClient[L], Generic[L, S]):
         )
         lease = min(DEFAULT_TTL, longest) if ttl is None else arguments.lease(ttl, "ttl", longest)
         self._set_up(deployment, lease, longest, on_event)
-        shared = {"prefix": prefix, "allow_eviction": allow_eviction, "on_event": on_event}
+        shared = {"prefix": prefix, "allow_eviction": allow_eviction}
         self._origin = Origin(list(servers), {**shared, "ttl": ttl, "max_ttl": max_ttl})
 
 
@@ -144,7 +149,7 @@ class BaseServerClient(BaseClient[L], Generic[L, F, S]):
         allow_eviction: bool = False,
         on_event: Listener | None = None,
     ) -> None:
-        shared = {"prefix": prefix, "allow_eviction": allow_eviction, "on_event": on_event}
+        shared = {"prefix": prefix, "allow_eviction": allow_eviction}
         self._origin = Origin(server, {**shared, "ttl": ttl, "replicas": replicas})
         # Kept, as a FakeRedis has its data only for as long as it lives.
         self._server = embedded.resolve(server, self._library)

@@ -21,11 +21,15 @@ class Origin:
         self.keywords = keywords
         self.id = uuid.uuid4()
 
-    def reduce(self, kind: type) -> Any:
+    def reduce(self, kind: type, listener: object) -> Any:
+        """The listener is set afterwards, as it may be a method of what the client belongs to."""
+        if not kind.__init__.__module__.startswith("redlock_py."):  # type: ignore[misc]
+            raise TypeError(f"{kind.__name__} has its own __init__, so give it a __reduce__ too")
         servers = self.server if isinstance(self.server, list) else [self.server]
         if not all(isinstance(each, str) for each in servers):
             raise TypeError("only a client that was made from a URL can be pickled: pass the URL")
-        return _copy, (kind, self, os.getpid() if any(map(embedded.is_url, servers)) else None)
+        home = os.getpid() if any(map(embedded.is_url, servers)) else None
+        return _copy, (kind, self, home), listener
 
 
 def _copy(kind: type, origin: Origin, home: int | None) -> Any:

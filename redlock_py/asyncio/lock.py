@@ -51,7 +51,7 @@ class Lock(BaseLock[Hold]):
 
         `False` if the time is up first. All such waiters wake together, and delay nobody.
         """
-        return self._wait_free(current_owner(), wait_time(timeout))
+        return self._wait_free(current_owner(), wait_time(timeout), caller())
 
     def owned(self) -> Coro[bool]:
         """Whether this owner holds it, and has not lost it."""
@@ -95,8 +95,9 @@ class Lock(BaseLock[Hold]):
         outcome = await take(self._client._session(self.name), self._target, owner, timeout)
         return not isinstance(outcome, Busy)
 
-    async def _wait_free(self, owner: Owner, timeout: float) -> bool:
-        return await wait_free(self._client._session(self.name), self._parts, owner, timeout)
+    async def _wait_free(self, owner: Owner, timeout: float, where: bytes) -> bool:
+        session = self._client._session(self.name)
+        return await wait_free(session, self._parts, owner, timeout, where)
 
     async def _release(self, owner: Owner) -> None:
         if (hold := self._hold_of(owner)) is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from redlock_py.core.flag import Flag
-from redlock_py.stores.base import PERMIT, READ, Store
+from redlock_py.stores.base import PERMIT, READ, Entry, Store
 
 LONGEST_LEASE = 30 * 86_400.0
 LONGEST_RETRY = 30.0  # The server knows a second copy of a request for 50 s.
@@ -77,6 +77,10 @@ class Target:
     def reenters(self) -> bool:
         """Whether any hold that its owner gets of the name would serve this acquire too."""
         return self.nesting is Nesting.USUAL and self.kind != PERMIT
+
+    def competes_with(self, held: Entry) -> bool:
+        """Whether a permit of the same name takes up room that it could use."""
+        return True
 
     def stands_for(self, taken_as: "Target") -> bool:
         """Whether its handle can release a hold that was taken so. Exclusive kinds are alike."""

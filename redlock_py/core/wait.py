@@ -103,7 +103,7 @@ async def _sleep(session: Session, waiter: Waiter) -> Mail:
             return waiter.take_mail()
         if line is not None and now >= warn_at:
             line.warned_at, waiter.warns_after = now, math.inf
-            await warn_of_long_wait(session, claim.target, claim.owner)
+            warn_of_long_wait(session, claim.target, claim.owner)
         else:
             await waiter.signal.wait(min(request_at, warn_at, deadline) - now)
 

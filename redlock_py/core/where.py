@@ -31,9 +31,9 @@ def caller(frame: FrameType | None = None) -> bytes:
     return b""
 
 
-def who_asks(who: bytes, where: bytes = b"") -> bytes:
-    """Note the caller of a wait that is no acquire. Gives what ends its terms."""
-    asked_at.set(where := where or caller())
+def who_asks(who: bytes, where: bytes) -> bytes:
+    """Note the line of a wait that is no acquire. Gives what ends its terms."""
+    asked_at.set(where)
     return b"%b\t%b" % (who, where)
 
 

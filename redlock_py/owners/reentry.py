@@ -122,8 +122,9 @@ def _enclosing_permit(
     for claim in owner.claims.get(resource, ()):
         if wanted <= target.limit:
             break
-        if not in_block(claim) and (claim.has_hold or not claim.target.options.renew):
-            wanted -= claim.target.permits  # It can come back while this call waits.
+        may_come_back = not in_block(claim) and (claim.has_hold or not claim.target.options.renew)
+        if may_come_back or not target.competes_with(claim.entry):
+            wanted -= claim.target.permits
     if wanted > target.limit:
         raise _deadlock(target, f"this owner would have {wanted} of {target.limit} permits")
     return next(filter(in_block, permits.in_blocks), None)

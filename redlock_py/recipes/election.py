@@ -127,6 +127,7 @@ class BaseElection:
 
     async def _see(self, kind: type[Question], ticket: int, wait: Wait) -> Sight:
         session, owner = self._client._session(self.name), current_owner()
+        asked_at.set(self._target.options.where)
         question = about(session, self._target, owner, kind, ticket)
         return await watch(session, question, wait, "election", (self._target, owner))
 

@@ -9,7 +9,7 @@ from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions
 from redlock_py.core.calls import Wait
 from redlock_py.core.session import Session
-from redlock_py.core.where import who_asks
+from redlock_py.core.where import caller, who_asks
 from redlock_py.errors import CountDiffers, LockError, LockLost
 from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.watching import look, passes
@@ -38,6 +38,7 @@ class BaseLatch:
         self._total = arguments.count(count, "count", least=0, most=LARGEST_COUNT)
         self._ttl = b"%d" % (arguments.lease(ttl, "ttl") * 1e6)
         self._client = client
+        self._made_at = caller()  # For a call that is a task of its own, and so has no caller.
         self.name = name
 
     def __repr__(self) -> str:
@@ -72,7 +73,11 @@ class BaseLatch:
     def _on(self, session: Session) -> tuple[NativeStore, bytes, bytes]:
         """Its store, its key, and the caller's terms."""
         store = cast(NativeStore, session.store)
-        terms = b"%b 1 %d %b" % (LATCH, self._total, who_asks(current_owner().who))
+        terms = b"%b 1 %d %b" % (
+            LATCH,
+            self._total,
+            who_asks(current_owner().who, caller() or self._made_at),
+        )
         return store, store.key(self._encoded) + KINDS[LATCH].suffix, terms
 
 

@@ -12,7 +12,9 @@ from redlock_py.core.calls import Wait
 from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE
+from redlock_py.core.where import caller, who_asks
 from redlock_py.errors import LockError, LockTimeout, NotOwner, public
+from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.spending import Need, Spending, apply, steps_for, store_of
 from redlock_py.runtime import Coro
 from redlock_py.stores.limiter.steps import Part, Step, Window
@@ -95,6 +97,7 @@ class BaseRateLimiter(Generic[G]):
         self._permits = self._checked(permits)
         self._timeout = arguments.wait_time(timeout)
         self._client = client
+        self._made_at = caller()  # For a call that is a task of its own, and so has no caller.
         self.name = name
 
     def __repr__(self) -> str:
@@ -169,7 +172,9 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     session = first._client._session()
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
     wait = Wait(name, session.runtime.clock() + timeout, first._client._defaults.ttl)
-    spending = Spending(session, needs, wait, waits=timeout > 0)
+    is_seen = timeout > 0 or session.events.heard
+    who = who_asks(current_owner().who, caller() or first._made_at) if is_seen else b""
+    spending = Spending(session, needs, wait, who)
 
     async def spend() -> G:
         return kind(costs, timeout, await spending.run(), spending)

@@ -1,5 +1,6 @@
 """A semaphore whose every permit comes with an item: see `lua/native/pool.lua`."""
 
+import hashlib
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -26,7 +27,7 @@ class PoolStore(VariantStore):
     def pack_acquire(self, entry: Entry, waits: bool) -> bytes:
         heartbeat = self.heartbeat_of(entry) if waits else b""
         entry.seq += 1
-        arguments = (*codec.acquire_arguments(entry, heartbeat, False), entry.details)
+        arguments = (*codec.acquire_arguments(entry, heartbeat, False), *entry.details)
         return self.pack(self.ACQUIRE, (entry.key,), arguments)
 
     def read_acquire(self, entry: Entry, reply: Any) -> AcquireResult:
@@ -35,24 +36,39 @@ class PoolStore(VariantStore):
         return super().read_acquire(entry, reply)
 
 
-def pool(name: str, items: Iterable[Item], options: Options) -> Target:
+class Pool(Target):
+    """Its `details` are the script's own arguments."""
+
+    def competes_with(self, held: Entry) -> bool:
+        return held.item is None or _digest(held.item) in self.details[0]
+
+
+def pool(name: str, items: Iterable[Item], options: Options) -> Pool:
     arguments.text(name)
-    words = list(map(item_word, _checked(items)))
-    return Target(name, PERMIT, options, PoolStore, 1, len(words), b" ".join(words), BEFORE_ITEM)
+    checked = _checked(items)
+    details = (b" ".join(checked), *map(item_word, checked.values()))
+    return Pool(name, PERMIT, options, PoolStore, 1, len(checked), details, BEFORE_ITEM)
 
 
-def _checked(items: object) -> Iterable[Item]:
-    """1 and "1" are the same item, as `redlock run` and a program may share a pool."""
+def _digest(item: Item) -> bytes:
+    """What the server knows an item by, so that long ones cost it no time.
+
+    1 and "1" are the same item, as `redlock run` and a program may share a pool.
+    """
+    text = b"%d" % item if isinstance(item, int) else arguments.text(item, "each of items")
+    return hashlib.sha256(text).hexdigest()[:16].encode()
+
+
+def _checked(items: object) -> dict[bytes, Item]:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise TypeError(f"items must be a list of str or int, such as ['0', '1'], not {items!r}")
-    by_text: dict[bytes, Item] = {}
+    by_digest: dict[bytes, Item] = {}
     for item in itertools.islice(items, MOST_ITEMS + 1):
         if isinstance(item, bool) or not isinstance(item, str | int):
             raise TypeError(f"each of items must be a str or an int, not {item!r}")
-        text = b"%d" % item if isinstance(item, int) else arguments.text(item, "each of items")
-        if text in by_text:
-            raise ValueError(f"items must all differ, but {item!r} repeats {by_text[text]!r}")
-        by_text[text] = item
-    if not 0 < len(by_text) <= MOST_ITEMS:
+        if (digest := _digest(item)) in by_digest:
+            raise ValueError(f"items must all differ, but {item!r} repeats {by_digest[digest]!r}")
+        by_digest[digest] = item
+    if not 0 < len(by_digest) <= MOST_ITEMS:
         raise ValueError(f"items must number 1 to {MOST_ITEMS:,}")
-    return by_text.values()
+    return by_digest

@@ -8,9 +8,7 @@ from typing import NamedTuple
 from redlock_py.core.calls import CLEAN_UP_TIMEOUT, Wait
 from redlock_py.core.session import Session
 from redlock_py.core.turns import Answer
-from redlock_py.core.where import who_asks
 from redlock_py.errors import LockError, Outage
-from redlock_py.owners.identity import current_owner
 from redlock_py.stores.limiter.steps import Found, Part, Result, Step, Verb, Waiter, Window
 from redlock_py.stores.limiter.store import Errand, LimiterStore
 
@@ -62,14 +60,14 @@ def steps_for(
 class Spending:
     """`found` has what its last request found in each window."""
 
-    def __init__(self, session: Session, needs: Sequence[Need], wait: Wait, waits: bool) -> None:
+    def __init__(self, session: Session, needs: Sequence[Need], wait: Wait, who: bytes) -> None:
         self.found: dict[Window, Found] = {}
         self._session = session
         self._store = store_of(session)
         self._needs = {need.window: need for need in needs}
         self._turn = session.turns.new(wait, "rate_limiter")
         self._wait = self._turn.wait
-        self._who = who_asks(current_owner().who) if waits or session.events.heard else b""
+        self._who = who
         self._shortest = min(window.per for window in self._needs) / 1e6
         self._allowed_delay = max(LATE_SHARE * self._shortest, LATE_LEAST)
         self._ticket = 0

@@ -6,6 +6,7 @@ from redlock_py.core.calls import Wait
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
+from redlock_py.core.where import asked_at
 from redlock_py.errors import DeadlockError, LockError
 from redlock_py.recipes.watching import about, look, passes
 from redlock_py.stores.foreign import ForeignStore, HolderGone
@@ -15,9 +16,10 @@ from redlock_py.stores.questions import Question
 
 
 async def wait_free(
-    session: Session, locks: Sequence[Target], owner: Owner, timeout: float
+    session: Session, locks: Sequence[Target], owner: Owner, timeout: float, where: bytes
 ) -> bool:
     """Wait until the holds that these names have now have ended."""
+    asked_at.set(where)
     now = session.runtime.clock()
     questions = [(lock, _question(session, lock, owner)) for lock in locks]
     for lock in locks:

@@ -73,7 +73,7 @@ class Lock(BaseLock[Hold]):
         `False` if the time is up first. All such waiters wake together, and delay nobody.
         """
         wait, owner = wait_time(timeout), current_owner()
-        return drive(wait_free(self._client._session(), self._parts, owner, wait))
+        return drive(wait_free(self._client._session(), self._parts, owner, wait, caller()))
 
     def owned(self) -> bool:
         """Whether this owner holds it, and has not lost it."""

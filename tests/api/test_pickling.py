@@ -58,6 +58,34 @@ def test_a_worker_process_uses_it_but_refuses_one_of_an_embedded_server(server):
                 pool.submit(pickle.loads, private).result()
 
 
+class Service:
+    def __init__(self, kind, url):
+        self.events = []
+        self.client = kind(url, on_event=self.hear)
+
+    def hear(self, event):
+        self.events.append(event.kind)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_its_listener_may_belong_to_the_object_that_it_belongs_to(real, whole):
+    original = Service(real.library.Client, real.server.url)
+    service = copy(original) if whole else copy(original.client)._on_event.__self__
+    with real.me(service.client) as client, client.lock("x"):
+        pass
+    assert (service.events, original.events) == (["acquired", "released"], [])
+
+
+class Subclass(Client):
+    def __init__(self):
+        super().__init__("redis://localhost")
+
+
+def test_a_subclass_that_could_not_be_made_again_is_refused_at_once():
+    with pytest.raises(TypeError, match="Subclass has its own __init__"):
+        pickle.dumps(Subclass())
+
+
 def test_a_client_that_was_not_made_from_a_url_says_why_it_cannot_be_pickled():
     for client in (Client(redis.Redis()), Client.embedded()):
         with pytest.raises(TypeError, match="pass the URL"):

@@ -13,6 +13,7 @@ import pytest
 from redlock_py import Client, LockError, LockTimeout, Redlock
 from redlock_py import asyncio as aio
 from tests.support import eventually
+from tests.support.stage import marker
 
 
 def line(offset=0):
@@ -73,6 +74,15 @@ def test_in_asyncio_each_call_has_its_own_line(server, client):
             assert (where(client), where(client, "y")) == (line(-2), line(-1))
             await asyncio.create_task(locks.lock("z").__aenter__())
             assert where(client, "z") is None
+            client.lock("w").acquire()
+            waits = [locks.lock("w").wait_free(), locks.latch("l", 1).wait()]
+            tasks = list(map(asyncio.create_task, waits))
+            for name in "wl":
+                while not ((info := await locks.inspect(name)) and info.waiters):
+                    await asyncio.sleep(0.01)
+                assert info.waiters[0].where == line(-5)
+            for task in tasks:
+                task.cancel()
 
     asyncio.run(main())
 
@@ -118,6 +128,16 @@ def test_a_waiter_shows_its_line_and_only_one_for_a_lock_warns_once(server, clie
 def long_waits(caplog):
     warnings = [each for each in caplog.records if each.levelno == logging.WARNING]
     return [each.getMessage() for each in warnings if "has waited" in each.getMessage()]
+
+
+def test_a_waiter_does_not_wait_for_the_answer_to_who_holds_it(real, proxy):
+    (holder := real.client().lock("x")).acquire()
+    (client := real.client(proxy.url + "?socket_timeout=60")).start()
+    trap = proxy.trap("hold_reply", marker("OBSTACLE"))
+    waiting = real.other(client.lock("x", ttl=1)).soon.acquire()
+    trap.wait()
+    holder.release()
+    assert waiting.result(15)
 
 
 def test_a_candidate_is_meant_to_wait(server, client, caplog):

@@ -10,7 +10,7 @@ import pytest
 from redlock_py import Client, DeadlockError, LockLost, Unavailable
 from redlock_py.recipes.pool import PoolStore
 from tests.support import eventually
-from tests.support.stage import await_queue, await_waiters, marker
+from tests.support.stage import await_listening, await_queue, await_waiters, marker
 
 GPUS = ["0", "1", "2", "3"]
 
@@ -69,6 +69,26 @@ def test_callers_with_different_lists_get_any_free_item_of_their_own_and_no_othe
     assert not wait.done()
     first.release()
     assert wait.result(15) and waiter.hold.item == "a"
+
+
+def test_a_later_caller_with_a_longer_list_spares_the_item_that_a_waiter_is_offered(real, proxy):
+    client = real.client()
+    first = take(real, client, ["a", "b"])
+    waiter = real.other(real.client(proxy.url).pool("gpu", ["a"]))
+    wait = waiter.soon.acquire()
+    await_listening(real.redis, "gpu")
+    proxy.drop_messages = True  # So that it takes up its offer only at its next heartbeat.
+    first.release()
+    assert take(real, client, ["a", "b"]).item == "b"
+    assert wait.result(15) and waiter.hold.item == "a"
+
+
+def test_an_owners_item_from_another_list_is_not_in_its_own_way(stage):
+    client = stage.client()
+    with client.pool("gpu", ["a"]), client.pool("gpu", ["b"]) as inner:
+        assert inner.item == "b"
+        with pytest.raises(DeadlockError):
+            client.pool("gpu", ["b", "a"]).acquire()
 
 
 def test_a_semaphore_of_the_same_name_takes_up_room_and_hands_off_no_permit_without_an_item(stage):

@@ -129,7 +129,10 @@ MUTANTS = {
         "leftover",
         in_lua(heartbeat_bound=""),
     ),
-    "items are given twice": ("shared item", in_lua(item_free="free, free_word = item, word $")),
+    "items are given twice": (
+        "shared item",
+        in_lua(item_free="free, item = digest, ARGV[index] $"),
+    ),
     # The rest are for the checks that no mutant above would show to work.
     "live waiters are dropped": (
         "lost place",

@@ -189,7 +189,7 @@ def test_what_a_pool_writes(stage):
             *(rf"state=1 {N} {N} {N} 0 0 2 {N} {ID}", rf"tidy={N}"),
             rf"{ID}=h {N} 1 {N} {N} 1 s 1 2 {WHO}\t#7",
             rf"{ID}=h {N} 1 {N} {N} 1 s 1 2 {WHO}\ta%20b",
-            rf"items=i 0 {ID} 7 {ID} a%20b ",
+            rf"items=i 0 {ID} 7902699be42c8a8e {ID} [0-9a-f]{{16}} ",
         )
         fields = base64.urlsafe_b64decode(first.detach(60).removeprefix("redlock1.") + "==")[4:]
     assert re.fullmatch(rf"item #7 s 1 2 {ID} x", fields.decode())

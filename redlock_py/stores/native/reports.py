@@ -25,7 +25,7 @@ class Terms(NamedTuple):
 
 
 def item_word(item: Item) -> bytes:
-    """A pool's item as one word. The server tells items apart without the mark of a number."""
+    """A pool's item as one word, from which `item_of` gets it back with its type."""
     return b"#%d" % item if isinstance(item, int) else quote_from_bytes(item.encode()).encode()
 
 

@@ -112,7 +112,10 @@ class Losses(Check):
         outage = process.outages.total(deadline - call.ttl * DRIFT, deadline)
         excuses = self.truth.why_forgotten(*(part.id for part in tenure.parts)) | {
             "client closed": process in self.truth.closed,
-            "outage": ran_out and not call.fixed and outage >= _survivable(call.ttl),
+            # A renewal that nodes answer far apart can find each one's vote missing in turn.
+            "outage": (ran_out or self.truth.quorum)
+            and not call.fixed
+            and outage >= _survivable(call.ttl),
             "outage just after a hand-off": ran_out
             and not call.fixed
             and process.outages.total(tenure.entered, deadline)

@@ -175,9 +175,8 @@ class RateWaiters(Check):
         since = now - over - LONGEST_IDLE - LOOK_EVERY
         for window in call.costs:
             quota = self._quotas.of(self.truth.servers[0], window.name)
-            ahead += [
-                each.call for each in self._places_ahead(call, window, quota, since - LOOK_EVERY)
-            ]
+            at = min(since - LOOK_EVERY, now - HEARTBEAT)  # It may not have asked since then.
+            ahead += [each.call for each in self._places_ahead(call, window, quota, at)]
         troubled = any(each.process.outages.any(since - PLACE_LASTS, now) for each in ahead)
         several = any(len(each.costs) > 1 for each in ahead)
         return {

@@ -1,11 +1,11 @@
--- Which hold has which item of a pool. One field lists them, as "FIELD ITEM " for each, so that
+-- Which hold has which item of a pool. One field lists them, as "FIELD DIGEST " for each, so that
 -- they are found without a search through the waiters. Only a pool's acquire takes out the holds
--- that have ended, so a line counts only while its field is a holder's.
+-- that have ended, so a pair counts only while its field is a holder's.
 --#include lib/hash
 local ITEMS = 'items'
 
-local function put_items(hash, text)
-  put(hash, {id = ITEMS, status = 'i', ends = 0, note = text})
+local function put_note(hash, field, text)
+  put(hash, {id = field, status = 'i', ends = 0, note = text})
 end
 
 -- A transfer has moved a hold to another field.
@@ -13,10 +13,11 @@ local function move_item(hash, from, to)
   local items = get(hash, ITEMS)
   local at = items and string.find(' ' .. items.note, ' ' .. from .. ' ', 1, true)
   if not at then return end
-  put_items(hash, string.sub(items.note, 1, at - 1) .. to .. string.sub(items.note, at + #from))
+  local before, after = string.sub(items.note, 1, at - 1), string.sub(items.note, at + #from)
+  put_note(hash, ITEMS, before .. to .. after)
 end
 
--- The items that are out: the set of them, their number, and the list with only those.
+-- The items that are out: the set of their digests, their number, and the list with only those.
 local function items_out(hash)
   local fields, items, out, lines, list = {}, {}, {}, {}, get(hash, ITEMS)
   for field, item in string.gmatch(list and list.note or '', '(%S+) (%S+) ') do

@@ -4,4 +4,6 @@
 -- Reply  {'busy', ...} (see busy_reply)
 --#include lib/offers
 
-return busy_reply(open(KEYS[1], server_time(), NOBODY, read_fields(KEYS[1], NOBODY)))
+local hash = open(KEYS[1], server_time(), NOBODY, read_fields(KEYS[1], NOBODY))
+hash.queue.length = 0  -- it would count the caller among the others who wait
+return busy_reply(hash)
