@@ -5,6 +5,7 @@ It runs in the recipes' processes, which find the test's server in `MYAPP_URL`.
 
 import asyncio
 import os
+import time
 
 import redis
 
@@ -22,6 +23,13 @@ def work(*_):
 
 async def handle_event(event):
     await asyncio.to_thread(work)
+
+
+def consume_batch(partition, hold):
+    """Does not block. It logs to a file, as the test may have stopped the server."""
+    now = time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # Before `lost`, which never turns false.
+    with open("batches.log", "a") as log:
+        log.write(f"{now} {os.getpid()} {partition} {hold.token} {hold.lost:d}\n")
 
 
 def verified_event(event: dict):
