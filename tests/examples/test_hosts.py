@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from tests.conftest import require
+from tests.examples.conftest import edit
 from tests.support import eventually
 from tests.support.docs import ROOT
 from tests.support.servers import HOST, free_port
@@ -19,7 +20,11 @@ CLOSE = {"Connection": "close"}  # uWSGI closes each connection without saying s
 
 
 @pytest.fixture
-def serve(python, cleanup):
+def serve(python, cleanup, server, tmp_path):
+    # So that a request can outlast its lease.
+    edit(tmp_path / "web.py", f'"{server.url}"', f'"{server.url}", ttl=1')
+    edit(tmp_path / "web.py", "sleep(0.01)", 'sleep(float(environ["QUERY_STRING"] or 0))')
+
     def start(arguments, **keywords):
         port = free_port()
         python(arguments.format(host=HOST, port=port), **keywords)
@@ -119,5 +124,6 @@ def test_greenlets_are_owners_that_can_be_killed_or_end(program):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_multiprocessing(python, method):
-    assert python(f"-u pool.py {method}", stdout=subprocess.PIPE).communicate()[0] == b"30\n"
+def test_multiprocessing(python, method, tmp_path):
+    edit(tmp_path / "pool.py", ".Pool(", f".get_context({method!r}).Pool(")
+    assert python("-u pool.py", stdout=subprocess.PIPE).communicate()[0] == b"30\n"
