@@ -10,6 +10,7 @@ from benchmarks.meter import slow_scripts
 from redlock_py import Client
 from redlock_py.api.multi import MOST_NAMES
 from redlock_py.recipes.latch import LARGEST_COUNT
+from redlock_py.recipes.pool import MOST_ITEMS
 from tests.support import crowds
 from tests.support.servers import RedisServer
 
@@ -78,6 +79,15 @@ def _many_names(server: RedisServer, client: Client) -> Iterator[None]:
         hold.extend()
 
 
+def _full_pool(server: RedisServer, client: Client) -> Iterator[None]:
+    pool = client.pool("x", range(MOST_ITEMS))
+    for _ in range(MOST_ITEMS - 24):
+        pool.acquire()
+    yield
+    for _ in range(24):
+        pool.acquire()
+
+
 def _tidying(server: RedisServer, client: Client) -> Iterator[None]:
     keys = [f"redlock:{{{name}}}" for name in range(20)]
     for name, key in enumerate(keys):
@@ -100,5 +110,6 @@ CASES: dict[str, Case] = {
     f"{CROWD:,} waiters come back in any order": _returning_waiters,
     f"opening a latch with {LARGEST_COUNT:,} ids": _latch,
     f"a multi-lock of {MOST_NAMES:,} names": _many_names,
+    f"the last 24 items of a pool of {MOST_ITEMS:,}": _full_pool,
     f"tidying 20 names with {CROWD // 5:,} dead holders each": _tidying,
 }

@@ -48,4 +48,4 @@ def _pattern_for(frame: FrameType) -> bytes | None:
         return b""
     if module.partition(".")[0] in PASSED_OVER:
         return None
-    return file_name(frame.f_code.co_filename).replace(b"%", b"%%") + b":%d"
+    return file_name(frame.f_code.co_filename).replace(b"%", b"%%") + b":%a"  # It may be None.

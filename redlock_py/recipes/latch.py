@@ -73,11 +73,8 @@ class BaseLatch:
     def _on(self, session: Session) -> tuple[NativeStore, bytes, bytes]:
         """Its store, its key, and the caller's terms."""
         store = cast(NativeStore, session.store)
-        terms = b"%b 1 %d %b" % (
-            LATCH,
-            self._total,
-            who_asks(current_owner().who, caller() or self._made_at),
-        )
+        who = who_asks(current_owner().who, caller() or self._made_at)
+        terms = b"%b 1 %d %b" % (LATCH, self._total, who)
         return store, store.key(self._encoded) + KINDS[LATCH].suffix, terms
 
 
