@@ -89,7 +89,7 @@ class Progress(Check):
             over = idle - LONGEST_IDLE - LOOK_EVERY
             excuses = {
                 "wake-up lost": deaf and over <= HEARTBEAT,
-                "killed waiter ahead": over <= HEARTBEAT and self._killed_waiter_is_first(name),
+                "dead waiter ahead": over <= HEARTBEAT and self._dead_waiter_is_first(name),
                 "waiter found a restart late": any(
                     found_restart_late(self.truth, call.process, now) for call in calls
                 ),
@@ -100,7 +100,7 @@ class Progress(Check):
             text = f"idle for {idle:.1f} s while {calls} waited"
             self.history.judge("progress", name, text, excuses)
 
-    def _killed_waiter_is_first(self, name):
+    def _dead_waiter_is_first(self, name):
         """Only the next request can find that out."""
         for server in self.truth.servers:
             claims = records.on_server(server, name).items()
@@ -108,9 +108,10 @@ class Progress(Check):
             _, id, status = min(queue, default=(0, None, None))
             if status == WAITER and self.truth.call_of[id].process.killed_at is not None:
                 return True
-            # A script skips only so many that look dead, and cannot tell the next to go on.
-            if status == WAITER and self.truth.small_scripts and not _looks_alive(server, name, id):
-                return True
+            # Only the first waiter is told of a lease that is about to end, even if it is frozen.
+            # And a script skips only so many that look dead, and cannot tell the next to go on.
+            if status == WAITER and not _looks_alive(server, name, id):
+                return self.truth.small_scripts or self._troubled(self.truth.call_of[id].process)
         return False
 
     def _troubled(self, process):

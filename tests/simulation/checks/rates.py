@@ -125,7 +125,15 @@ class Rates(Check):
         call, ticket = step.call, None if step.is_new else step.ticket
         places = quota.set_aside(part.window, self.world.now, call, ticket)
         own = sum(each.permits for each in places if each.call.process is call.process)
-        could_sleep = any(part.window in each.costs for each in call.behind)
+        # One that began later is ahead too, if it reached the server first.
+        overtakers = (
+            each
+            for each in self._by_call
+            if each.process is call.process and each.waits and each.began > call.began
+            if each not in self._owed
+        )
+        earlier = itertools.chain(call.behind, overtakers if part.asleep else ())
+        could_sleep = any(part.window in each.costs for each in earlier)
         return sum(each.permits for each in places) + max(part.asleep * could_sleep - own, 0)
 
     # Each call.

@@ -76,7 +76,7 @@ class Transfers(Check):
 
     def _note_release(self, step, id):
         call = self.truth.call_of[id]
-        if step.arguments[4:5] == [b"detach"]:
+        if step.arguments[4:5] == [b"detach"] and step.tag == b"released":
             self.truth.record(step, self._transfers[id], State(step.now + int(call.period * 1e6)))
         elif call.adopts and not any(each.call is call for each in self._adopters[call.adopts]):
             state = journal.read(step.server, step.name).get(call.adopts)
