@@ -26,12 +26,15 @@ class Rates(Check):
         self._paused = {}  # By call: the name, and for how long.
         self._repeated = set()  # The calls that `_check_once` has judged.
         self._misled = {}  # By call: the excuses.
+        self._refused = {}  # The calls that are waiting after a refusal.
 
     def rate_step(self, step):
         acts = step.status == GRANTED or step.verb not in ("take", "look")
         self._check_once(step, acts)
         if step.verb == "take":
             (self._check_grant if acts else self._check_refusal)(step)
+            if not acts and step.call.waits:
+                self._refused[step.call] = None
         for part in step.parts:
             if step.ticket is not None:
                 self._record_place(step, part)
@@ -126,19 +129,15 @@ class Rates(Check):
         places = quota.set_aside(part.window, self.world.now, call, ticket)
         own = sum(each.permits for each in places if each.call.process is call.process)
         # One that began later is ahead too, if it reached the server first.
-        overtakers = (
-            each
-            for each in self._by_call
-            if each.process is call.process and each.waits and each.began > call.began
-            if each not in self._owed
-        )
-        earlier = itertools.chain(call.behind, overtakers if part.asleep else ())
+        refused = (each for each in self._refused if each.process is call.process)
+        earlier = [*call.behind, *(each for each in refused if each is not call)]
         could_sleep = any(part.window in each.costs for each in earlier)
         return sum(each.permits for each in places) + max(part.asleep * could_sleep - own, 0)
 
     # Each call.
 
     def spend_ended(self, call, passed):
+        self._refused.pop(call, None)
         self._owed[call] = {window: {cost * passed} for window, cost in call.costs.items()}
 
     def settle_began(self, call, costs):
@@ -152,6 +151,7 @@ class Rates(Check):
         self._paused[call] = (name, seconds)
 
     def call_ended(self, call):
+        self._refused.pop(call, None)
         if call in self._owed or call in self._paused:
             self._misled[call] = self.truth.why_misled(call.process, call.began)
 
