@@ -11,6 +11,7 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from redlock_py.core.events import Report
@@ -56,9 +57,14 @@ def lease_end(sent: float, ttl: float) -> float:
     return sent + ttl * 0.99 - 0.002
 
 
+@dataclass(eq=False, slots=True)
 class Lease:
     """What a grant gives. Times are on the runtime's clock."""
 
+    token: int
+    since: float  # When the request that was granted was sent.
+    deadline: float
+    depth: int  # Its acquires that have not been released.
     renewed_at: float = 0.0  # When its last renewal was sent, if it has had one.
     renew_until: float = math.inf
     expiry_cause: str = TOO_LATE
@@ -68,12 +74,6 @@ class Lease:
     failing: bool = False  # Its last renewal got no answer.
     # While it is provisional: says whether the server has answered the request for the full lease.
     extension: Callable[[], bool] | None = None
-
-    def __init__(self, token: int, since: float, deadline: float, depth: int) -> None:
-        self.token = token
-        self.since = since  # When the request that was granted was sent.
-        self.deadline = deadline
-        self.depth = depth  # Its acquires that have not been released.
 
 
 NO_LEASE = Lease(0, 0.0, math.inf, 0)
