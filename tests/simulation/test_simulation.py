@@ -57,7 +57,13 @@ HABITATS = {
         "ttls": (0.3,),
         "mishaps": LATE,
     },
-    "full lease is taken for granted": {"ttls": (20,), "long_holds": 0.6, "mishaps": CUT},
+    "full lease is taken for granted": {
+        "ttls": (20,),
+        "long_holds": 0.6,
+        "mishaps": CUT,
+        "server_calm": 1000,
+        "seconds": 300,
+    },
     "deposed primary is believed": {"deployment": "endpoint", "long_holds": 0.3, "mishaps": CUT},
     "keys in use are not pinned": {"evicting": True},
     "tombstones do not pin": {"evicting": True, "mishaps": LATE, "processes": 2, "callers": 1},
@@ -74,7 +80,6 @@ HABITATS = {
 FIRST_SEEDS = {
     "restored waiters stay": 44,
     "resent release takes absent for success": 16,
-    "full lease is taken for granted": 16,
     "late acquires bring back a hold": 9,
     "killed waiters get offers": 4,
     "late forced releases act": 4,
