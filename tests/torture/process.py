@@ -1,6 +1,7 @@
 """A worker: a process that takes locks and does jobs, until its stdin closes."""
 
 import asyncio
+import gc
 import json
 import logging
 import sys
@@ -43,6 +44,8 @@ def keep_log(plan):
 
 
 def main(plan):
+    # On a busy machine, a collection that covers every import can stop a worker for half a lease.
+    gc.freeze()
     keep_log(plan)
     if plan["mutant"]:
         mutants.apply(plan["mutant"])
