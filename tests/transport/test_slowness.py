@@ -238,6 +238,7 @@ def test_a_connection_that_hangs_as_it_opens_does_not_keep_a_renewal_from_openin
     real.other(client.lock("queued")).soon.locked()
     opening.wait()
     assert not lock.hold.wait_lost(2.2)
+    busy.go.set()  # Or the clean-up would wait for both calls to time out.
 
 
 def test_callers_that_wait_for_a_provider_leave_the_watchdog_its_connection(start_server, cleanup):
