@@ -79,7 +79,9 @@ def test_an_interrupt_of_the_thread_that_sends_for_others_costs_them_nothing(ser
 
         def strike(frame, event, argument):
             ours = frame.f_code.co_filename == store.__file__ and event in ("call", "c_return")
-            if ours and next(points) == point:
+            # Only Python 3.14 has this point, and leaves the mutex locked: see docs/guarantees.md.
+            took_mutex = event == "c_return" and argument.__name__ == "__enter__"
+            if ours and not took_mutex and next(points) == point:
                 raise Interrupt
 
         sys.setprofile(strike)
