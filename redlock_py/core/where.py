@@ -31,10 +31,9 @@ def caller(frame: FrameType | None = None) -> bytes:
     return b""
 
 
-def who_asks(who: bytes, where: bytes) -> bytes:
-    """Note the line of a wait that is no acquire. Gives what ends its terms."""
-    asked_at.set(where)
-    return b"%b\t%b" % (who, where)
+def who_asks(who: bytes) -> bytes:
+    """What ends the terms of a wait that is no acquire: its owner, and the line in `asked_at`."""
+    return b"%b\t%b" % (who, asked_at.get())
 
 
 def file_name(path: str) -> bytes:

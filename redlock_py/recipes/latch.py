@@ -9,7 +9,7 @@ from redlock_py.api import arguments
 from redlock_py.api.handle import Sessions
 from redlock_py.core.calls import Wait
 from redlock_py.core.session import Session
-from redlock_py.core.where import caller, who_asks
+from redlock_py.core.where import asked_at, caller, who_asks
 from redlock_py.errors import CountDiffers, LockError, LockLost
 from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.watching import look, passes
@@ -73,8 +73,8 @@ class BaseLatch:
     def _on(self, session: Session) -> tuple[NativeStore, bytes, bytes]:
         """Its store, its key, and the caller's terms."""
         store = cast(NativeStore, session.store)
-        who = who_asks(current_owner().who, caller() or self._made_at)
-        terms = b"%b 1 %d %b" % (LATCH, self._total, who)
+        asked_at.set(caller() or self._made_at)
+        terms = b"%b 1 %d %b" % (LATCH, self._total, who_asks(current_owner().who))
         return store, store.key(self._encoded) + KINDS[LATCH].suffix, terms
 
 

@@ -12,7 +12,7 @@ from redlock_py.core.calls import Wait
 from redlock_py.core.events import Report, reported
 from redlock_py.core.session import Session
 from redlock_py.core.target import LONGEST_LEASE
-from redlock_py.core.where import caller, who_asks
+from redlock_py.core.where import asked_at, caller, who_asks
 from redlock_py.errors import LockError, LockTimeout, NotOwner, public
 from redlock_py.owners.identity import current_owner
 from redlock_py.recipes.spending import Need, Spending, apply, steps_for, store_of
@@ -172,8 +172,10 @@ async def _spend(kind: type[G], costs: Costs, timeout: float) -> G:
     session = first._client._session()
     needs = [limiter._need(session, cost) for limiter, cost in costs.items()]
     wait = Wait(name, session.runtime.clock() + timeout, first._client._defaults.ttl)
-    is_seen = timeout > 0 or session.events.heard
-    who = who_asks(current_owner().who, caller() or first._made_at) if is_seen else b""
+    who = b""
+    if timeout > 0 or session.events.heard:  # Else nobody could see who asks.
+        asked_at.set(caller() or first._made_at)
+        who = who_asks(current_owner().who)
     spending = Spending(session, needs, wait, who)
 
     async def spend() -> G:

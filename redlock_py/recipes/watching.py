@@ -9,7 +9,7 @@ from redlock_py.core.long_waits import warn_of_long_wait
 from redlock_py.core.session import Session
 from redlock_py.core.state import Owner
 from redlock_py.core.target import Target
-from redlock_py.core.where import asked_at, who_asks
+from redlock_py.core.where import who_asks
 from redlock_py.errors import LockError, public
 from redlock_py.stores.base import FAIR, NOBODY
 from redlock_py.stores.primary import PrimaryStore
@@ -21,7 +21,7 @@ def about(
 ) -> Question:
     """An owner's question about the holds of a lock's name, whatever their kind."""
     store, key = session.resource(lock)
-    terms = b"%b 1 1 %b" % (FAIR, who_asks(owner.who, asked_at.get()))
+    terms = b"%b 1 1 %b" % (FAIR, who_asks(owner.who))
     return kind(cast(PrimaryStore, store), key, terms, ticket)
 
 

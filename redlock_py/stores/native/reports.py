@@ -79,10 +79,11 @@ def decode_inspection(name: str, reply: list[Any]) -> LockInfo | None:
             state = "running" if depth else _ENDINGS.get(seq)
         if own := OWN_HASH.get(terms.kind):
             depth, permits = 0, (terms.limit or 0) - seq if own.counts_down else permits
-        times = (max(held, 0) / 1e6, left / 1e6)
-        lease = (depth, order, *times)
+        held, left = max(held, 0) / 1e6, left / 1e6
         notes = (terms.value, state, terms.where, terms.item)
-        holders.append(HolderInfo(*(host, pid, owner, mode, permits, *lease, *notes)))
+        holders.append(
+            HolderInfo(host, pid, owner, mode, permits, depth, order, held, left, *notes)
+        )
     if not asked_for:
         return None
     return LockInfo(name, asked_for[0].kind, asked_for[0].limit, tuple(holders), tuple(waiters))
