@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from redlock_py import Client, DeadlockError, LockLost, Unavailable
+from redlock_py import Client, DeadlockError, LockLost
 from redlock_py.recipes.pool import PoolStore
 from tests.support import eventually
-from tests.support.stage import await_listening, await_queue, await_waiters, marker
+from tests.support.adoption import fail_to_adopt
+from tests.support.stage import await_listening, await_queue, await_waiters
 
 GPUS = ["0", "1", "2", "3"]
 
@@ -119,14 +120,7 @@ def test_a_detached_hold_keeps_its_item_for_each_adopter(stage):
 def test_an_adoption_that_fails_leaves_the_item_taken(real, proxy):
     client = real.client()
     transfer = take(real, client, ["a"]).detach(60)
-    (adopter := real.client(proxy.url)).start()
-    trap = proxy.trap("hold_reply", marker("ADOPT"))
-    adopting = adopter.adopt(transfer).soon.acquire(False)
-    trap.wait()
-    proxy.go_down()
-    with pytest.raises(Unavailable):
-        adopting.result(15)
-    proxy.heal()
+    fail_to_adopt(real.client(proxy.url), proxy, transfer)
     eventually(lambda: client.inspect("gpu").holders[0].depth == 0)
     assert take(real, client, ["a", "b"]).item == "b"
 

@@ -6,6 +6,7 @@ import pytest
 from redlock_py import LockError, LockLost, NotOwner, Unavailable
 from tests.simulation import World
 from tests.support import eventually
+from tests.support.adoption import fail_to_adopt
 from tests.support.stage import MUTEXES, await_queue, await_waiters, marker, stored_claims
 
 HANDLES = {
@@ -149,14 +150,7 @@ def test_a_detach_that_fails_does_not_leave_the_name_locked(real, proxy):
 
 def test_an_adoption_that_fails_leaves_the_transfer_good(real, proxy):
     transfer, client = detached(real.client(), 600), real.client(proxy.url)
-    client.start()
-    trap = proxy.trap("hold_reply", marker("ADOPT"))
-    adopting = client.adopt(transfer).soon.acquire(False)
-    trap.wait()
-    proxy.go_down()
-    with pytest.raises(Unavailable):
-        adopting.result(15)
-    proxy.heal()
+    fail_to_adopt(client, proxy, transfer)
     (holder,) = eventually(lambda: [h for h in client.inspect("x").holders if not h.depth])
     assert holder.lease_left > 500 and client.adopt(transfer).acquire()
 
